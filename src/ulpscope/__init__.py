@@ -1,0 +1,38 @@
+"""See why PyTorch gives different numbers on CPU and GPU.
+
+The names in `__all__` are the whole public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ulpscope.errors import InputError
+
+if TYPE_CHECKING:
+    from ulpscope.analysis.compare import compare
+    from ulpscope.analysis.diagnose import diagnose
+    from ulpscope.analysis.explain import explain
+    from ulpscope.arithmetic.mma import mma
+    from ulpscope.devices.emulation import emulate
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "compare", "diagnose", "emulate", "explain", "mma"]
+
+# Loaded on first use, so that `ulpscope --help` does not wait for torch.
+_HOMES = {
+    "compare": "analysis.compare",
+    "diagnose": "analysis.diagnose",
+    "emulate": "devices.emulation",
+    "explain": "analysis.explain",
+    "mma": "arithmetic.mma",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'ulpscope' has no attribute {name!r}")
+    return getattr(import_module(f"ulpscope.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

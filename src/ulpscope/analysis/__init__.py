@@ -1,0 +1,1 @@
+"""Judging and explaining results: compare, explain and diagnose."""

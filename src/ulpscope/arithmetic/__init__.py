@@ -1,0 +1,1 @@
+"""Number formats, rounding, summation orders, the tensor core and plans."""

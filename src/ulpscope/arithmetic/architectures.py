@@ -1,0 +1,69 @@
+"""The tensor cores of NVIDIA's GPUs, as a table.
+
+The facts come from Microsoft's MMA-Sim and from Khattak and Mikaitis, "Accurate Models of
+NVIDIA Tensor Cores".
+"""
+
+from dataclasses import dataclass
+
+from ulpscope.arithmetic.formats import BF16, FP16, TF32, Format
+from ulpscope.errors import InputError
+
+
+@dataclass(frozen=True)
+class TensorCore:
+    """One generation's unit for one input format. A step adds `block` products to a total."""
+
+    architecture: str
+    format: Format
+    block: int
+    # Terms are aligned to the largest and keep this many bits below its leading bit.
+    kept_bits: int
+    # The alignment never goes below this exponent.
+    lowest_exponent: int
+
+
+TENSOR_CORES = (
+    TensorCore("hopper", TF32, 8, 25, -133),
+    TensorCore("hopper", FP16, 16, 25, -133),
+    TensorCore("hopper", BF16, 16, 25, -133),
+    TensorCore("ampere", TF32, 4, 24, -132),
+    TensorCore("ampere", FP16, 8, 24, -132),
+    TensorCore("ampere", BF16, 8, 24, -132),
+    # Neither FP16 products nor a float32 total can fall below float32's least exponent.
+    TensorCore("turing", FP16, 8, 24, -126),
+    TensorCore("volta", FP16, 4, 23, -126),
+)
+
+# Ada adds as Ampere does, and Blackwell as Hopper does.
+GPUS = {
+    "v100": "volta",
+    "t4": "turing",
+    "a100": "ampere",
+    "l40s": "ampere",
+    "h100": "hopper",
+    "b200": "hopper",
+}
+
+
+def find_core(architecture: str, format: Format) -> TensorCore | None:
+    """That architecture's tensor core for `format`, if it has one."""
+    for core in TENSOR_CORES:
+        if (core.architecture, core.format) == (architecture, format):
+            return core
+    return None
+
+
+def architecture_of(gpu: str) -> str:
+    if not isinstance(gpu, str) or gpu.lower() not in GPUS:
+        raise InputError(f"gpu must be one of {', '.join(GPUS)}, not {gpu!r}")
+    return GPUS[gpu.lower()]
+
+
+def architecture_of_capability(major: int, minor: int) -> str | None:
+    """The row of the table for a CUDA compute capability; None before tensor cores."""
+    if major == 7:
+        return "turing" if minor >= 5 else "volta"
+    if major == 8:
+        return "ampere"
+    return "hopper" if major >= 9 else None

@@ -1,0 +1,1 @@
+"""Real and emulated devices, their flags, kernel tracing and recordings."""

@@ -1,0 +1,26 @@
+"""Long work is a generator of short steps, so that the worker can share a GPU and stop a run."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Progress:
+    fraction: float
+    label: str
+    partial: Any = None  # a result so far, for pages that stream
+
+
+Steps = Generator[Progress, None, T]
+
+
+def finish(steps: Steps[T]) -> T:
+    """Run every step in this thread."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as done:
+        return cast(T, done.value)

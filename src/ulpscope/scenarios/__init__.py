@@ -1,0 +1,1 @@
+"""The experiments behind the pages: parameters, presets and findings."""

@@ -1,0 +1,103 @@
+"""A parameter is declared once. Its control, URL key, `--set` name and checks follow from that.
+
+A scenario's parameters are the fields of a frozen dataclass:
+
+    @dataclass(frozen=True)
+    class Params:
+        batch: int = integer(4, 1, 256, "Batch size", "Samples that go through together.")
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from ulpscope.errors import InputError
+
+P = TypeVar("P")
+Value = bool | int | float | str
+
+_SWITCH_WORDS = {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    default: Value  # its type is the parameter's type
+    label: str
+    help: str
+    low: float = 0  # for text, the least and greatest length
+    high: float = 0
+    options: Mapping[str, str] = field(default_factory=dict)  # stable value: label
+    stops: tuple[float, ...] = ()  # where a slider rests; any value in range is valid
+
+    def parse(self, name: str, given: Value) -> Value:
+        """The checked value of `given`, which may be text from a link or the command line."""
+        text = str(given).strip()
+        if isinstance(self.default, bool):
+            if text.lower() in _SWITCH_WORDS:
+                return _SWITCH_WORDS[text.lower()]
+            expected = "true or false"
+        elif self.options:
+            if text in self.options:
+                return text
+            expected = f"one of {', '.join(self.options)}"
+        elif isinstance(self.default, str):
+            if self.low <= len(text) <= self.high:
+                return text
+            expected = f"{self.low} to {self.high} characters long"
+        else:
+            try:
+                number = type(self.default)(text)
+            except ValueError:
+                pass
+            else:
+                if self.low <= number <= self.high:
+                    return number
+            kind = "a whole number" if isinstance(self.default, int) else "a number"
+            expected = f"{kind} from {self.low} to {self.high}"
+        raise InputError(f"{name} must be {expected}, not {text[:40]!r}")
+
+
+def _declare(parameter: Parameter) -> Any:
+    return field(default=parameter.default, metadata={"parameter": parameter})
+
+
+def integer(
+    default: int, low: int, high: int, label: str, help: str, stops: tuple[int, ...] = ()
+) -> Any:
+    return _declare(Parameter(default, label, help, low, high, stops=stops))
+
+
+def real(
+    default: float, low: float, high: float, label: str, help: str, stops: tuple[float, ...] = ()
+) -> Any:
+    return _declare(Parameter(float(default), label, help, low, high, stops=stops))
+
+
+def switch(default: bool, label: str, help: str) -> Any:
+    return _declare(Parameter(default, label, help))
+
+
+def choice(default: str, options: Mapping[str, str], label: str, help: str) -> Any:
+    return _declare(Parameter(default, label, help, options=options))
+
+
+def text(default: str, label: str, help: str, longest: int = 64) -> Any:
+    return _declare(Parameter(default, label, help, 1, longest))
+
+
+def random_seed() -> Any:
+    return integer(0, 0, 2**32 - 1, "Seed", "Picks the random numbers.")
+
+
+def parameters_of(params_type: Any) -> dict[str, Parameter]:
+    return {each.name: each.metadata["parameter"] for each in dataclasses.fields(params_type)}
+
+
+def build(params_type: type[P], values: Mapping[str, Value]) -> P:
+    """Checked parameters. Those that `values` leaves out take their defaults."""
+    declared = parameters_of(params_type)
+    for name in values:
+        if name not in declared:
+            raise InputError(f"unknown parameter {name[:40]!r}: choose from {', '.join(declared)}")
+    return params_type(**{name: declared[name].parse(name, values[name]) for name in values})
