@@ -1,0 +1,67 @@
+"""One look for every chart.
+
+The hues follow Okabe and Ito's palette for colour-blind readers, and show on light and dark
+pages alike. Colour is never the only cue: each series has a dash and a shape too.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, TypeVar
+
+import altair as alt
+
+T = TypeVar("T")
+Chart: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
+
+# Whole heights in pixels, with axes, legend and title. MAIN_HEIGHT fits above the fold.
+MAIN_HEIGHT = 340
+DETAIL_HEIGHT = 280
+
+BLUE = "#1B7FC4"
+RED = "#D55E00"
+GREEN = "#009E73"
+PURPLE = "#CC79A7"
+ORANGE = "#E69F00"
+SKY = "#56B4E9"
+GREY = "#858995"
+INK = "currentColor"  # the page's text colour, for labels and rules
+
+# The same thing has the same colour on every page.
+CPU_COLOUR = BLUE
+GPU_COLOUR = RED
+FORMAT_COLOURS = {"FP32": BLUE, "TF32": RED, "FP16": GREEN, "BF16": PURPLE}
+SEQUENTIAL_SCHEME = "viridis"
+DIVERGING_SCHEME = "blueorange"
+
+COLOURS = (BLUE, RED, GREEN, PURPLE, ORANGE, SKY, GREY)
+DASHES = ((1, 0), (7, 3), (2, 2), (9, 3, 2, 3), (12, 4), (1, 4), (5, 5))
+SHAPES = ("circle", "triangle-up", "square", "diamond", "cross", "triangle-down", "triangle-left")
+
+
+def series(
+    field: str,
+    names: Sequence[str],
+    *,
+    colours: Sequence[str] = COLOURS,
+    dashes: bool = False,
+    shapes: bool = False,
+) -> dict[str, Any]:
+    """Channels that tell `names` apart, with one legend on top: `.encode(**series(...))`."""
+
+    def channel(cues: Sequence[Any]) -> dict[str, Any]:
+        return {
+            "field": field,
+            "type": "nominal",
+            "scale": {"domain": list(names), "range": _repeat(cues, len(names))},
+            "legend": {"title": None, "orient": "top", "labelLimit": 320},
+        }
+
+    channels = {"color": channel(colours)}
+    if dashes:
+        channels["strokeDash"] = channel([list(dash) for dash in DASHES])
+    if shapes:
+        channels["shape"] = channel(SHAPES)
+    return channels
+
+
+def _repeat(cues: Sequence[T], count: int) -> list[T]:
+    return [cues[index % len(cues)] for index in range(count)]

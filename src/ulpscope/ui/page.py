@@ -1,0 +1,74 @@
+"""What the shell offers to the code that draws a page."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, overload
+
+from ulpscope.charts.theme import Chart
+from ulpscope.devices.base import Device
+from ulpscope.devices.provenance import Provenance
+from ulpscope.devices.steps import Steps
+from ulpscope.scenarios.base import Result, Scenario
+from ulpscope.scenarios.parameters import Value
+from ulpscope.ui import drawing, plain, state, waiting
+
+P = TypeVar("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What any page has, whether or not it shows a scenario."""
+
+    device: Device  # read its attributes here, but run torch only through `compute`
+    presenting: bool
+
+    @overload
+    def compute(
+        self, key: Hashable, work: Callable[[], Steps[T]], label: str = ...
+    ) -> T | None: ...
+    @overload
+    def compute(self, key: Hashable, work: Callable[[], T], label: str = ...) -> T | None: ...
+    def compute(self, key: Hashable, work: Callable[[], Any], label: str = "Working") -> Any:
+        """Run `work`, a plain function or a generator of steps, on the worker.
+
+        Visitors share the answer, so `key` must name the work and all that it depends on but the
+        device. A key of None keeps nothing. Progress shows in place. If the work fails or is
+        stopped, a message shows instead and the answer is None.
+        """
+        return waiting.compute(self.device, key, work, label)
+
+    def chart(self, chart: Chart, name: str) -> None:
+        """Draw a chart with its downloads. `name` is unique on the page, and names the files."""
+        drawing.draw(chart, name, self.presenting)
+
+    def pick(self, chart: Chart, name: str) -> dict[str, Any] | None:
+        """Draw a chart that has one point selection, and return the clicked mark's fields."""
+        return drawing.draw(chart, name, self.presenting, selectable=True)
+
+    def badge(self, provenance: Provenance) -> None:
+        plain.badge(provenance)
+
+    def text(self, text: str) -> None:
+        """A paragraph that is never read as Markdown or HTML."""
+        plain.paragraph(text)
+
+
+@dataclass(frozen=True)
+class Page(Frame, Generic[P]):
+    scenario: Scenario[P]
+    params: P
+    result: Result
+
+    def detail(self, name: str, params: P | None = None) -> Result | None:
+        """Run one of the scenario's `details`, as `compute` does.
+
+        Pass `params` with the fields that it ignores set to fixed values, to share more runs.
+        """
+        return waiting.run_experiment(
+            self.scenario, self.params if params is None else params, self.device, detail=name
+        )
+
+    def set(self, **values: Value) -> None:
+        """Change parameters, as a button's `on_click` or after its `if`. The page runs again."""
+        state.change(self.scenario, values)

@@ -1,0 +1,47 @@
+"""How a scenario looks. The shell lays out a `View`, and hands its hooks a `Page`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from ulpscope.charts.theme import Chart
+from ulpscope.scenarios.base import Result, Scenario
+from ulpscope.ui.page import Page
+
+__all__ = ["Figure", "Page", "Section", "View"]
+
+P = TypeVar("P")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A headline number. Both parts are short plain text."""
+
+    label: str
+    value: str
+
+
+@dataclass(frozen=True)
+class Section(Generic[P]):
+    """A titled part of the page below the fold, drawn once the main chart is up."""
+
+    title: str
+    draw: Callable[[Page[P]], None]
+
+
+@dataclass(frozen=True)
+class View(Generic[P]):
+    scenario: Scenario[P]
+    # The main chart. Several go side by side, and stack on a phone. While an experiment runs,
+    # this is also called with each `Progress.partial`, which must be a `Result`.
+    chart: Callable[[Result, P], Chart | Sequence[Chart]]
+    # The parameters beside the chart, which may depend on the others. "Apply the fix" is added.
+    controls: tuple[str, ...] | Callable[[P], tuple[str, ...]]
+    figures: Callable[[Result, P], Sequence[Figure]] | None = None  # at most three
+    # Draws a finished result in place of `chart`.
+    main: Callable[[Page[P]], None] | None = None
+    # Draws buttons or other widgets under the key controls.
+    custom_controls: Callable[[Page[P]], None] | None = None
+    sections: tuple[Section[P], ...] = ()
+    # Parameters that get no control, because a hook sets them or they don't apply just now.
+    hidden: tuple[str, ...] | Callable[[P], tuple[str, ...]] = ()
