@@ -1,0 +1,45 @@
+"""Numba, set up for this project, and the few machine operations that it does not expose."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from numba import types
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def compiled(function: F) -> F:
+    """Compile without the GIL. Numba's own parallel mode aborts under concurrent calls."""
+    try:
+        return cast(F, numba.njit(function, nogil=True, error_model="numpy", cache=True))
+    except RuntimeError:  # no cache folder is writable
+        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
+
+
+def _instruction(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        return emit(builder, context.get_value_type(signature.return_type), *arguments)
+
+    return signature, generate
+
+
+def _unary(signature: Any, emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, x: _instruction(signature, emit))
+
+
+def _binary(signature: Any, emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, x, y: _instruction(signature, emit))
+
+
+_f32, _i32 = types.float32, types.int32
+
+fma: Any = intrinsic(
+    lambda _, a, b, c: _instruction(_f32(_f32, _f32, _f32), lambda ir, _, *xs: ir.fma(*xs))
+)
+bits_of = _unary(_i32(_f32), lambda ir, to, x: ir.bitcast(x, to))
+float_of = _unary(_f32(_i32), lambda ir, to, x: ir.bitcast(x, to))
+# Numba widens integer arithmetic to 64 bits, which would halve the vector width.
+add32 = _binary(_i32(_i32, _i32), lambda ir, _, x, y: ir.add(x, y))
+max32 = _binary(_i32(_i32, _i32), lambda ir, _, x, y: ir.select(ir.icmp_signed(">", x, y), x, y))

@@ -1,0 +1,66 @@
+"""From a device's name to the device."""
+
+import re
+from functools import cache
+
+import torch
+
+from ulpscope.arithmetic.architectures import GPUS
+from ulpscope.devices.base import Device
+from ulpscope.devices.emulated import EmulatedGpu
+from ulpscope.devices.real import RealDevice
+from ulpscope.devices.recording import Recording, shipped_recording
+from ulpscope.errors import InputError
+
+EMULATED_GPUS = tuple(GPUS)
+_SHIPPED_GPU = "h100"
+
+
+def available_devices() -> list[str]:
+    """What `open_device` accepts on this machine, the one that "auto" picks first."""
+    real = [f"cuda:{index}" for index in range(_cuda_count())]
+    real += ["mps"] * torch.backends.mps.is_available()
+    return list(dict.fromkeys([*real, _SHIPPED_GPU, *EMULATED_GPUS, "cpu"]))
+
+
+def open_device(name: str | torch.device = "auto", recording: Recording | None = None) -> Device:
+    """With a recording, "auto" and the emulated names give the GPU that it was made on."""
+    key = str(name).lower()
+    if recording is not None and key in ("auto", "recording", *GPUS):
+        return EmulatedGpu.of(recording)
+    if key == "auto":
+        key = available_devices()[0]
+    if key in GPUS:
+        return emulated_gpu(key)
+    if found := re.fullmatch(r"cuda(?::([0-9]{1,3}))?", key):
+        index, count = int(found[1] or 0), _cuda_count()
+        if index >= count:
+            seen = f"only {count} CUDA GPU{'s' * (count > 1)}" if count else "no CUDA GPU"
+            raise InputError(f"device {key} is not available: PyTorch sees {seen}; try h100")
+        return _real_device(f"cuda:{index}")
+    if key == "mps" and not torch.backends.mps.is_available():
+        raise InputError("device mps is not available: PyTorch sees no Apple GPU; try h100")
+    if key in ("cpu", "mps"):
+        return _real_device(key)
+    names = ", ".join(["auto", "cpu", "cuda[:N]", "mps", *GPUS])
+    raise InputError(f"device must be one of {names}, not {str(name)[:40]!r}")
+
+
+def cpu_device() -> RealDevice:
+    return _real_device("cpu")
+
+
+@cache
+def emulated_gpu(key: str) -> EmulatedGpu:
+    recording, own = shipped_recording(), key == _SHIPPED_GPU
+    name = recording.gpu_name if own else f"NVIDIA {key.upper()}"
+    return EmulatedGpu(key, name, GPUS[key], recording, own=own)
+
+
+@cache
+def _real_device(key: str) -> RealDevice:
+    return RealDevice(torch.device(key))
+
+
+def _cuda_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
