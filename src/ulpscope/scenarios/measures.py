@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from ulpscope.arithmetic.formats import Doubles
+from ulpscope.scenarios.base import Result
 
 Values = torch.Tensor | ArrayLike
 
@@ -43,6 +44,12 @@ def ratio(top: float, bottom: float) -> float:
     if bottom == 0:
         return math.inf if top else 0.0
     return top / bottom
+
+
+def metric(result: Result, name: str) -> float:
+    """One of a result's metrics as a number. None becomes NaN, which fails every comparison."""
+    value = result.metrics[name]
+    return math.nan if value is None else value
 
 
 def doubles(values: Values) -> Doubles:

@@ -1,0 +1,103 @@
+"""A sample's output changes with the size of its batch, because the kernel does."""
+
+from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
+from ulpscope.scenarios.batch_size import block
+from ulpscope.scenarios.batch_size.block import Params
+from ulpscope.scenarios.batch_size.experiment import experiment, work
+from ulpscope.scenarios.batch_size.kernel_map import map_kernels
+from ulpscope.scenarios.draws import default_weights, normal
+from ulpscope.scenarios.measures import metric
+from ulpscope.scenarios.scripts import standalone_script
+
+__all__ = ["SCENARIO", "Params"]
+
+_QUESTION = "Why does the batch size change my output?"
+
+_SCRIPT = """
+torch.backends.cudnn.allow_tf32 = params.conv_tf32
+
+
+def output(batch, device):
+    inputs = [tensor.to(device) for tensor in make_inputs(params, batch)]
+    return run_block(params, *inputs)[-1].cpu().double()
+
+
+alone, in_batch = output(1, device), output(params.batch, device)
+exact = run_block(params, *(tensor.double() for tensor in make_inputs(params, params.batch)))[-1]
+report(
+    max_abs=(in_batch - output(params.batch, "cpu")).abs().max(),
+    max_abs_alone=(alone - output(1, "cpu")).abs().max(),
+    first_sample_max_abs=(in_batch[0] - alone[0]).abs().max(),
+    device_error=(in_batch - exact).abs().max(),
+)
+"""
+
+
+def _script(params: Params) -> str:
+    functions = (normal, default_weights, block.make_inputs, block.run_block)
+    return standalone_script(_QUESTION, params, _SCRIPT, functions=functions)
+
+
+def _shows(result: Result, *, alone: bool, in_batch: bool) -> bool:
+    """Whether TF32 was used, and left a gap of its size, just where it is expected."""
+    return all(
+        result.metrics[f"used_tf32{suffix}"] == expected
+        and (metric(result, f"max_abs{suffix}") > 1e-4) == expected
+        for suffix, expected in (("_alone", alone), ("", in_batch))
+    )
+
+
+SCENARIO = Scenario(
+    name="batch-size",
+    question=_QUESTION,
+    params_type=Params,
+    experiment=experiment,
+    presets=(
+        Preset(
+            "shows-it",
+            "A size that shows it",
+            {"size": 16, "batch": 4},
+            "At 16×16, one sample gets a float32 kernel and a batch of 4 gets TF32.",
+            lambda result: _shows(result, alone=False, in_batch=True),
+        ),
+        Preset(
+            "as-reported",
+            "As reported",
+            {"size": 4, "batch": 2},
+            "At the reported 4×4 and batch 2, an H100 keeps to float32, so the symptom is absent.",
+            lambda result: _shows(result, alone=False, in_batch=False),
+        ),
+        Preset(
+            "gone-again",
+            "Gone again at 32",
+            {"size": 16, "batch": 32},
+            "There is no threshold: at batch 32 the kernel is float32 again.",
+            lambda result: _shows(result, alone=False, in_batch=False),
+        ),
+        Preset(
+            "reversed",
+            "The other way round",
+            {"size": 32, "batch": 2},
+            "At 32×32, it is the single sample that gets TF32.",
+            lambda result: _shows(result, alone=True, in_batch=False),
+        ),
+        Preset(
+            "many-channels",
+            "64 channels",
+            {"size": 16, "batch": 4, "in_channels": 64},
+            "With 64 input channels, both a single sample and a batch get TF32.",
+            lambda result: _shows(result, alone=True, in_batch=True),
+        ),
+    ),
+    fix=Fix(
+        {"conv_tf32": False},
+        "torch.backends.cudnn.allow_tf32 = False",
+        "Convs that used TF32 tensor cores can run slower. The last bits may still change with "
+        "the batch size, so compare outputs with a tolerance.",
+    ),
+    check=block.check,
+    work=work,
+    details={"map": map_kernels},
+    workloads=block.workloads,
+    script=_script,
+)

@@ -1,0 +1,102 @@
+"""Random convs fail a CPU-against-GPU test, mostly because its tolerance ignores their size."""
+
+from ulpscope.scenarios.base import Fix, Preset, Scenario
+from ulpscope.scenarios.draws import normal
+from ulpscope.scenarios.fuzzed_conv import trials
+from ulpscope.scenarios.fuzzed_conv.experiment import experiment
+from ulpscope.scenarios.fuzzed_conv.trials import Params
+from ulpscope.scenarios.measures import metric
+from ulpscope.scenarios.scripts import standalone_script
+
+__all__ = ["SCENARIO", "Params", "script"]
+
+_QUESTION = "Why do random convs fail my CPU-against-GPU test?"
+
+_SCRIPT = """
+torch.backends.cudnn.allow_tf32 = params.conv_tf32
+
+gaps, failed = [], 0
+for index in range(params.first_trial, params.first_trial + params.trials):
+    trial, x, weight = draw_trial(params, index)
+    on_cpu = convolve(trial, x, weight)
+    on_device = convolve(trial, x.to(device), weight.to(device)).cpu()
+    gaps.append((on_device.double() - on_cpu.double()).abs().max().item())
+    if params.tolerance == "absolute":
+        failed += gaps[-1] >= params.atol
+    else:
+        failed += gaps[-1] > rounding_limit(trial, x, weight)
+report(failed_trials=failed, max_abs=max(gaps), worst_trial=params.first_trial + np.argmax(gaps))
+"""
+
+_FIX = """\
+torch.backends.cudnn.allow_tf32 = False
+
+# Allow what float32 rounding can do to sums of this length and size.
+sizes = conv2d(x.abs(), weight.abs(), stride=stride, dilation=dilation)
+atol = weight[0].numel() * torch.finfo(torch.float32).eps * sizes.max().item()
+torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=atol, rtol=0)"""
+
+
+def script(params: Params) -> str:
+    functions = (
+        normal,
+        trials.channel_counts,
+        trials.draw_trial,
+        trials.convolve,
+        trials.rounding_limit,
+    )
+    return standalone_script(_QUESTION, params, _SCRIPT, functions=functions)
+
+
+SCENARIO = Scenario(
+    name="fuzzed-conv",
+    question=_QUESTION,
+    params_type=Params,
+    experiment=experiment,
+    presets=(
+        Preset(
+            "quick-look",
+            "A quick look",
+            {"trials": 100, "min_channels": 8, "max_channels": 64, "channel_steps": "doubling"},
+            "With many channels, an absolute tolerance fails far more trials than rounding should.",
+            lambda result: metric(result, "failed_trials") > 2 * metric(result, "failed_scaled"),
+        ),
+        Preset(
+            "as-reported",
+            "As reported",
+            {"trials": 6000, "min_channels": 1, "max_channels": 1, "channel_steps": "every"},
+            "The reported fuzzer used one channel. No trial runs in TF32, and none fails.",
+            lambda result: metric(result, "failed_trials") == metric(result, "tf32_trials") == 0,
+        ),
+        Preset(
+            "few-channels",
+            "2 to 5 channels",
+            {"trials": 2000, "min_channels": 2, "max_channels": 5, "channel_steps": "every"},
+            "A few trials fail, yet all are within float32 rounding: the tolerance is at fault.",
+            lambda result: (
+                0 < metric(result, "failed_trials") < 0.05 * metric(result, "trials")
+                and metric(result, "failed_scaled") == 0
+            ),
+        ),
+        Preset(
+            "many-channels",
+            "8 to 64 channels",
+            {"trials": 1000, "min_channels": 8, "max_channels": 64, "channel_steps": "doubling"},
+            "About half of the trials fail. Some ran in TF32, and most did not.",
+            lambda result: (
+                0.3 < metric(result, "failed_trials") / metric(result, "trials") < 0.7
+                and 0 < metric(result, "tf32_trials") < metric(result, "failed_trials") / 2
+            ),
+        ),
+    ),
+    fix=Fix(
+        {"conv_tf32": False, "tolerance": "scaled"},
+        _FIX,
+        "The tolerance costs one more conv, and is a worst case, so a very small bug could pass "
+        "it. Convs that used TF32 tensor cores can run slower.",
+    ),
+    check=trials.check,
+    work=trials.work,
+    workloads=trials.workloads,
+    script=script,
+)

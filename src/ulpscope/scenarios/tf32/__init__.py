@@ -1,0 +1,100 @@
+"""What TF32 costs in accuracy and buys in speed, beside FP32, FP16 and BF16."""
+
+from ulpscope.scenarios.base import Fix, Preset, Scenario
+from ulpscope.scenarios.measures import metric
+from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.scenarios.tf32 import operation
+from ulpscope.scenarios.tf32.experiment import experiment, sweep_terms, time_squares
+from ulpscope.scenarios.tf32.operation import Params
+
+__all__ = ["SCENARIO", "Params"]
+
+_QUESTION = "What does TF32 cost, and what does it buy?"
+
+_SCRIPT = """
+inputs = make_inputs(params)
+exact = operate(params, *(tensor.double() for tensor in inputs))
+
+
+def relative_error(dtype, allow_tf32=False):
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allow_tf32
+    output = operate(params, *(tensor.to(dtype).to(device) for tensor in inputs)).cpu().double()
+    if not output.isfinite().all():
+        return None  # some outputs overflowed
+    return (output - exact).norm() / exact.norm().clamp_min(1e-300)
+
+
+report(
+    rel_l2_fp32=relative_error(torch.float32),
+    rel_l2_tf32=relative_error(torch.float32, allow_tf32=True),
+    rel_l2_fp16=relative_error(torch.float16),
+    rel_l2_bf16=relative_error(torch.bfloat16),
+)
+"""
+
+
+def _script(params: Params) -> str:
+    functions = (operation.operand_shapes, operation.make_inputs, operation.operate)
+    return standalone_script(_QUESTION, params, _SCRIPT, functions=functions)
+
+
+SCENARIO = Scenario(
+    name="tf32",
+    question=_QUESTION,
+    params_type=Params,
+    experiment=experiment,
+    presets=(
+        Preset(
+            "matmul",
+            "A matmul",
+            {"operation": "matmul"},
+            "TF32 leaves a relative error near 3e-4, hundreds of times float32's.",
+            lambda result: (
+                max(2e-4, 100 * metric(result, "rel_l2_fp32"))
+                < metric(result, "rel_l2_tf32")
+                < 4e-4
+            ),
+        ),
+        Preset(
+            "conv",
+            "A conv",
+            {"operation": "conv"},
+            "A conv is a matmul underneath, and TF32 costs it the same.",
+            lambda result: 2e-4 < metric(result, "rel_l2_tf32") < 4e-4,
+        ),
+        Preset(
+            "one-row",
+            "One row",
+            {"m": 1},
+            "A matrix-vector product stays in float32, whatever the flag says.",
+            lambda result: metric(result, "rel_l2_tf32") < 1e-6,
+        ),
+        Preset(
+            "overflow",
+            "FP16 overflows",
+            {"distribution": "large"},
+            "TF32 has FP16's precision but float32's range, so only FP16 overflows.",
+            lambda result: (
+                metric(result, "non_finite_fp16") > 0 and metric(result, "rel_l2_tf32") < 4e-4
+            ),
+        ),
+        Preset(
+            "integers",
+            "Small integers",
+            {"distribution": "integers"},
+            "Small integers fit in TF32, so a test that uses them can't detect it.",
+            lambda result: bool(result.metrics["used_tf32"]) and metric(result, "rel_l2_tf32") == 0,
+        ),
+    ),
+    fix=Fix(
+        {"allow_tf32": False},
+        "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: already the default\n"
+        "torch.backends.cudnn.allow_tf32 = False  # convs and RNNs: on by default",
+        "On a GPU that has TF32, large matmuls and convs can run several times slower without it.",
+    ),
+    check=operation.check,
+    work=operation.work,
+    details={"by-terms": sweep_terms, "timings": time_squares},
+    workloads=operation.workloads,
+    script=_script,
+)

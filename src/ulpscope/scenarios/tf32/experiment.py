@@ -1,0 +1,183 @@
+"""The operation in four formats, each against float64."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.provenance import Provenance, least_firm
+from ulpscope.devices.steps import Progress, Steps
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.draws import normal
+from ulpscope.scenarios.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
+from ulpscope.scenarios.tf32 import operation
+from ulpscope.scenarios.tf32.operation import FORMATS, Params
+from ulpscope.scenarios.timings import Contest, time_with_and_without_tf32
+from ulpscope.scenarios.wording import counted, device_word, number, percent, times
+
+_SWEPT_K = (8, 32, 128, 512, 2048, 8192)
+_SWEPT_CHANNELS = (1, 4, 16, 64, 256)
+_TIMED_SIZES = (512, 2048, 8192)
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    gaps: dict[str, Gap]
+    errors: pd.DataFrame
+    used_tf32: bool
+    provenance: Provenance
+
+    def rel_l2(self, format: str) -> float | None:
+        """None if any output overflowed: the error of the rest would flatter the format."""
+        return None if self.gaps[format].non_finite else self.gaps[format].rel_l2
+
+
+def _compare(params: Params, device: Device) -> Steps[_Comparison]:
+    inputs = operation.make_inputs(params)
+    exact = in_float64(partial(operation.operate, params), *inputs)
+    tf32 = device.uses_tf32(operation.tf32_call(params))
+    gaps, histograms, provenances = {}, [], [tf32.provenance]
+    for format in FORMATS:
+        yield Progress(len(gaps) / len(FORMATS), f"{format}, K = {params.terms:,}")
+        job = operation.workload(params, format, inputs)
+        ran = device.run(job.function, *job.inputs, flags=job.flags)
+        gaps[format] = measure_gap(ran.value, exact)
+        histograms.append(error_histogram({format: ran.value}, exact))
+        provenances.append(ran.provenance)
+    errors = pd.concat(histograms, ignore_index=True)
+    return _Comparison(gaps, errors, tf32.value, least_firm(*provenances))
+
+
+def experiment(params: Params, device: Device) -> Steps[Result]:
+    found = yield from _compare(params, device)
+    unused = (
+        "Allowing TF32 did not lead to a TF32 kernel here, so the TF32 figures are float32's too."
+    )
+    return Result(
+        finding=_finding(params, device, found),
+        provenance=found.provenance,
+        metrics={
+            **{f"rel_l2_{format.lower()}": found.rel_l2(format) for format in FORMATS},
+            "non_finite_fp16": found.gaps["FP16"].non_finite,
+            "used_tf32": found.used_tf32,
+        },
+        tables={
+            "errors": found.errors,
+            "formats": pd.DataFrame(gap_row(gap, format=name) for name, gap in found.gaps.items()),
+        },
+        explanation=_explanation(params, device, found),
+        notes=() if found.used_tf32 else (unused,),
+    )
+
+
+def _finding(params: Params, device: Device, found: _Comparison) -> str:
+    fp32, tf32, fp16 = (found.gaps[format] for format in ("FP32", "TF32", "FP16"))
+    plain, rounded = number(fp32.rel_l2), number(tf32.rel_l2)
+    if not found.used_tf32:
+        if device.has_tf32:
+            reason = f"The GPU picks a float32 kernel for this {params.operation} even with TF32 on"
+        else:
+            reason = f"This {device_word(device)} has no TF32"
+        return (
+            f"{reason}: the relative error is {rounded} with the flag on and {plain} with it off."
+        )
+    if not params.allow_tf32:
+        return f"With TF32 off the relative error is {plain}; with it on, it is {rounded}."
+    if not tf32.differing:
+        return "TF32 ran and lost nothing: its 11 significant bits hold these inputs exactly."
+    if fp16.non_finite:
+        return (
+            f"TF32's relative error is {rounded}, against {plain} in float32; FP16 has the same "
+            f"precision but less range, and {percent(fp16.non_finite / fp16.total)} of its outputs "
+            "overflow."
+        )
+    factor = f", {times(tf32.rel_l2 / fp32.rel_l2)} as much" if fp32.differing else ""
+    return (
+        f"The relative error against float64 is {plain} in float32 and {rounded} with TF32{factor}."
+    )
+
+
+def _explanation(params: Params, device: Device, found: _Comparison) -> tuple[str, ...]:
+    def error(format: str) -> str:
+        gap = found.gaps[format]
+        if gap.non_finite:
+            return f"{counted(gap.non_finite, 'output')} that overflowed"
+        return f"a relative error of {number(gap.rel_l2)}"
+
+    word = device_word(device)
+    return (
+        "**Relative error** here is the length of the vector of errors over the length of the "
+        "exact output (relative L2), with float64 standing in for exact. Each output is a sum of "
+        f"{counted(params.terms, 'product')}. Float32 (FP32) keeps 24 significant bits, and gives "
+        f"{error('FP32')}.",
+        "**TF32 is a mode, not a dtype.** Tensors stay float32, but each input is rounded to 11 "
+        "significant bits, which moves it by up to 4.9e-4 of itself. Tensor cores, the GPU's "
+        "matrix units, then multiply them and keep a float32 total. With TF32 allowed, this "
+        f"{word} gives {error('TF32')}.",
+        "**The flag allows TF32; it does not force it.** The library picks a routine (a kernel) "
+        "by shape, and tensor cores need a GPU from NVIDIA's Ampere generation on for TF32. For "
+        f"this {params.operation}, the {word} {'takes' if found.used_tf32 else 'does not take'} "
+        "the offer. By default PyTorch allows TF32 in convs, and not in matmuls.",
+        "**FP16 and BF16 are dtypes**, so the output is rounded as well as the inputs. FP16 has "
+        f"TF32's 11 bits, but loses them below 6.1e-5 and ends at 65,504: it gives "
+        f"{error('FP16')}. BF16 has float32's range and only 8 bits: it gives {error('BF16')}.",
+    )
+
+
+def swept(params: Params) -> Params:
+    """What `sweep_terms` runs, less the number of terms. Small fixed shapes keep it quick."""
+    return Params(
+        operation=params.operation,
+        m=64,
+        n=64,
+        size=10,
+        distribution=params.distribution,
+        seed=params.seed,
+    )
+
+
+def sweep_terms(params: Params, device: Device) -> Steps[Result]:
+    base = swept(params)
+    if base.operation == "matmul":
+        cases = [replace(base, k=k) for k in _SWEPT_K]
+    else:
+        cases = [replace(base, channels=channels) for channels in _SWEPT_CHANNELS]
+    found = []
+    for case in cases:
+        found.append((yield from _compare(case, device)))
+    table = pd.DataFrame(
+        {
+            "terms": case.terms,
+            "format": format,
+            "rel_l2": each.rel_l2(format),
+            "used_tf32": each.used_tf32,
+        }
+        for case, each in zip(cases, found, strict=True)
+        for format in FORMATS
+    )
+    first, last = found[0].gaps, found[-1].gaps
+    return Result(
+        f"From {cases[0].terms:,} terms to {cases[-1].terms:,}, the relative error goes from "
+        f"{number(first['FP32'].rel_l2)} to {number(last['FP32'].rel_l2)} in float32, and from "
+        f"{number(first['TF32'].rel_l2)} to {number(last['TF32'].rel_l2)} with TF32 allowed.",
+        least_firm(*(each.provenance for each in found)),
+        tables={"by_terms": table},
+    )
+
+
+def time_squares(_: Params, device: Device) -> Steps[Result]:
+    def square(size: int) -> tuple[torch.Tensor, ...]:
+        # Repeating a tile is much quicker than drawing every value.
+        tile = normal(np.random.default_rng(0), _TIMED_SIZES[0], _TIMED_SIZES[0])
+        return (tile.to(device.torch_device).repeat(size // len(tile), size // len(tile)),)
+
+    # Without TF32 there is nothing to gain, and a CPU would take minutes over the largest.
+    sizes = _TIMED_SIZES if device.has_tf32 else _TIMED_SIZES[:1]
+    contests = [
+        Contest(f"n = {size:,}", f"tf32/square/{size}", lambda x: x @ x, partial(square, size))
+        for size in sizes
+    ]
+    return time_with_and_without_tf32(device, contests)

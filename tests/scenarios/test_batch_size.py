@@ -1,0 +1,106 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from ulpscope import InputError
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.steps import finish
+from ulpscope.scenarios.batch_size import SCENARIO
+from ulpscope.scenarios.batch_size.block import make_inputs, run_block
+from ulpscope.scenarios.batch_size.kernel_map import find_batch, map_kernels
+
+DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
+# Measured on an H100 with cuDNN 9.19. T is TF32, by batch size from 1 to 256.
+H100_MAP = {4: "..............", 8: ".......TTTT..T", 16: "...TTTTTT...T.", 32: "T.....T...TT.."}
+
+
+def run(device, preset=None, experiment=SCENARIO.experiment, **values):
+    return finish(experiment(SCENARIO.params(preset, **values), open_device(device)))
+
+
+def test_block_is_the_one_captured_on_an_h100():
+    captured = np.load(Path(__file__).parents[1] / "data" / "separable_block.npz")
+    inputs = (torch.from_numpy(captured[name]) for name in ("input", "pointwise", "depthwise"))
+    output = run_block(SCENARIO.params("as-reported"), *inputs)[-1]
+    np.testing.assert_allclose(output, captured["output"], atol=2e-6)
+
+
+def test_a_larger_batch_only_adds_samples():
+    params = SCENARIO.params(size=3, in_channels=5)
+    one, many = make_inputs(params, 1), make_inputs(params, 7)
+    assert torch.equal(one[0], many[0][:1])
+    assert all(map(torch.equal, one[1:], many[1:]))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_map_is_the_h100s(device):
+    result = run(device, experiment=map_kernels)
+    rows = result.tables["map"].groupby("size")["tf32"]
+    drawn = {size: "".join(".T"[used] for used in row) for size, row in rows}
+    print(f"\nbatch map on {device}: {drawn}")
+    assert drawn == H100_MAP
+    assert "no threshold" in result.finding
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_gap_comes_with_the_batch_and_goes_with_the_fix(device):
+    shown, fixed = run(device), run(device, **SCENARIO.fix.values)
+    print(f"\nbatch-size on {device}: {shown.finding}\n  fixed: {fixed.finding}")
+    assert shown.metrics["max_abs_alone"] < 2e-6
+    assert 5e-4 < shown.metrics["max_abs"] < 2e-3
+    assert 5e-4 < shown.metrics["first_sample_max_abs"] < 2e-3
+    assert "switches to a TF32 kernel" in shown.finding
+    assert fixed.metrics["max_abs"] < 2e-6
+    assert "TF32 off" in fixed.finding
+
+
+def test_the_error_enters_at_the_first_stage():
+    stages = run("h100").tables["stages"].set_index(["series", "stage"])["rel_l2"]
+    assert stages["GPU"].between(2e-4, 4e-4).all()
+    assert (stages["CPU"] < 1e-6).all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_search_finds_a_batch_that_shows_it(device):
+    assert run(device, experiment=find_batch).metrics == {"batch": 4, "size": 16}
+    found = run(device, "as-reported", experiment=find_batch)
+    print(f"\nsearch on {device}: {found.finding}")
+    assert run(device, **found.metrics).metrics["first_sample_max_abs"] > 1e-4
+
+
+@pytest.mark.parametrize(
+    ("device", "values", "reason"),
+    [("h100", {"conv_tf32": False}, "TF32 is off"), ("v100", {}, "has no TF32")],
+)
+def test_search_says_why_it_cannot_succeed(device, values, reason):
+    result = run(device, experiment=find_batch, **values)
+    assert reason in result.finding
+    assert not result.metrics
+
+
+@pytest.mark.parametrize(
+    ("device", "values", "words"),
+    [
+        ("cpu", {}, "Both sides ran on the CPU"),
+        ("v100", {}, "no TF32"),
+        ("h100", {}, "picks a float32 kernel"),
+        ("h100", {"size": 1, "batch": 1, "in_channels": 1, "depth": 1, "bias": 3}, "batch 1"),
+    ],
+)
+def test_finding_follows_the_run(device, values, words):
+    assert words in run(device, "as-reported", **values).finding
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"size": 2, "kernel": 5}, "kernel 5"),
+        ({"batch": 256, "size": 64}, "lower batch"),
+        ({"batch": 0}, "batch must"),
+    ],
+)
+def test_bad_parameters_are_named(values, named):
+    with pytest.raises(InputError, match=named):
+        SCENARIO.params(**values)

@@ -1,0 +1,107 @@
+import pandas as pd
+import pytest
+import torch
+
+from ulpscope import InputError
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.steps import finish
+from ulpscope.scenarios.fuzzed_conv import SCENARIO
+from ulpscope.scenarios.fuzzed_conv.trials import (
+    channel_counts,
+    convolve,
+    draw_trial,
+    rounding_limit,
+)
+
+
+def run(device, preset=None, **values):
+    return finish(SCENARIO.experiment(SCENARIO.params(preset, **values), open_device(device)))
+
+
+def test_reported_trials_cover_the_reported_ranges():
+    params = SCENARIO.params("as-reported")
+    drawn = pd.DataFrame(draw_trial(params, index)[0] for index in range(200))
+    spans = {name: (column.min(), column.max()) for name, column in drawn.items()}
+    assert spans.pop("fill") == pytest.approx((0, 10), abs=0.3)
+    assert spans == {
+        "size": (15, 25),
+        "padding": (1, 5),
+        "kernel": (1, 5),
+        "dilation": (1, 4),
+        "stride": (1, 5),
+        "channels": (1, 1),
+    }
+
+
+def test_channel_counts():
+    assert channel_counts(SCENARIO.params("few-channels")) == [2, 3, 4, 5]
+    assert channel_counts(SCENARIO.params("many-channels")) == [8, 16, 32, 64]
+    assert channel_counts(SCENARIO.params(min_channels=3, max_channels=23)) == [3, 6, 12]
+
+
+def test_a_trial_repeats_alone():
+    whole = run("h100", trials=8).tables["trials"]
+    alone = run("h100", trials=1, first_trial=6).tables["trials"]
+    assert alone.iloc[0].to_dict() == whole.iloc[6].to_dict()
+
+
+@pytest.mark.parametrize("weights", ["constant", "random"])
+def test_scale_aware_tolerance_passes_a_new_order_and_catches_a_lost_channel(weights):
+    params = SCENARIO.params(weights=weights)
+    for index in range(20):
+        trial, x, weight = draw_trial(params, index)
+        right, limit = convolve(trial, x, weight), rounding_limit(trial, x, weight)
+        reordered = sum(convolve(trial, x[:, [c]], weight[:, [c]]) for c in range(x.shape[1]))
+        assert (right - reordered).abs().max() <= limit
+        assert (right - convolve(trial, x[:, 1:], weight[:, 1:])).abs().max() > limit
+
+
+def test_the_fix_passes_what_failed():
+    broken, fixed = run("h100"), run("h100", **SCENARIO.fix.values)
+    assert broken.metrics["failed_trials"] > 30
+    assert broken.metrics["tf32_trials"] > 0
+    assert fixed.metrics["failed_absolute"] > 30
+    assert fixed.metrics["failed_trials"] == fixed.metrics["tf32_trials"] == 0
+
+
+def test_a_long_run_streams_results():
+    steps = SCENARIO.experiment(SCENARIO.params("as-reported"), open_device("h100"))
+    first = next(steps)
+    assert first.partial.metrics["trials"] == round(first.fraction * 6000) < 6000
+
+
+@pytest.mark.parametrize(
+    ("device", "values", "words"),
+    [
+        ("cpu", {}, "Both sides ran on the CPU"),
+        ("h100", {"atol": 100}, "0 of 20 trials failed"),
+        ("h100", {"conv_tf32": False}, "TF32 is not the cause"),
+        ("t4", {"atol": 1e-9}, "TF32 is not the cause"),
+    ],
+)
+def test_finding_follows_the_run(device, values, words):
+    assert words in run(device, trials=20, **values).finding
+
+
+@pytest.mark.parametrize(
+    ("values", "named"),
+    [
+        ({"min_stride": 6}, "min_stride"),
+        ({"min_size": 3}, "max_kernel 5 with max_dilation 4"),
+        ({"max_channels": 128, "max_size": 64, "max_kernel": 7, "max_dilation": 1}, "max_channels"),
+    ],
+)
+def test_bad_ranges_are_named(values, named):
+    with pytest.raises(InputError, match=named):
+        SCENARIO.params(**values)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("preset", "shares"), [("few-channels", (0.002, 0.03)), ("many-channels", (0.3, 0.6))]
+)
+def test_trials_fail_on_a_real_gpu_without_tf32(preset, shares):
+    result = run("cuda", preset, trials=1000, conv_tf32=False)
+    print(f"\n{preset}, TF32 off, {torch.cuda.get_device_name()}: {dict(result.metrics)}")
+    assert shares[0] <= result.metrics["failed_trials"] / 1000 <= shares[1]
+    assert result.metrics["failed_scaled"] == 0

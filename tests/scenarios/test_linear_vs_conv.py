@@ -1,0 +1,60 @@
+import pytest
+import torch
+
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.provenance import Source
+from ulpscope.devices.steps import finish
+from ulpscope.scenarios.linear_vs_conv import SCENARIO, make_inputs, with_conv, with_linear
+from ulpscope.scenarios.measures import in_float64
+
+DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def run(device, experiment=SCENARIO.experiment, **values):
+    return finish(experiment(SCENARIO.params(**values), open_device(device)))
+
+
+def test_the_two_blocks_are_the_same_arithmetic():
+    inputs = make_inputs(SCENARIO.params(batch=3, channels=10, hidden=4))
+    torch.testing.assert_close(in_float64(with_conv, *inputs), in_float64(with_linear, *inputs))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_all_four_settings(device, seed):
+    table = run(device, seed=seed).tables["settings"].set_index(["conv_tf32", "matmul_tf32"])
+    print(f"\nlinear-vs-conv on {device}, seed {seed}:\n{table[['sum_abs', 'max_abs']]}")
+    for (conv, matmul), row in table.iterrows():
+        if conv != matmul:
+            assert 0.5 < row["sum_abs"] < 0.7
+            assert 8e-5 < row["max_abs"] < 2e-4
+        else:
+            assert row["sum_abs"] < 0.002
+
+
+@pytest.mark.parametrize(
+    ("device", "values", "words"),
+    [
+        ("h100", {}, "Only the conv ran in TF32"),
+        ("h100", {"conv_tf32": False, "matmul_tf32": True}, "Only the Linear ran in TF32"),
+        ("h100", {"matmul_tf32": True}, "Both ran in TF32"),
+        ("v100", {}, "Neither ran in TF32"),
+        ("cpu", {"batch": 1, "channels": 1, "hidden": 1}, "Neither ran in TF32"),
+    ],
+)
+def test_finding_follows_the_run(device, values, words):
+    assert words in run(device, **values).finding
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_both_versions_are_timed(device):
+    result = run(device, SCENARIO.details["timings"])
+    print(f"\nlinear-vs-conv timings on {device}:\n{result.tables['timings']}")
+    assert list(result.tables["timings"]["label"]) == ["Linear", "Conv"]
+    assert result.provenance.source == (Source.RECORDED if device == "h100" else Source.MEASURED)
+
+
+def test_an_unrecorded_size_gets_no_made_up_time():
+    result = run("h100", SCENARIO.details["timings"], batch=7)
+    assert result.tables["timings"].empty
+    assert "not recorded" in result.finding
