@@ -1,74 +1,103 @@
-"""Random calls of the sizes that real networks make, to find which kernels a GPU has."""
+"""What decides a device's numbers on this machine, as tables for the Environment page."""
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import TypeVar
+import os
+import platform
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import PackageNotFoundError, version
 
-import numpy as np
+import torch
 
-from ulpscope.arithmetic.geometry import Geometry
+from ulpscope import __version__
+from ulpscope.devices.base import Device, Labelled
 from ulpscope.devices.calls import Call
+from ulpscope.devices.flags import current_flags
 
-T = TypeVar("T")
-
-_PRECISIONS = [("fp32", True)] * 2 + [("fp32", False)] * 2 + [("fp16", False), ("bf16", False)]
-_MOST_WORK = 300_000_000  # multiply-adds
-_MOST_ELEMENTS = 2_000_000
-
-
-def random_calls(seed: int) -> Iterator[Call]:
-    """Linear and conv2d calls by turns, without end."""
-    generator = np.random.default_rng(seed)
-    while True:
-        for draw in (_linear, _conv):
-            call = draw(generator)
-            while not _is_affordable(call.geometry):
-                call = draw(generator)
-            yield call
-
-
-def _is_affordable(shape: Geometry) -> bool:
-    if shape.fault():
-        return False
-    largest = max(map(math.prod, (shape.input_shape, shape.weight_shape, shape.output_shape)))
-    return shape.multiply_adds <= _MOST_WORK and largest <= _MOST_ELEMENTS
-
-
-def _pick(generator: np.random.Generator, options: Sequence[T]) -> T:
-    return options[generator.integers(len(options))]
-
-
-def _size(generator: np.random.Generator, low: int, high: int) -> int:
-    """Even on a log scale. A third are powers of two, and a third multiples of eight."""
-    size = 2 ** generator.uniform(math.log2(low), math.log2(high))
-    eights = round(size / 8) * 8 or round(size)
-    return int(_pick(generator, [2 ** round(math.log2(size)), eights, round(size)]))
+# Only these are ever shown: the rest of the environment may hold secrets.
+VARIABLES = {
+    "NVIDIA_TF32_OVERRIDE": "0 forbids TF32 in NVIDIA's libraries, whatever PyTorch's flags say",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1 turns on TF32 for matmuls when PyTorch starts",
+    "CUBLAS_WORKSPACE_CONFIG": "Fixes cuBLAS's workspace, which can change its kernels",
+    "TORCH_BLAS_PREFER_CUBLASLT": "1 sends matmuls to cuBLASLt",
+    "TORCH_CUDNN_V8_API_DISABLED": "1 uses cuDNN's older way of choosing kernels",
+    "CUDA_VISIBLE_DEVICES": "Which GPUs this process sees",
+    "ATEN_CPU_CAPABILITY": "Which vector instructions the CPU's kernels use",
+    "OMP_NUM_THREADS": "How many threads share the CPU's sums",
+}
+FLAG_NAMES = {
+    "conv_tf32": "TF32 allowed in convolutions",
+    "matmul_tf32": "TF32 allowed in matmuls",
+    "rnn_tf32": "TF32 allowed in RNNs",
+    "reduced_precision_reduction": "FP16 and BF16 matmuls may add in reduced precision",
+    "deterministic": "Deterministic algorithms only",
+    "cudnn": "cuDNN enabled",
+    "cudnn_benchmark": "cuDNN picks kernels by timing them",
+}
+# Shapes for which a GPU with TF32 has a kernel that uses it.
+_PROBES = {
+    "Convolution": Call.conv2d((2, 64, 16, 16), (64, 64, 3, 3), padding=1),
+    "Matmul": Call.linear(128, 512, 128),
+}
+_LIBRARIES = ("numpy", "numba", "pandas", "streamlit", "altair")
 
 
-def _linear(generator: np.random.Generator) -> Call:
-    m, k, n = _size(generator, 1, 2048), _size(generator, 8, 2048), _size(generator, 8, 2048)
-    dtype, tf32 = _pick(generator, _PRECISIONS)
-    return Call(Geometry("linear", (m, k), (n, k)), dtype, tf32, _pick(generator, [False, True]))
+@dataclass(frozen=True)
+class Probe:
+    operation: str
+    allowed_by_default: bool
+    when_allowed: Labelled[bool]
+    when_forbidden: Labelled[bool]
+
+    @property
+    def by_default(self) -> bool:
+        return (self.when_allowed if self.allowed_by_default else self.when_forbidden).value
 
 
-def _conv(generator: np.random.Generator) -> Call:
-    channels, filters = _size(generator, 1, 256), _size(generator, 4, 256)
-    groups = _pick(generator, [1] * 7 + [2, 4, channels])
-    if groups == channels > 1:
-        filters = channels
-    channels, filters = (math.ceil(count / groups) * groups for count in (channels, filters))
-    kernel, size = _pick(generator, [1, 1, 3, 3, 3, 5, 7]), _size(generator, 4, 64)
-    stride, dilation = _pick(generator, [1, 1, 2]), _pick(generator, [1] * 4 + [2])
-    padding = _pick(generator, [0, kernel // 2, kernel // 2]) * dilation
-    geometry = Geometry(
-        "conv2d",
-        (_size(generator, 1, 64), channels, size, size),
-        (filters, channels // groups, kernel, kernel),
-        (stride, stride),
-        (padding, padding),
-        (dilation, dilation),
-        groups,
+@dataclass(frozen=True)
+class Survey:
+    probes: tuple[Probe, ...]
+    device: dict[str, str]
+    libraries: dict[str, str]
+    flags: dict[str, bool]
+    variables: dict[str, str | None]
+
+
+def survey(device: Device) -> Survey:
+    flags = current_flags()
+    probes = tuple(
+        Probe(
+            operation,
+            flags.conv_tf32 if call.geometry.is_conv else flags.matmul_tf32,
+            *(device.uses_tf32(replace(call, tf32=allowed)) for allowed in (True, False)),
+        )
+        for operation, call in _PROBES.items()
     )
-    dtype, tf32 = _pick(generator, _PRECISIONS)
-    layout = _pick(generator, ["", "", "", "channels_last"])
-    return Call(geometry, dtype, tf32, _pick(generator, [False, True]), layout)
+    libraries = {
+        "ulpscope": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        **{name: _version_of(name) for name in _LIBRARIES},
+    }
+    variables = {name: os.environ.get(name) for name in VARIABLES}
+    return Survey(
+        probes, device.environment() | _hardware(device), libraries, asdict(flags), variables
+    )
+
+
+def _hardware(device: Device) -> dict[str, str]:
+    if device.torch_device.type != "cuda":
+        return {}
+    free, total = torch.cuda.mem_get_info(device.torch_device)
+    return {
+        "compute capability": "{}.{}".format(
+            *torch.cuda.get_device_capability(device.torch_device)
+        ),
+        "memory": f"{free / 2**30:.1f} GiB free of {total / 2**30:.1f} GiB",
+        "held by ulpscope": f"{torch.cuda.memory_reserved(device.torch_device) / 2**30:.2f} GiB",
+    }
+
+
+def _version_of(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return "unknown"

@@ -30,6 +30,10 @@ class Parameter:
     options: Mapping[str, str] = field(default_factory=dict)  # stable value: label
     stops: tuple[float, ...] = ()  # where a slider rests; any value in range is valid
 
+    @property
+    def is_number(self) -> bool:
+        return not isinstance(self.default, bool | str)
+
     def parse(self, name: str, given: Value) -> Value:
         """The checked value of `given`, which may be text from a link or the command line."""
         text = str(given).strip()
@@ -92,6 +96,10 @@ def random_seed() -> Any:
 
 def parameters_of(params_type: Any) -> dict[str, Parameter]:
     return {each.name: each.metadata["parameter"] for each in dataclasses.fields(params_type)}
+
+
+def values_of(params: Any) -> dict[str, Value]:
+    return {each.name: getattr(params, each.name) for each in dataclasses.fields(params)}
 
 
 def build(params_type: type[P], values: Mapping[str, Value]) -> P:

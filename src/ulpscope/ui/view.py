@@ -45,3 +45,9 @@ class View(Generic[P]):
     sections: tuple[Section[P], ...] = ()
     # Parameters that get no control, because a hook sets them or they don't apply just now.
     hidden: tuple[str, ...] | Callable[[P], tuple[str, ...]] = ()
+
+
+def names_for(
+    names: tuple[str, ...] | Callable[[P], tuple[str, ...]], params: P
+) -> tuple[str, ...]:
+    return names(params) if callable(names) else names

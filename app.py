@@ -1,0 +1,5 @@
+"""ulpscope: `streamlit run app.py`."""
+
+from ulpscope.ui.router import route
+
+route()

@@ -1,0 +1,5 @@
+"""The Environment page."""
+
+from ulpscope.ui.router import custom_page
+
+custom_page("environment")

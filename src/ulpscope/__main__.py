@@ -1,0 +1,5 @@
+"""`python -m ulpscope`."""
+
+from ulpscope.cli import main
+
+raise SystemExit(main())

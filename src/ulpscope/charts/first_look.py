@@ -1,0 +1,33 @@
+"""The Home page's chart: how far some outputs are from float64, on each side."""
+
+import altair as alt
+
+from ulpscope.charts import theme
+from ulpscope.charts.errors import decades, footnote, log_axis
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.wording import counted
+
+
+def errors_by_output(result: Result) -> theme.Chart:
+    errors = result.tables["errors"]
+    drawn = errors[errors["error"] > 0]
+    zeros = len(errors) - len(drawn)
+    return (
+        alt.Chart(drawn)
+        .mark_point(filled=True, size=70, opacity=0.9)
+        .encode(
+            x={
+                "field": "output",
+                "type": "quantitative",
+                "title": f"{errors['output'].max()} of the outputs, evenly spaced",
+                "axis": {"labels": False, "ticks": False, "grid": False},
+                "scale": {"nice": False, "zero": False, "padding": 12},
+            },
+            y=log_axis("error", "Error against float64", decades(drawn["error"], (1e-8, 1e-1))),
+            **theme.series("side", list(dict.fromkeys(errors["side"])), shapes=True),
+        )
+        .properties(
+            height=theme.DETAIL_HEIGHT,
+            title=footnote([f"Not drawn: {counted(zeros, 'exact output')}"] if zeros else []),
+        )
+    )

@@ -1,0 +1,55 @@
+"""What several subcommands share."""
+
+import argparse
+import dataclasses
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ulpscope.settings import read_settings
+
+if TYPE_CHECKING:
+    from ulpscope.devices.host import Host
+    from ulpscope.devices.worker import Work
+
+
+def add_device_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--device",
+        help="auto (the default), cpu, cuda[:N], mps, or an emulated GPU: "
+        "v100, t4, a100, l40s, h100, b200",
+    )
+    parser.add_argument(
+        "--recording",
+        metavar="FILE",
+        help="a file from `ulpscope record`; auto then emulates its GPU",
+    )
+
+
+@contextmanager
+def started_host(**overrides: Any) -> Iterator["Host"]:
+    """A host with the environment's settings, but for the overrides that are not None."""
+    given = {name: value for name, value in overrides.items() if value is not None}
+    settings = dataclasses.replace(read_settings(), **given)
+
+    from ulpscope.devices.host import Host
+
+    host = Host(settings)
+    with closing(host.worker):
+        yield host
+
+
+def run_with_progress(host: "Host", work: "Work") -> Any:
+    """Progress goes to stderr: redrawn in place on a terminal, and a line every 5 s in a log."""
+    in_place = sys.stderr.isatty()
+    with host.worker.watch(None, work) as job:
+        try:
+            while not job.wait(0.2 if in_place else 5):
+                if job.progress:
+                    line = f"{job.progress.fraction:4.0%} {job.progress.label}"
+                    sys.stderr.write(f"\r\x1b[K{line[:78]}" if in_place else f"{line}\n")
+        finally:
+            if in_place:
+                sys.stderr.write("\r\x1b[K")
+        return job.outcome()

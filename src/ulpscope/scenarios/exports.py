@@ -1,0 +1,91 @@
+"""A result as JSON or CSV, with everything needed to say where it came from."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ulpscope import __version__
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.parameters import values_of
+
+FORMAT = "ulpscope-result"
+VERSION = 1
+
+Document = dict[str, Any]
+
+
+def summary(name: str, params: Any, result: Result, environment: Mapping[str, str]) -> Document:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "scenario": name,
+        "params": values_of(params),
+        "source": str(result.provenance.source),
+        "device": result.provenance.device_name,
+        "environment": {"ulpscope": __version__, **environment},
+        "finding": result.finding,
+        "notes": list(result.notes),
+        "metrics": dict(result.metrics),
+    }
+
+
+def with_tables(document: Document, result: Result) -> Document:
+    tables = {name: table.to_dict("records") for name, table in result.tables.items()}
+    return {**document, "tables": tables}
+
+
+def to_json(document: Document) -> str:
+    return json.dumps(_plain(document), indent=2, allow_nan=False) + "\n"
+
+
+def to_csv(document: Document) -> str:
+    """One value a line, so that tables of any shape and their source fit in one file."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(("section", "row", "name", "value"))
+    writer.writerows(map(_inert, line) for line in _lines(_plain(document)))
+    return text.getvalue()
+
+
+def _lines(document: Document) -> Iterator[tuple[Any, ...]]:
+    for key, entry in document.items():
+        if key == "tables":
+            for table, rows in entry.items():
+                for index, row in enumerate(rows):
+                    yield from ((f"tables.{table}", index, *cell) for cell in row.items())
+        elif isinstance(entry, dict):
+            yield from ((key, "", *cell) for cell in entry.items())
+        elif isinstance(entry, list):
+            yield from ((key, index, "text", value) for index, value in enumerate(entry))
+        else:
+            yield ("result", "", key, entry)
+
+
+def _plain(value: Any) -> Any:
+    """As strict JSON data. JSON has no NaN or infinity, so those become "nan", "inf", "-inf"."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    if value is None or value is pd.NA:
+        return None
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if is_number else str(value)
+
+
+def _inert(cell: Any) -> Any:
+    """Quote text that a spreadsheet would run as a formula."""
+    if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")):
+        try:
+            float(cell)
+        except ValueError:
+            return f"'{cell}"
+    return cell

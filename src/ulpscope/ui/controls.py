@@ -1,0 +1,99 @@
+"""Widgets made from a scenario's declarations: its parameters, its presets and its fix."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from ulpscope.scenarios.base import Fix, Scenario
+from ulpscope.scenarios.parameters import Value, parameters_of, values_of
+from ulpscope.ui import state
+
+P = TypeVar("P")
+
+_LONGEST_SLIDER = 1024
+
+
+def bound(key: str, value: object, on_change: Callable[[Any], object]) -> dict[str, Any]:
+    """Arguments for a widget that shows `value`, and hands the visitor's edits to `on_change`."""
+    # Writing an unchanged value would pull a slider from under the pointer.
+    if key not in st.session_state or st.session_state[key] != value:
+        st.session_state[key] = value
+    return {"key": key, "on_change": lambda: on_change(st.session_state[key])}
+
+
+def parameter_control(scenario: Scenario[P], params: P, name: str, *, slide: bool) -> None:
+    """A number gets a slider if `slide` is set and it suits one, or else a box to type in."""
+    declared = parameters_of(scenario.params_type)[name]
+    value = getattr(params, name)
+    shared = {
+        "label": declared.label,
+        "help": declared.help,
+        **bound(f"{scenario.name}:{name}", value, lambda new: state.store(scenario, {name: new})),
+    }
+    kind = type(declared.default)
+    if kind is bool:
+        st.toggle(**shared)
+    elif declared.options:
+        st.selectbox(options=list(declared.options), format_func=declared.options.get, **shared)
+    elif kind is str:
+        st.text_input(max_chars=int(declared.high), **shared)
+    elif slide and declared.stops:
+        stops = sorted({*map(kind, declared.stops), value})
+        st.select_slider(options=stops, format_func=_stop_label, **shared)
+    else:
+        low: Any = kind(declared.low)
+        high: Any = kind(declared.high)
+        if slide and kind is int and 0 < high - low <= _LONGEST_SLIDER:
+            st.slider(min_value=low, max_value=high, **shared)
+        else:
+            st.number_input(
+                min_value=low, max_value=high, format="%g" if kind is float else None, **shared
+            )
+
+
+def _stop_label(stop: Any) -> str:
+    return f"{stop:,}".removesuffix(".0")
+
+
+def preset_control(scenario: Scenario[P], params: P) -> None:
+    labels = {preset.name: preset.label for preset in scenario.presets}
+    showing = next((name for name in labels if scenario.params(name) == params), None)
+
+    def load(name: str | None) -> None:
+        if name is not None:
+            state.show(scenario, scenario.params(name))
+
+    st.pills(
+        "Presets",
+        list(labels),
+        format_func=labels.__getitem__,
+        label_visibility="collapsed",
+        wrap=True,
+        **bound(f"presets:{scenario.name}", showing, load),
+    )
+
+
+def fix_control(scenario: Scenario[P], params: P, fix: Fix) -> None:
+    before = {name: value for name, value in values_of(params).items() if name in fix.values}
+    undo_key = f"before-fix:{scenario.name}"
+
+    def flip(is_on: bool) -> None:
+        if is_on:
+            st.session_state[undo_key] = before
+            state.store(scenario, fix.values)
+        else:
+            state.store(scenario, st.session_state.get(undo_key) or _unfixed(scenario, fix))
+
+    st.toggle(
+        "**Apply the fix**", **bound(f"fix:{scenario.name}", before == dict(fix.values), flip)
+    )
+
+
+def _unfixed(scenario: Scenario[Any], fix: Fix) -> Mapping[str, Value]:
+    """The values without the fix, when the page opened with it: the defaults', or a preset's."""
+    for preset in (None, *(each.name for each in scenario.presets)):
+        values = {name: getattr(scenario.params(preset), name) for name in fix.values}
+        if values != dict(fix.values):
+            return values
+    return {name: not value for name, value in fix.values.items() if isinstance(value, bool)}

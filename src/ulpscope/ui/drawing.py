@@ -1,0 +1,64 @@
+"""Drawing a chart, with its downloads."""
+
+from functools import partial
+from typing import Any, Literal
+
+import streamlit as st
+from altair.utils.schemapi import disable_debug_mode
+
+from ulpscope.charts.specs import CAN_RENDER, Spec, render, to_spec, with_type_size
+from ulpscope.charts.theme import Chart
+
+# Otherwise Altair validates every channel as it is made, which takes most of a page's time.
+if st.runtime.exists():
+    disable_debug_mode()
+
+_PICTURES: dict[Literal["svg", "png"], str] = {"svg": "image/svg+xml", "png": "image/png"}
+
+
+def show(chart: Chart, presenting: bool) -> None:
+    """The chart alone, which may be drawn many times in one run."""
+    st.vega_lite_chart(spec=_sized(to_spec(chart), presenting), width="stretch")
+
+
+def draw(
+    chart: Chart, name: str, presenting: bool, *, selectable: bool = False
+) -> dict[str, Any] | None:
+    spec = to_spec(chart)
+    sized = _sized(spec, presenting)
+    picked = None
+    with st.container(gap=None):
+        if selectable:
+            event = st.vega_lite_chart(
+                spec=sized, width="stretch", on_select="rerun", key=_selection_key(name)
+            )
+            picked = next((dict(marks[0]) for marks in event["selection"].values() if marks), None)
+        else:
+            st.vega_lite_chart(spec=sized, width="stretch")
+        if CAN_RENDER and not presenting:
+            _offer_pictures(spec, name)
+    return picked
+
+
+def _sized(spec: Spec, presenting: bool) -> Spec:
+    return with_type_size(spec, 17 if presenting else 13)
+
+
+def _selection_key(name: str) -> str:
+    """A click belongs to the result that was showing, so it is forgotten when the link changes."""
+    return f"pick:{name}:{hash(tuple(sorted(st.query_params.to_dict().items())))}"
+
+
+def _offer_pictures(spec: Spec, name: str) -> None:
+    with st.container(horizontal=True, horizontal_alignment="right", key=f"pictures-{name}"):
+        for kind, mime in _PICTURES.items():
+            st.download_button(
+                kind.upper(),
+                partial(render, spec, kind),
+                f"ulpscope-{name}.{kind}",
+                mime,
+                key=f"{kind}:{name}",
+                on_click="ignore",
+                type="tertiary",
+                icon=":material/download:",
+            )

@@ -1,0 +1,54 @@
+"""Text that stays text, and the label that says where a figure came from."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import streamlit as st
+
+from ulpscope.devices.provenance import Provenance, Source
+
+_BADGES: dict[Source, tuple[Literal["green", "blue", "violet", "orange"], str]] = {
+    Source.MEASURED: ("green", ":material/speed:"),
+    Source.EMULATED: ("blue", ":material/memory:"),
+    Source.RECORDED: ("violet", ":material/history:"),
+    Source.ESTIMATED: ("orange", ":material/help:"),
+}
+# Streamlit finds addresses, emoji codes and icons after it has read the escapes.
+_STILL_SPECIAL = re.compile(r"(?<=:)(?=\S)|(?<=@)|(?<=www)(?=\.)", re.IGNORECASE)
+_WORD_JOINER = "\u2060"
+
+
+def escape(text: str) -> str:
+    """For labels and messages, which Streamlit reads as Markdown."""
+    broken = _STILL_SPECIAL.sub(_WORD_JOINER, " ".join(text.split()))
+    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", broken)
+
+
+def paragraph(text: str, style: str = "plain") -> None:
+    """`style` names a class in style.css."""
+    st.html(f'<p class="ulp-{style}">{html.escape(text)}</p>')
+
+
+def badge(provenance: Provenance) -> None:
+    colour, icon = _BADGES[provenance.source]
+    st.badge(escape(str(provenance)), icon=icon, color=colour, help=escape(provenance.meaning))
+
+
+def warning(text: str) -> None:
+    st.warning(escape(text), icon=":material/warning:")
+
+
+def error(text: str) -> None:
+    st.error(escape(text), icon=":material/error:")
+
+
+def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
+    """A small table that wraps on a phone. Every cell is plain text."""
+
+    def line(cells: Sequence[object], tag: str) -> str:
+        return f"<tr>{''.join(f'<{tag}>{html.escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+
+    head = f"<thead>{line(header, 'th')}</thead>" if header else ""
+    st.html(f'<table class="ulp-table">{head}{"".join(line(row, "td") for row in rows)}</table>')

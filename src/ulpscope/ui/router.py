@@ -1,0 +1,65 @@
+"""The way in, for app.py and for each file in pages/.
+
+Nothing heavy is imported up here, so that a cold server can show its menu while torch loads.
+"""
+
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import streamlit as st
+
+from ulpscope.ui import navigation, startup
+
+if TYPE_CHECKING:
+    from ulpscope.ui.page import Frame
+
+_STYLE = Path(__file__).with_name("style.css")
+_run = threading.local()
+
+
+def route() -> None:
+    page = _dress()
+    _run.is_routed = True
+    try:
+        page.run()
+    finally:
+        _run.is_routed = False
+
+
+def scenario_page(name: str) -> None:
+    def draw(frame: "Frame") -> None:
+        from ulpscope.ui.shell import load_view, show_scenario
+
+        show_scenario(load_view(name), frame)
+
+    _enter(draw)
+
+
+def custom_page(name: str) -> None:
+    """A page that is drawn by `show(frame)` in ui/views/NAME.py."""
+    _enter(lambda frame: import_module(f"ulpscope.ui.views.{name}").show(frame))
+
+
+def _dress() -> st.Page:
+    page = st.navigation(navigation.menu(), position="top")
+    st.set_page_config(f"{page.title} · ulpscope", ":material/biotech:", layout="wide")
+    st.html(_STYLE)
+    return page
+
+
+def _enter(draw: Callable[["Frame"], None]) -> None:
+    # On a fresh server, Streamlit runs a deep link's file without app.py.
+    if not getattr(_run, "is_routed", False):
+        _dress()
+    with st.empty():
+        if not startup.is_ready():
+            with st.spinner("Loading PyTorch"):
+                startup.wait()
+
+    from ulpscope.ui.toolbar import open_frame
+
+    if frame := open_frame():
+        draw(frame)

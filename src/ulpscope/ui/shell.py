@@ -1,0 +1,144 @@
+"""The layout that every scenario shares: the answer at the top, and the reasons below."""
+
+import html
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any, Generic, TypeVar
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from ulpscope.charts.theme import Chart
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.registry import module_name
+from ulpscope.ui import below_fold, controls, drawing, plain, state, waiting
+from ulpscope.ui.page import Frame, Page
+from ulpscope.ui.view import Figure, View, names_for
+
+P = TypeVar("P")
+
+
+def load_view(name: str) -> View[Any]:
+    view: View[Any] = import_module(f"ulpscope.ui.views.{module_name(name)}").VIEW
+    return view
+
+
+def show_scenario(view: View[P], frame: Frame) -> None:
+    params, page = show_top(view, frame)
+    if not frame.presenting:
+        below_fold.show(view, params, page)
+
+
+def show_top(view: View[P], frame: Frame) -> tuple[P, Page[P] | None]:
+    """All that must show without scrolling."""
+    params, problems = state.current(view.scenario)
+    heading = title_row(view.scenario.question)
+    with st.container():
+        for problem in problems:
+            plain.warning(problem)
+        if view.scenario.presets and not frame.presenting:
+            controls.preset_control(view.scenario, params)
+    return params, Stage(view, frame, params, heading).show()
+
+
+def title_row(title: str) -> DeltaGenerator:
+    """Draw the title, and return the place beside it for the source."""
+    with st.container(horizontal=True, vertical_alignment="center", key="title-row"):
+        st.title(title, anchor=False, width="content")
+        return st.container(width="content")
+
+
+class Stage(Generic[P]):
+    """The finding, the main chart and the key controls."""
+
+    def __init__(self, view: View[P], frame: Frame, params: P, source: DeltaGenerator) -> None:
+        self._view, self._frame, self._params = view, frame, params
+        self._source = _Slot(source)
+        self._finding = _Slot(st.container(key="finding"))
+        main, self._side = st.columns((3, 1), gap="medium")
+        with main:
+            self._chart = _Slot(st.container(key="main-chart"))
+            self._status = st.container()
+
+    def show(self) -> Page[P] | None:
+        """The page, if the run gave a result."""
+        scenario = self._view.scenario
+        with self._side:
+            self._draw_controls()
+        if obstacle := state.obstacle_to(scenario, self._params):
+            self._finding.fill(lambda: plain.error(f"This can't be run: {obstacle}."))
+            return None
+        with self._status:
+            result = waiting.run_experiment(
+                scenario, self._params, self._frame.device, on_partial=self._draw_partial
+            )
+        if result is None:
+            return None
+
+        page = Page(self._frame.device, self._frame.presenting, scenario, self._params, result)
+        self._draw_words(result)
+        self._chart.fill(lambda: (self._view.main or self._draw_main)(page))
+        if self._view.custom_controls:
+            with self._side:
+                self._view.custom_controls(page)
+        return page
+
+    def _draw_controls(self) -> None:
+        scenario = self._view.scenario
+        for name in names_for(self._view.controls, self._params):
+            controls.parameter_control(scenario, self._params, name, slide=True)
+        if scenario.fix and scenario.fix.values:
+            controls.fix_control(scenario, self._params, scenario.fix)
+
+    def _draw_words(self, result: Result) -> None:
+        def draw() -> None:
+            plain.paragraph(result.finding, "finding")
+            if self._view.figures and not self._frame.presenting:
+                show_figures(self._view.figures(result, self._params))
+
+        self._source.fill(lambda: plain.badge(result.provenance))
+        self._finding.fill(draw)
+
+    def _draw_partial(self, result: Result) -> None:
+        self._draw_words(result)
+        self._chart.fill(
+            lambda: self._side_by_side(
+                result, lambda chart, _: drawing.show(chart, self._frame.presenting)
+            )
+        )
+
+    def _draw_main(self, page: Page[P]) -> None:
+        self._side_by_side(page.result, page.chart)
+
+    def _side_by_side(self, result: Result, draw: Callable[[Chart, str], None]) -> None:
+        made = self._view.chart(result, self._params)
+        name = self._view.scenario.name
+        if not isinstance(made, Sequence):
+            draw(made, name)
+            return
+        for index, (column, chart) in enumerate(zip(st.columns(len(made)), made, strict=True)):
+            with column:
+                draw(chart, f"{name}-{index + 1}")
+
+
+class _Slot:
+    """A place that can be filled again and again, and shows the last run's content until then."""
+
+    def __init__(self, parent: DeltaGenerator) -> None:
+        self._parent = parent
+        self._holder: DeltaGenerator | None = None
+
+    def fill(self, draw: Callable[[], None]) -> None:
+        if self._holder is None:
+            self._holder = self._parent.empty()
+        with self._holder.container():
+            draw()
+
+
+def show_figures(figures: Sequence[Figure]) -> None:
+    items = "".join(
+        f"<div><dd>{html.escape(figure.value)}</dd><dt>{html.escape(figure.label)}</dt></div>"
+        for figure in figures
+    )
+    if items:
+        st.html(f'<dl class="ulp-figures">{items}</dl>')

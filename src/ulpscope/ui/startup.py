@@ -1,0 +1,31 @@
+"""Loading the heavy libraries once, while the server starts and the browser loads the page."""
+
+import gc
+import threading
+from importlib import import_module
+
+_LOCK = threading.Lock()
+_READY = threading.Event()
+
+
+def is_ready() -> bool:
+    return _READY.is_set()
+
+
+def begin() -> None:
+    threading.Thread(target=wait, name="ulpscope-startup", daemon=True).start()
+
+
+def wait() -> None:
+    """One thread imports and the rest wait: two that import torch at once can deadlock."""
+    with _LOCK:
+        if _READY.is_set():
+            return
+        # Imports make a million objects and no garbage. Frozen, no later collection visits them.
+        gc.disable()
+        try:
+            import_module("ulpscope.ui.shell")
+        finally:
+            gc.freeze()
+            gc.enable()
+        _READY.set()

@@ -1,0 +1,92 @@
+"""A page's parameters live in its URL. Controls write to it, and each run reads it back."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from ulpscope.devices.host import shared_host
+from ulpscope.errors import InputError
+from ulpscope.scenarios.base import Scenario
+from ulpscope.scenarios.links import PAGE_KEYS, read_link, write_link
+from ulpscope.scenarios.parameters import Value, build, values_of
+from ulpscope.scenarios.running import check_size
+
+P = TypeVar("P")
+
+_WRITTEN = "written-link"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Written:
+    """The link that this session wrote last, and what it had to replace on the way."""
+
+    scenario: str
+    link: dict[str, str]
+    problems: list[str]
+
+
+def current(scenario: Scenario[P]) -> tuple[P, list[str]]:
+    """The page's parameters, and what was wrong with the link that led here.
+
+    A link from outside gives parameters that can run. Controls may pass through ones that can't,
+    and those are kept, so that the visitor can mend them.
+    """
+    query = st.query_params.to_dict()
+    params, problems = read_link(scenario, query)
+    written: _Written | None = st.session_state.get(_WRITTEN)
+    if written and written.scenario == scenario.name and written.link == _own_part(query):
+        return params, written.problems
+    if obstacle := obstacle_to(scenario, params):
+        params = scenario.params_type()
+        problems.append(f"The link can't be run: {obstacle}. Using the defaults instead.")
+    show(scenario, params, problems)
+    return params, problems
+
+
+def obstacle_to(scenario: Scenario[P], params: P) -> str | None:
+    """Why these parameters can't run together, if they can't."""
+    try:
+        if scenario.check:
+            scenario.check(params)
+        check_size(scenario, params, shared_host().settings.max_work)
+    except InputError as error:
+        return str(error).rstrip(".")
+    return None
+
+
+def show(
+    scenario: Scenario[P], params: P, problems: list[str] | None = None, **page_keys: str
+) -> None:
+    """Make `params` the page's parameters."""
+    link = write_link(params)
+    query = st.query_params.to_dict()
+    kept = {key: query[key] for key in ("slide", "device", "present") if key in query}
+    st.session_state[_WRITTEN] = _Written(scenario.name, link, problems or [])
+    wanted = {**link, **kept, **page_keys}
+    if wanted != query:
+        st.query_params.from_dict(wanted)
+
+
+def store(scenario: Scenario[Any], values: Mapping[str, Value]) -> bool:
+    """Change some parameters, and say whether that made a difference."""
+    params, _ = read_link(scenario, st.query_params.to_dict())
+    try:
+        changed = build(scenario.params_type, {**values_of(params), **values})
+    except InputError as error:
+        show(scenario, params, [f"{error}. Nothing was changed."])
+        return False
+    show(scenario, changed)
+    return write_link(changed) != write_link(params)
+
+
+def change(scenario: Scenario[Any], values: Mapping[str, Value]) -> None:
+    if store(scenario, values):
+        st.rerun()
+
+
+def _own_part(query: Mapping[str, str]) -> dict[str, str]:
+    return {
+        key: value for key, value in query.items() if key in ("v", "preset") or key not in PAGE_KEYS
+    }
