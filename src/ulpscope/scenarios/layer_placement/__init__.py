@@ -1,0 +1,85 @@
+"""Layer placement: some of a model's layers on the GPU, and the rest on the CPU."""
+
+from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
+from ulpscope.scenarios.layer_placement.costs import costs
+from ulpscope.scenarios.layer_placement.experiment import experiment, workloads
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
+from ulpscope.scenarios.layer_placement.params import Params, placing
+from ulpscope.scenarios.layer_placement.recorded import record
+from ulpscope.scenarios.layer_placement.script import script
+from ulpscope.scenarios.measures import REDUCED_PRECISION_ERROR
+
+__all__ = ["SCENARIO", "Params"]
+
+
+def _shows(result: Result, transfers: int, tf32_layers: list[str]) -> bool:
+    layers = result.tables["layers"]
+    coarse = layers.layer[layers.added > REDUCED_PRECISION_ERROR]
+    return result.metrics["transfers"] == transfers and list(coarse) == tf32_layers
+
+
+PRESETS = (
+    Preset(
+        "as-reported",
+        "As reported",
+        placing("conv1"),
+        "One layer on the GPU needs two transfers, and its TF32 error reaches every later layer.",
+        lambda result: _shows(result, 2, ["conv1"]),
+    ),
+    Preset(
+        "no-transfers",
+        "The device error",
+        {**placing("conv1"), "leave_out_transfers": True},
+        "Without transfers, the first batch norm raises a device error.",
+        lambda result: (
+            result.tables["route"].iloc[-1][["stage", "kind"]].tolist() == ["norm1", "failed"]
+        ),
+    ),
+    Preset(
+        "no-tf32",
+        "Without TF32",
+        {**placing("conv1"), "conv_tf32": False},
+        "With TF32 off, the layer on the GPU adds only float32 rounding.",
+        lambda result: _shows(result, 2, []),
+    ),
+    Preset(
+        "every-conv",
+        "Every conv",
+        placing("conv1", "conv2", "conv3"),
+        "Three separate layers need six transfers, and only the first of them uses TF32.",
+        lambda result: _shows(result, 6, ["conv1"]),
+    ),
+    Preset(
+        "all-on-gpu",
+        "All on the GPU",
+        placing(*LAYER_NAMES),
+        "The whole model needs only as many transfers as one layer does.",
+        lambda result: _shows(result, 2, ["conv1"]),
+    ),
+)
+
+FIX = Fix(
+    {"leave_out_transfers": False},
+    code=(
+        'self.conv1.to("cuda")  # once, in __init__\n\n'
+        'x = self.conv1(x.to("cuda"))  # in forward: to the GPU,\n'
+        'x = self.norm1(x.to("cpu"))   # and back'
+    ),
+    cost=(
+        "Each transfer takes time, and one to the CPU also waits for the GPU to finish. That is "
+        "fine for studying a layer. For speed, keep neighbouring layers on one device."
+    ),
+)
+
+SCENARIO = Scenario(
+    name="layer-placement",
+    question="How do I run just one layer on the GPU?",
+    params_type=Params,
+    experiment=experiment,
+    presets=PRESETS,
+    fix=FIX,
+    details={"costs": costs},
+    workloads=workloads,
+    script=script,
+    record=record,
+)

@@ -1,0 +1,97 @@
+"""Each stage's kernels and time, measured on its own, so that any route can be added up."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import pandas as pd
+import torch
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import cpu_device
+from ulpscope.devices.flags import applied
+from ulpscope.devices.provenance import Provenance, Source, least_firm
+from ulpscope.devices.steps import Progress, Steps
+from ulpscope.devices.tracing import kernel_names
+from ulpscope.errors import InputError
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.layer_placement.generator import activations, build_generator
+from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.scenarios.layer_placement.route import Stage, plan_route
+from ulpscope.scenarios.observing import measured_or_recorded
+from ulpscope.scenarios.wording import duration, percent
+
+DAMAGED = "the recording's layer-placement figures are damaged: record them again"
+
+
+class PlacedGenerator:
+    """The generator's stages as calls on a real device."""
+
+    def __init__(self, params: Params, device: Device) -> None:
+        self.device, self.flags = device, params.flags
+        self._model, x = build_generator(params.seed)
+        self._inputs = activations(self._model, x)
+
+    def function(self, stage: Stage) -> Callable[[torch.Tensor], torch.Tensor]:
+        place = self.device if stage.on_gpu else cpu_device()
+        if stage.is_transfer:
+            return lambda x: x.to(place.torch_device)
+        return place.put(self._model[stage.position])
+
+    def input(self, stage: Stage) -> torch.Tensor:
+        starts_on_gpu = stage.on_gpu != stage.is_transfer
+        x = self._inputs[stage.position]
+        return self.device.put(x) if starts_on_gpu else x
+
+    def measure(self, stage: Stage) -> dict[str, Any]:
+        call = partial(self.function(stage), self.input(stage))
+        place = self.device if stage.on_gpu or stage.is_transfer else cpu_device()
+        timing = place.time(stage.key("time", self.flags.conv_tf32), call, flags=self.flags)
+        assert timing is not None  # only an emulated device can lack one
+        with applied(self.flags):
+            kernels = kernel_names(place, call)
+        return {"seconds": timing.value.seconds, "busy": timing.value.busy, "kernels": [*kernels]}
+
+
+def costs(params: Params, device: Device) -> Steps[Result]:
+    stages = plan_route(params, device.is_gpu).stages
+    generator = PlacedGenerator(params, device)
+    rows, provenances = [], []
+    for index, stage in enumerate(stages):
+        yield Progress(index / len(stages), f"Timing {stage.name}")
+        key = stage.key("cost", params.conv_tf32)
+        found = measured_or_recorded(device, key, partial(generator.measure, stage))
+        if found is None:
+            unrecorded = Provenance(Source.RECORDED, device.name)
+            return Result("Kernels and timings were not recorded for this GPU.", unrecorded)
+        rows.append(_row(stage, found.value))
+        provenances.append(found.provenance)
+    table = pd.DataFrame(rows)
+    total = float(table.seconds.sum())
+    moving = float(table.seconds[table.kind == "Transfer"].sum())
+    transfers = (
+        f"Transfers take {duration(moving)} of that, or {percent(moving / total)}."
+        if moving
+        else "There are no transfers."
+    )
+    return Result(
+        f"Timed one by one, the stages add up to {duration(total)}. {transfers}",
+        least_firm(*provenances),
+        metrics={"total_seconds": total, "transfer_seconds": moving},
+        tables={"costs": table.drop(columns="busy")},
+        notes=("Something else was using the GPU, so these times may be too long.",)
+        * bool(table.busy.any()),
+    )
+
+
+def _row(stage: Stage, cost: Any) -> dict[str, Any]:
+    try:
+        seconds, busy = float(cost["seconds"]), bool(cost["busy"])
+        kernels = "\n".join(cost["kernels"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise InputError(DAMAGED) from None
+    if not 0 < seconds < math.inf:
+        raise InputError(DAMAGED)
+    kind = "Transfer" if stage.is_transfer else f"Layer on the {stage.place}"
+    return {"stage": stage.name, "kind": kind, "seconds": seconds, "busy": busy, "kernels": kernels}

@@ -1,0 +1,137 @@
+"""What the placement's figures mean, in words."""
+
+from typing import Any
+
+import pandas as pd
+
+from ulpscope.devices.base import Device
+from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.scenarios.layer_placement.route import Route, Stage
+from ulpscope.scenarios.measures import REDUCED_PRECISION_ERROR, Gap
+from ulpscope.scenarios.wording import counted, listed, number, percent
+
+_NO_AUTOMATIC_MOVES = (
+    "PyTorch never moves a layer's input for you: a layer's weights and its input must be on one "
+    "device, and its output stays there."
+)
+
+
+def finding(route: Route, layers: pd.DataFrame, gap: Gap, device: Device) -> str:
+    on_gpu = [stage.name for stage in route.layers if stage.on_gpu]
+    if not on_gpu:
+        reason = "" if device.is_gpu else "The chosen device is the CPU. "
+        return (
+            f"{reason}Every layer ran on the CPU, so nothing was transferred. No layer added more "
+            f"relative error than {number(layers.added.max())}, which is float32's own rounding."
+        )
+    placed = "every layer" if len(on_gpu) == len(layers) else listed(on_gpu)
+    worst = _worst(layers)
+    if _used_tf32(worst):
+        error = f"{worst.layer} adds the most error, {number(worst.added)}, by rounding to TF32"
+    else:
+        error = f"No layer adds more error than {number(worst.added)}, which is float32 rounding"
+    outcome = (
+        f"the worst pixel ends {number(gap.max_abs)} from the CPU's"
+        if gap.differing
+        else "the picture equals the CPU's"
+    )
+    transfers = counted(len(route.transfers), "transfer")
+    return f"With {placed} on the GPU, the data makes {transfers}. {error}, and {outcome}."
+
+
+def explanation(
+    route: pd.DataFrame, layers: pd.DataFrame, gap: Gap, saturated: float
+) -> tuple[str, ...]:
+    worst, last = _worst(layers), layers.iloc[-1]
+    if _used_tf32(worst):
+        cause = (
+            "That is far beyond float32 rounding: its kernel used **TF32**, which keeps 11 of "
+            "float32's 24 significant bits, and which PyTorch allows in convolutions by default. "
+            "Later layers inherit that error wherever they run."
+        )
+    else:
+        cause = "That is ordinary float32 rounding, so no kernel here lost bits to TF32."
+    return (
+        f"**Each change of device needs a transfer.** {_NO_AUTOMATIC_MOVES} {_transfers(route)}",
+        "**Error added and error inherited.** A layer's *added* error compares its output with "
+        "the same layer in float64, on the very same input. Its *inherited* error is what that "
+        "float64 layer still gets wrong, because its input was already off. Both are relative: "
+        "the length of the error over the length of the float64 output.",
+        f"**{worst.layer} adds the most**, {number(worst.added)}, on the {worst.device}. {cause} "
+        f"The picture's total error is {number(last.total)}; with every layer on the CPU it is "
+        f"{number(last.total_all_on_cpu)}.",
+        f"**The picture hides gaps.** {percent(saturated)} of its pixels are within 0.001 of 0 or "
+        "1, where the sigmoid is nearly flat and squashes any difference. "
+        f"{gap.differing:,} of {gap.total:,} pixels differ from the CPU's. So compare layer by "
+        "layer, and not only at the end.",
+    )
+
+
+def _transfers(route: pd.DataFrame) -> str:
+    transfers = route[route.kind == "transfer"]
+    if transfers.empty:
+        return "Here the data stays on one device, so there is none."
+    return (
+        f"Here there are {len(transfers)}, of {transfers.input_bytes.sum():,} bytes in all, "
+        "counting from an input on the CPU to an output on the CPU. A transfer copies bits "
+        "exactly: it costs time, but adds no error."
+    )
+
+
+def _worst(layers: pd.DataFrame) -> Any:
+    return layers.loc[layers.added.idxmax()]
+
+
+def _used_tf32(layer: Any) -> bool:
+    """Judged from the numbers, since allowing TF32 does not make a kernel use it."""
+    is_gpu_conv = layer.device == "GPU" and layer.layer.startswith("conv")
+    return bool(is_gpu_conv and layer.added > REDUCED_PRECISION_ERROR)
+
+
+def failure_finding(failure: Stage) -> str:
+    return (
+        f"Without transfers, PyTorch stops at {failure.name}: its weights are on the "
+        f"{failure.place}, but its input is still on the {_other_place(failure)}."
+    )
+
+
+def failure_explanation(failure: Stage) -> tuple[str, ...]:
+    other = _other_place(failure)
+    return (
+        f"**Nothing moved the data.** {_NO_AUTOMATIC_MOVES} The input began on the {other}, with "
+        f"conv1, so it was still there when it reached {failure.name}, a "
+        f"`{failure.layer.kind}` on the {failure.place}.",
+        "**Reading the message.** `cuda:0` and `torch.cuda.FloatTensor` mean a tensor on an NVIDIA "
+        "GPU; `cpu` and `torch.FloatTensor` mean one on the CPU. The layer that raises the error "
+        "is not at fault: it is only the first with weights on the other device. ReLU and Sigmoid "
+        "have no weights, so they never raise it.",
+        f"**The fix** is `x = x.to(...)` before {failure.name}, and at every other change of "
+        "device. Assign the result: `module.to()` moves a module in place, but `tensor.to()` "
+        "returns a new tensor and leaves the old one where it was.",
+    )
+
+
+def _other_place(stage: Stage) -> str:
+    return "CPU" if stage.on_gpu else "GPU"
+
+
+def notes(params: Params, route: Route, device: Device) -> tuple[str, ...]:
+    if not device.is_gpu:
+        return ("Choose a GPU, real or emulated, to see transfers and the device error.",)
+    found = []
+    if strays := [
+        each.name for each in route.layers if each.on_gpu != (each.name in params.on_gpu)
+    ]:
+        found.append(
+            f"Without transfers, {listed(strays)} ran on the {route.layers[0].place}, and not "
+            "where you chose. A layer with no weights runs wherever its input is."
+        )
+    not_convs = [stage.name for stage in route.layers if stage.on_gpu and not stage.layer.is_conv]
+    if device.is_emulated and not_convs:
+        found.append(
+            f"Only convolutions are emulated. For {listed(not_convs)} the CPU's arithmetic stands "
+            "in for the GPU's, so the last bits may differ from a real run's."
+        )
+    if not device.has_tf32:
+        found.append("This GPU has no TF32, so allowing it changes nothing.")
+    return tuple(found)

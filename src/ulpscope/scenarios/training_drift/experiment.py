@@ -1,0 +1,122 @@
+"""Read the twins from a recording, or train them live."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import cpu_device
+from ulpscope.devices.provenance import Provenance, Source
+from ulpscope.devices.steps import Progress, Steps
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.training_drift.findings import Setting, final_result, result_so_far
+from ulpscope.scenarios.training_drift.history import History
+from ulpscope.scenarios.training_drift.params import TWINS, Params
+from ulpscope.scenarios.training_drift.recorded import RECORDED_PARAMS, recorded_histories
+from ulpscope.scenarios.training_drift.twins import PAIRS, Pair, Run, checkpoint_epochs, pair_for
+from ulpscope.scenarios.wording import counted
+
+
+def experiment(params: Params, device: Device) -> Steps[Result]:
+    return _from_recording(params, device) or (yield from _train_live(params, device))
+
+
+def all_twins(_: Params, device: Device) -> Steps[Result]:
+    """Every kind of twin side by side, from the recording alone."""
+    found = {}
+    for index, twin in enumerate(TWINS):
+        yield Progress(index / len(TWINS), "Reading the recording")
+        if histories := recorded_histories(replace(RECORDED_PARAMS, twin=twin), device):
+            found[twin] = histories
+    if not found:
+        return Result("No training has been recorded.", Provenance(Source.RECORDED, device.name))
+    rows = [
+        (TWINS[twin], int(epoch), distance)
+        for twin, histories in found.items()
+        for epoch, distance in zip(
+            *(histories.value[0].curves[name] for name in ("epoch", "distance")), strict=True
+        )
+    ]
+    return Result(
+        f"The recorded runs for seed {RECORDED_PARAMS.seed}, at the reported size. The legend "
+        "names what the twins differ in.",
+        next(iter(found.values())).provenance,
+        tables={"distances": pd.DataFrame(rows, columns=["twin", "epoch", "distance"])},
+    )
+
+
+def _from_recording(params: Params, device: Device) -> Result | None:
+    if params.live or not (found := recorded_histories(params, device)):
+        return None
+    note = (
+        "Nothing was trained just now: these are real runs, recorded on that GPU and its machine's "
+        "CPU. Turn on Train live (live=true), or change a size or the seed, to train here."
+    )
+    setting = Setting(params, PAIRS[params.twin], found.provenance, notes=(note,))
+    return final_result(found.value, setting)
+
+
+def _train_live(params: Params, device: Device) -> Steps[Result]:
+    pair = pair_for(params.twin, device)
+    setting = Setting(
+        params,
+        pair,
+        _live_provenance(pair, device),
+        on_gpu=device.is_gpu,
+        has_tf32=device.has_tf32,
+        notes=_live_notes(params, pair, device),
+    )
+    checkpoints = set(checkpoint_epochs(params.epochs))
+    histories: list[History] = []
+    partial = None
+    yield Progress(0, "Drawing the weights")
+    for index, seed in enumerate(params.all_seeds):
+        runs = [Run(setup, params, seed, device) for setup in pair]
+        histories.append(History(seed))
+        for epoch in range(params.epochs + 1):
+            if epoch:
+                for run in runs:
+                    run.train_one_epoch()
+            if epoch in checkpoints:
+                histories[-1].add(*(run.checkpoint() for run in runs))
+                partial = result_so_far(histories, setting)
+            yield Progress(
+                (index + epoch / params.epochs) / params.seeds,
+                f"Pair {index + 1} of {params.seeds}: epoch {epoch:,} of {params.epochs:,}",
+                partial,
+            )
+    return final_result(histories, setting)
+
+
+def _live_provenance(pair: Pair, device: Device) -> Provenance:
+    second = pair[1]
+    if device.is_emulated and not second.nudged:
+        # Never "emulated": a run's tanh, sums and Adam are the CPU's, so its bits are no GPU's.
+        return Provenance(Source.ESTIMATED, device.name)
+    return Provenance(Source.MEASURED, (device if second.on_device else cpu_device()).name)
+
+
+def _live_notes(params: Params, pair: Pair, device: Device) -> tuple[str, ...]:
+    second = pair[1]
+    notes = [
+        f"Trained live: {counted(2 * params.seeds, 'run')} of {counted(params.epochs, 'epoch')}."
+    ]
+    if second.device_generator and device.is_emulated:
+        notes.append(
+            "No GPU drew these weights. An independent generator on the CPU stands in for the "
+            "GPU's, so the distance is typical but the weights are not those that a GPU would draw."
+        )
+    if second.on_device and device.is_emulated:
+        notes.append(
+            "Only the GPU's matrix products are emulated. tanh, sums and Adam are the CPU's own, "
+            "so a real GPU would drift along another path."
+        )
+    if second.points_reversed:
+        reason = "float64 is not emulated" if device.is_emulated else "This GPU has no float64"
+        notes.append(
+            f"{reason}, so both twins run on the CPU. To stand in for a GPU's order of addition, "
+            "the second takes the same points in reverse."
+        )
+    if second.tf32 and not device.has_tf32:
+        notes.append("This device has no TF32, so allowing it changes nothing.")
+    return tuple(notes)

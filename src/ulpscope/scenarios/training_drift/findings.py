@@ -1,0 +1,260 @@
+"""From the twins' histories to a result: its tables, its finding and its explanation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean
+
+import numpy as np
+import pandas as pd
+
+from ulpscope.devices.provenance import Provenance
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.training_drift.history import History
+from ulpscope.scenarios.training_drift.params import Params
+from ulpscope.scenarios.training_drift.twins import MAP_SIDE, Pair
+from ulpscope.scenarios.wording import counted, number, times
+
+AMPLIFIED = 10  # growth from the first gap that counts as amplification
+CLEARLY_MORE = 3  # a few seeds can't tell spreads apart that are closer than this factor
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What was trained, and where."""
+
+    params: Params
+    pair: Pair
+    provenance: Provenance
+    on_gpu: bool = True
+    has_tf32: bool = True
+    notes: tuple[str, ...] = ()
+
+    @property
+    def labels(self) -> tuple[str, str]:
+        first, second = (setup.label("GPU" if self.on_gpu else "CPU") for setup in self.pair)
+        return first, f"{second}, second run" if first == second else second
+
+
+def result_so_far(histories: Sequence[History], setting: Setting) -> Result:
+    latest = histories[-1]
+    finding = (
+        f"Training live with seed {latest.seed}: after {_epochs(latest)} the twins' weights are "
+        f"{number(latest.last('distance'))} apart."
+    )
+    return Result(
+        finding, setting.provenance, _metrics(histories), _curve_tables(histories, setting)
+    )
+
+
+def final_result(histories: Sequence[History], setting: Setting) -> Result:
+    main = histories[0]
+    return Result(
+        finding=_finding(main, setting),
+        provenance=setting.provenance,
+        metrics=_metrics(histories),
+        tables={**_curve_tables(histories, setting), "solutions": _solutions(main)},
+        explanation=_explanation(histories, setting),
+        notes=setting.notes,
+    )
+
+
+def _metrics(histories: Sequence[History]) -> dict[str, float | None]:
+    main = histories[0]
+    metrics = {
+        "initial_distance": main.curves["distance"][0],
+        "final_distance": main.last("distance"),
+        "first_printed_error": main.last("first_error"),
+        "second_printed_error": main.last("second_error"),
+        "gap_between_twins": _gap_between_twins(histories),
+        "gap_between_seeds": _gap_between_seeds(histories),
+    }
+    return {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+
+
+def _gap_between_twins(histories: Sequence[History]) -> float:
+    return fmean(abs(each.last("first_error") - each.last("second_error")) for each in histories)
+
+
+def _gap_between_seeds(histories: Sequence[History]) -> float:
+    errors = [each.last("first_error") for each in histories]
+    return fmean([abs(one - other) for one, other in combinations(errors, 2)] or [math.nan])
+
+
+def _curve_tables(histories: Sequence[History], setting: Setting) -> dict[str, pd.DataFrame]:
+    distances = [
+        (each.seed, int(epoch), distance)
+        for each in histories
+        for epoch, distance in zip(each.curves["epoch"], each.curves["distance"], strict=True)
+    ]
+    curves = [
+        (each.seed, label, int(epoch), loss, error)
+        for each in histories
+        for side, label in zip(("first", "second"), setting.labels, strict=True)
+        for epoch, loss, error in zip(
+            *(each.curves[name] for name in ("epoch", f"{side}_loss", f"{side}_error")), strict=True
+        )
+    ]
+    return {
+        "distances": pd.DataFrame(distances, columns=["seed", "epoch", "distance"]),
+        "curves": pd.DataFrame(curves, columns=["seed", "twin", "epoch", "loss", "printed_error"]),
+    }
+
+
+def _solutions(history: History) -> pd.DataFrame:
+    side = np.linspace(0, 1, MAP_SIDE)
+    first, difference = (np.array(history.maps[name]) for name in ("first_solution", "difference"))
+    return pd.DataFrame(
+        {
+            "x": side.repeat(MAP_SIDE),
+            "y": np.tile(side, MAP_SIDE),
+            "first": first,
+            "second": first + difference,
+            "difference": difference,
+        }
+    )
+
+
+def _epochs(history: History) -> str:
+    return counted(int(history.last("epoch")), "epoch")
+
+
+def _first_gap(history: History) -> tuple[int, float] | None:
+    """The first checkpoint at which the weights differ, and by how much."""
+    pairs = zip(history.curves["epoch"], history.curves["distance"], strict=True)
+    return next(((int(epoch), gap) for epoch, gap in pairs if gap != 0), None)
+
+
+def _finding(history: History, setting: Setting) -> str:
+    second, final = setting.pair[1], history.last("distance")
+    gap = _first_gap(history)
+    if gap is None:
+        return (
+            f"No drift: after {_epochs(history)} the twins' weights are the same in every bit, "
+            f"because {_reason_for_no_drift(setting)}."
+        )
+    epoch, first = gap
+    if second.device_generator and epoch == 0:
+        return (
+            "They never started from the same weights. One seed gives the CPU and the GPU "
+            f"different random numbers, so the twins were {number(first)} apart before the first "
+            "step. This is not rounding."
+        )
+    if not math.isfinite(final):
+        return "Training blew up: the weights are no longer finite. Try a lower learning rate."
+    start = "one ULP apart in one weight" if second.nudged else "from the same weights"
+    if final < AMPLIFIED * first:
+        return (
+            f"The twins started {start}, and are {number(final)} apart after {_epochs(history)}. "
+            "So far, training has not amplified that rounding error even tenfold."
+        )
+    when = f"after epoch {epoch}" if epoch else "at first"
+    return (
+        f"Training amplified a rounding error. The twins started {start}, were {number(first)} "
+        f"apart {when}, and are {number(final)} apart after {_epochs(history)}."
+    )
+
+
+def _reason_for_no_drift(setting: Setting) -> str:
+    first, second = setting.pair
+    if not setting.on_gpu and second.on_device:
+        return "the chosen device is the CPU, so both had the same generator and arithmetic"
+    if first.on_device:
+        return "the same kernels on the same device add in the same order every time"
+    return "whatever differed in their gradients was too small to change a weight"
+
+
+def _explanation(histories: Sequence[History], setting: Setting) -> tuple[str, ...]:
+    main = histories[0]
+    paragraphs = (
+        "**The twins.** A network *u* learns to solve a differential equation on the unit square, "
+        "while a second, *v*, learns to expose its faults. The twins are two such runs: "
+        "“{}” and “{}”. Their **distance** is the length of the difference between their weights "
+        "for *u*, divided by the length of the first twin's. Identical networks are 0 apart, and "
+        "unrelated ones of the same size about 1.4.".format(*setting.labels),
+        _cause(main, setting),
+        _growth(main, setting),
+        _device_or_seed(histories),
+        "**The printed error is not a GPU effect.** The reported script prints ‖*u* − *g*‖ / ‖*g*‖"
+        f", which ends here at {number(main.last('first_error'), 4)} and "
+        f"{number(main.last('second_error'), 4)}. Its *g* = min(*x*, 1 − *x*)² does not solve the "
+        "equation that it trains on, so this figure stays large on every device.",
+    )
+    return tuple(filter(None, paragraphs))
+
+
+def _cause(history: History, setting: Setting) -> str:
+    second = setting.pair[1]
+    if _first_gap(history) is None:
+        return (
+            "**Nothing set them apart.** Rounding is not noise: the same operations in the same "
+            f"order give the same bits. Here {_reason_for_no_drift(setting)}."
+        )
+    start, after_one = (number(distance) for distance in history.curves["distance"][:2])
+    if second.device_generator:
+        return (
+            "**Two generators.** The reported script moved its networks to the device, and drew "
+            "their weights afterwards. The CPU and the GPU each have a generator of their own, and "
+            "one seed gives them unrelated numbers, whatever cuDNN's deterministic mode says. The "
+            f"distance was {start} before any training: these are two different networks."
+        )
+    if second.nudged:
+        return (
+            "**The smallest possible change.** Both twins run on the CPU. One weight was moved to "
+            "the next float32, a step called a **ULP** (unit in the last place). That is a "
+            f"distance of {start}, and no GPU is involved in what follows."
+        )
+    if second.tf32 and setting.has_tf32:
+        source = (
+            "With TF32 allowed, the GPU may round a matrix product's inputs to 11 significant "
+            "bits, where float32 has 24"
+        )
+    elif second.float64:
+        source = (
+            "float64 has 53 significant bits to float32's 24, but it still rounds, and the twins "
+            "add the same terms in different orders"
+        )
+    else:
+        source = "The devices add the same terms in different orders, so they round differently"
+    return (
+        f"**The first gap is rounding.** The twins start with identical weights. {source}. "
+        f"After one epoch the distance was {after_one}."
+    )
+
+
+def _growth(history: History, setting: Setting) -> str:
+    gap, final = _first_gap(history), history.last("distance")
+    if gap is None or setting.pair[1].device_generator or not math.isfinite(final):
+        return ""
+    feedback = (
+        "Slightly different weights give slightly different gradients, and those move the weights "
+        "again. Two networks that work against each other are especially sensitive to this."
+    )
+    if final < AMPLIFIED * gap[1]:
+        return (
+            f"**Training can amplify it.** {feedback} In {_epochs(history)} the distance went only "
+            f"from {number(gap[1])} to {number(final)}. More epochs or a higher learning rate give "
+            "it more chance to grow."
+        )
+    return (
+        f"**Training amplifies it.** {feedback} In {_epochs(history)} the distance grew "
+        f"{times(final / gap[1])}, to {number(final)}. Neither twin is the right one."
+    )
+
+
+def _device_or_seed(histories: Sequence[History]) -> str:
+    twins, seeds = _gap_between_twins(histories), _gap_between_seeds(histories)
+    if not (math.isfinite(twins) and math.isfinite(seeds)):
+        return ""
+    if twins * CLEARLY_MORE < seeds:
+        verdict = "Here the seed matters more than what sets the twins apart."
+    elif seeds * CLEARLY_MORE < twins:
+        verdict = "Here the twins differ more than the seeds do, but a few seeds can do so by luck."
+    else:
+        verdict = "Those are of the same order: here the change acts much like another seed."
+    return (
+        f"**Does it matter more than the seed?** Over {counted(len(histories), 'seed')}, the last "
+        f"printed errors of two twins differ by {number(twins)} on average. Those of two seeds, "
+        f"with nothing else changed, differ by {number(seeds)}. {verdict}"
+    )

@@ -1,0 +1,83 @@
+"""What can be changed about the training."""
+
+from dataclasses import dataclass
+
+from ulpscope.errors import InputError
+from ulpscope.scenarios.parameters import choice, integer, random_seed, real, switch
+
+# A live run holds the device for an epoch at a time, so an epoch must stay short.
+LARGEST_SIZE = 80_000_000
+
+TWINS = {
+    "init-on-device": "Weights drawn on the device",
+    "same-weights": "Device, with the same weights",
+    "tf32": "Device and TF32",
+    "one-ulp": "One weight, by one ULP",
+    "float64": "Device, both in float64",
+    "nothing": "Nothing at all",
+}
+
+
+@dataclass(frozen=True)
+class Params:
+    twin: str = choice(
+        "init-on-device",
+        TWINS,
+        "The twins differ in",
+        "Two runs train the same problem from the same seed, and differ only in this.",
+    )
+    epochs: int = integer(
+        2000,
+        1,
+        2000,
+        "Epochs",
+        "Optimiser steps in each run. A number that was not recorded trains live.",
+        stops=(10, 25, 50, 100, 200, 400, 600, 1000, 1500, 2000),
+    )
+    live: bool = switch(
+        False, "Train live", "Train here and now, even if a recording covers these settings."
+    )
+    width: int = integer(40, 2, 128, "Width", "Units in each hidden layer.")
+    depth: int = integer(4, 1, 8, "Depth", "Residual blocks, of two Linear layers each.")
+    points: int = integer(
+        1000,
+        10,
+        4000,
+        "Points",
+        "Training points inside the square. Each edge gets a fifth as many.",
+        stops=(50, 100, 250, 500, 1000, 2000, 4000),
+    )
+    learning_rate: float = real(
+        1e-2,
+        1e-5,
+        1.0,
+        "Learning rate",
+        "Adam's first rate. It halves after each 1,000 of an optimiser's own steps.",
+        stops=(1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1),
+    )
+    seeds: int = integer(
+        3, 1, 5, "Seeds to compare", "Pairs of twins to train, from the seed upwards."
+    )
+    seed: int = random_seed()
+
+    @property
+    def all_seeds(self) -> range:
+        return range(self.seed, self.seed + self.seeds)
+
+    @property
+    def size(self) -> int:
+        return self.points * self.depth * self.width**2
+
+
+def check(params: Params) -> None:
+    if params.size > LARGEST_SIZE:
+        raise InputError(
+            f"points × depth × width² must be at most {LARGEST_SIZE:,}, not {params.size:,}: "
+            "lower points, depth or width"
+        )
+
+
+def work_in_one_epoch(params: Params) -> int:
+    """Roughly. The size limit counts one epoch of a pair, and the time limit covers the rest."""
+    twins, layers_per_block, passes = 2, 2, 11  # of u and v: values, slopes, edges and gradients
+    return twins * layers_per_block * passes * params.size

@@ -1,0 +1,108 @@
+"""Recorded training: real runs, made once by `ulpscope record`, that the page opens on."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor, wait
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ulpscope.devices.base import Device, Labelled
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.steps import Progress, Steps
+from ulpscope.errors import InputError
+from ulpscope.scenarios.observing import recorded_figure
+from ulpscope.scenarios.training_drift.history import History
+from ulpscope.scenarios.training_drift.params import TWINS, Params
+from ulpscope.scenarios.training_drift.twins import (
+    Checkpoint,
+    Run,
+    Setup,
+    checkpoint_epochs,
+    pair_for,
+)
+
+GPU_BYTES_PER_WORKER = 3 * 2**29  # a CUDA context and its libraries, with room to spare
+RECORDED_PARAMS = Params()
+
+Runs = dict[tuple[Setup, int], list[Checkpoint]]
+
+
+def figure_key(params: Params) -> str:
+    settings = {name: value for name, value in asdict(params).items() if name != "live"}
+    return "training-drift/" + ",".join(f"{name}={value}" for name, value in settings.items())
+
+
+def recorded_histories(params: Params, device: Device) -> Labelled[list[History]] | None:
+    """One history for each seed, if a recording covers these parameters."""
+    found = recorded_figure(device, figure_key(params))
+    if found is None:
+        return None
+    try:
+        histories = [
+            History.from_json(seed, stored, with_maps=seed == params.seed)
+            for seed, stored in zip(params.all_seeds, found.value, strict=True)
+        ]
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise InputError(
+            "the recording's training runs are damaged: record them again, or set live=true"
+        ) from None
+    return Labelled(histories, found.provenance)
+
+
+def record(device: Device, params: Params = RECORDED_PARAMS) -> Steps[None]:
+    """Train every kind of twin. A run that several kinds share is trained once."""
+    setups = dict.fromkeys(setup for twin in TWINS for setup in pair_for(twin, device))
+    runs = yield from _train_in_parallel(list(setups), params, device)
+    for twin in TWINS:
+        of_twin = replace(params, twin=twin)
+        device.observe(figure_key(of_twin), partial(_stored_histories, runs, of_twin, device))
+
+
+def _stored_histories(runs: Runs, params: Params, device: Device) -> list[dict[str, Any]]:
+    first, second = pair_for(params.twin, device)
+    stored = []
+    for seed in params.all_seeds:
+        history = History(seed)
+        for checkpoints in zip(runs[first, seed], runs[second, seed], strict=True):
+            history.add(*checkpoints)
+        stored.append(history.to_json(with_maps=seed == params.seed))
+    return stored
+
+
+def _train_in_parallel(setups: list[Setup], params: Params, device: Device) -> Steps[Runs]:
+    """A run is too small to fill a core or a GPU, so each gets a process of its own."""
+    # Those on the device wait for each other, so they start first.
+    setups = sorted(setups, key=lambda setup: (not setup.on_device, not setup.float64))
+    jobs = [(setup, seed) for setup in setups for seed in params.all_seeds]
+    # A forked process can't use CUDA.
+    pool = ProcessPoolExecutor(_worker_count(device), multiprocessing.get_context("spawn"))
+    try:
+        futures = {job: pool.submit(_train_alone, *job, params, device.key) for job in jobs}
+        while unfinished := wait(futures.values(), timeout=1).not_done:
+            done = len(jobs) - len(unfinished)
+            yield Progress(done / len(jobs), f"Trained {done} of {len(jobs)} runs")
+        return {job: future.result() for job, future in futures.items()}
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _worker_count(device: Device) -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if device.torch_device.type == "cuda":
+        free_bytes, _ = torch.cuda.mem_get_info(device.torch_device)
+        count = min(count or 1, free_bytes // GPU_BYTES_PER_WORKER)
+    return min(count or 1, 16)
+
+
+def _train_alone(setup: Setup, seed: int, params: Params, device_key: str) -> list[Checkpoint]:
+    torch.set_num_threads(1)
+    run = Run(setup, params, seed, open_device(device_key if setup.on_device else "cpu"))
+    checkpoints = [run.checkpoint()]
+    for epoch in checkpoint_epochs(params.epochs)[1:]:
+        for _ in range(checkpoints[-1].epoch, epoch):
+            run.train_one_epoch()
+        checkpoints.append(run.checkpoint())
+    return checkpoints

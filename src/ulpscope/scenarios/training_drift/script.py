@@ -1,0 +1,74 @@
+"""The twins as a standalone program."""
+
+from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.scenarios.training_drift import problem
+from ulpscope.scenarios.training_drift.params import Params
+from ulpscope.scenarios.training_drift.twins import PAIRS, Setup
+
+_BODY = """\
+from torch.optim.adam import adam
+
+
+def start(on="cpu", draw_on="cpu", dtype=torch.float32, nudged=False):
+    generator = torch.Generator(draw_on).manual_seed(params.seed)
+    u, v = draw_weights(params.width, params.depth, generator)
+    if nudged:
+        nudge(u)
+    u, v = ([weight.to(on, dtype) for weight in weights] for weights in (u, v))
+    return Training(u, v, *draw_points(params.points), params.learning_rate)
+
+
+{float64_check}torch.backends.cuda.matmul.allow_tf32 = {tf32}
+first, second = start({first}), start({second})
+report(initial_distance=distance(first.flat_weights(), second.flat_weights()))
+for _ in range(params.epochs):
+    first.train_one_epoch()
+    second.train_one_epoch()
+report(
+    final_distance=distance(first.flat_weights(), second.flat_weights()),
+    first_printed_error=first.printed_error(),
+    second_printed_error=second.printed_error(),
+)
+"""
+
+_FLOAT64_CHECK = """\
+if device.type == "mps":
+    print("This script needs float64, which MPS does not have.")
+    raise SystemExit(0)
+"""
+
+
+def script(params: Params) -> str:
+    first, second = PAIRS[params.twin]
+    return standalone_script(
+        "Train twins for one seed. Training amplifies rounding, so on another machine, or with\n"
+        "another number of threads, the last figures agree with the page's only in kind.",
+        params,
+        _BODY.format(
+            float64_check=_FLOAT64_CHECK if second.float64 else "",
+            tf32=second.tf32,
+            first=_arguments(first),
+            second=_arguments(second),
+        ),
+        functions=(
+            problem.draw_weights,
+            problem.nudge,
+            problem.draw_points,
+            problem.network,
+            problem.target,
+            problem.distance,
+            problem.Player,
+            problem.Training,
+        ),
+        needs_gpu=second.on_device,
+    )
+
+
+def _arguments(setup: Setup) -> str:
+    arguments = {
+        "on=device": setup.on_device,
+        "draw_on=device": setup.device_generator,
+        "dtype=torch.float64": setup.float64,
+        "nudged=True": setup.nudged,
+    }
+    return ", ".join(argument for argument, needed in arguments.items() if needed)

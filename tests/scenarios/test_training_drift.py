@@ -1,0 +1,203 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from ulpscope.devices.base import Labelled
+from ulpscope.devices.catalog import cpu_device, open_device
+from ulpscope.devices.flags import current_flags
+from ulpscope.devices.real import RealDevice
+from ulpscope.devices.recording import Recording
+from ulpscope.devices.steps import finish
+from ulpscope.errors import InputError
+from ulpscope.scenarios.training_drift import SCENARIO, problem, recorded
+from ulpscope.scenarios.training_drift.params import TWINS
+from ulpscope.scenarios.training_drift.twins import checkpoint_epochs
+
+TINY = {"epochs": 6, "width": 8, "depth": 1, "points": 50, "seeds": 2}
+
+
+def run(preset=None, device="h100", **values):
+    device = open_device(device) if isinstance(device, str) else device
+    return finish(SCENARIO.experiment(SCENARIO.params(preset, **{**TINY, **values}), device))
+
+
+def tiny_training(dtype=torch.float32):
+    weights = problem.draw_weights(6, 2, torch.Generator().manual_seed(1))
+    u, v = ([weight.to(dtype) for weight in each] for each in weights)
+    return problem.Training(u, v, *problem.draw_points(20), 1e-2)
+
+
+def test_the_points_are_those_reported():
+    inside, edges = problem.draw_points(1000)
+    assert inside.shape == (1000, 2)
+    assert inside[0].tolist() == [0.5, 0.5]
+    assert [int((edges[:, axis] == at).sum()) for axis in (0, 1) for at in (0, 1)] == [200] * 4
+
+
+def test_training_equals_a_plain_loop_with_torch_optim(monkeypatch):
+    monkeypatch.setattr(problem.Player, "STEPS_PER_HALVING", 2)
+    training, plain = tiny_training(torch.float64), tiny_training(torch.float64)
+    u_weights, v_weights, points = plain.u.weights, plain.v.weights, plain.inside
+    optimisers = [torch.optim.Adam(weights, lr=1e-2) for weights in (u_weights, v_weights)]
+    schedules = [torch.optim.lr_scheduler.StepLR(each, 2, 0.5) for each in optimisers]
+    for epoch in range(12):
+        x, y = points.T
+        u = problem.network(u_weights, points)
+        phi = problem.network(v_weights, points) * x * y * (1 - x) * (1 - y)
+        slopes = [torch.autograd.grad(f.sum(), points, create_graph=True)[0] for f in (u, phi)]
+        size = phi.square().mean()
+        residual = ((slopes[0] * slopes[1]).sum(1) + 2 * phi).mean().square() / size
+        g = torch.minimum(plain.edges[:, 0], 1 - plain.edges[:, 0]).square()
+        miss = (problem.network(u_weights, plain.edges) - g).abs().mean()
+        turn = int(epoch % 3 == 2)
+        optimisers[turn].zero_grad()
+        (residual + 10 * miss, -residual + (size - 1).square())[turn].backward()
+        optimisers[turn].step()
+        schedules[turn].step()
+        training.train_one_epoch()
+    torch.testing.assert_close(training.u.weights + training.v.weights, u_weights + v_weights)
+
+
+@pytest.mark.parametrize("epochs", [1, 9, 10, 11, 601, 2000])
+def test_checkpoints_rise_from_the_start_to_the_last_epoch(epochs):
+    marks = checkpoint_epochs(epochs)
+    assert marks == sorted(set(marks))
+    assert (marks[:2], marks[-1]) == ([0, 1], epochs)
+
+
+def test_as_reported_runs_live_with_a_stand_in_generator():
+    result = run("as-reported")
+    assert result.provenance.source == "estimated"
+    assert result.metrics["initial_distance"] > 1
+    assert result.finding.startswith("They never started from the same weights")
+    assert result.notes[0].startswith("Trained live")
+    assert "stands in" in result.notes[1]
+
+
+def test_one_ulp_is_measured_on_the_cpu_whatever_the_device():
+    result = run("one-ulp")
+    assert str(result.provenance) == "measured: CPU"
+    assert 0 < result.metrics["initial_distance"] < 1e-7
+    assert result.metrics == run("one-ulp", "cpu").metrics
+
+
+def test_each_cause_of_rounding_opens_a_gap_of_its_own_size():
+    results = [run(preset, width=16) for preset in ("float64", "same-weights", "tf32")]
+    float64, float32, tf32 = (result.metrics["final_distance"] for result in results)
+    assert 0 < float64 < 1e-13 < float32 < 1e-6 < tf32
+    assert all(result.metrics["initial_distance"] == 0 for result in results)
+    assert all(result.provenance.source == "estimated" for result in results)
+    assert "reverse" in results[0].notes[-1]
+
+
+def test_tf32_changes_nothing_on_a_gpu_without_it():
+    result = run("tf32", "v100")
+    assert result.metrics == run("same-weights", "v100").metrics
+    assert "no TF32" in result.notes[-1]
+    assert "TF32 allowed" not in " ".join(result.explanation)
+
+
+@pytest.mark.parametrize(
+    ("preset", "device", "reason"),
+    [("nothing", "h100", "same kernels"), ("as-reported", "cpu", "chosen device is the CPU")],
+)
+def test_no_drift_comes_with_its_reason(preset, device, reason):
+    result = run(preset, device)
+    assert result.metrics["final_distance"] == 0
+    assert reason in result.finding
+
+
+def test_a_run_streams_and_leaves_no_state_changed_between_steps():
+    flags, random_state = current_flags(), torch.get_rng_state()
+    progress = []
+    for step in SCENARIO.experiment(SCENARIO.params("tf32", **TINY), open_device("h100")):
+        assert current_flags() == flags
+        assert torch.equal(torch.get_rng_state(), random_state)
+        progress.append(step)
+    fractions = [step.fraction for step in progress]
+    assert fractions == sorted(fractions)
+    assert [len(step.partial.tables["distances"]) for step in progress[1:]] == [*range(1, 15)]
+
+
+def test_seeds_are_compared_only_when_there_are_several():
+    several, one = run("one-ulp"), run("one-ulp", seeds=1)
+    assert several.metrics["gap_between_twins"] < 1e-3 < several.metrics["gap_between_seeds"]
+    assert "the seed matters more" in " ".join(several.explanation)
+    assert one.metrics["gap_between_seeds"] is None
+    assert one.metrics["final_distance"] == several.metrics["final_distance"]
+
+
+def test_a_network_too_large_to_share_the_device_is_refused():
+    with pytest.raises(InputError, match="lower points, depth or width"):
+        SCENARIO.params(width=128, points=4000)
+
+
+class KeepingCpu(RealDevice):
+    """Keeps what it observes, as `ulpscope record` does."""
+
+    def __init__(self):
+        super().__init__(torch.device("cpu"))
+        self.figures = {}
+
+    def observe(self, key, measure):
+        self.figures[key] = json.loads(json.dumps(measure(), allow_nan=False))
+        return Labelled(self.figures[key], self.provenance)
+
+
+@pytest.fixture(scope="module")
+def figures():
+    device = KeepingCpu()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recorded, "_worker_count", lambda device: 1)
+        finish(recorded.record(device, SCENARIO.params(**TINY)))
+    return device.figures
+
+
+def device_with(figures):
+    return open_device("auto", Recording("Team GPU", None, {}, figures=figures))
+
+
+def test_a_recording_gives_back_what_a_live_run_finds(figures):
+    assert len(figures) == len(TWINS)
+    stored, live = run("one-ulp", device_with(figures)), run("one-ulp", cpu_device())
+    assert str(stored.provenance) == "recorded: Team GPU"
+    for name in ("initial_distance", "first_printed_error", "gap_between_seeds"):
+        assert stored.metrics[name] == pytest.approx(live.metrics[name], rel=1e-2)
+    assert stored.tables["solutions"]["first"].tolist() == pytest.approx(
+        live.tables["solutions"]["first"].tolist(), rel=1e-3, abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("change", [{"epochs": 5}, {"seed": 1}, {"width": 9}, {"live": True}])
+def test_what_the_recording_does_not_cover_trains_live(figures, change):
+    result = run("one-ulp", device_with(figures), **change)
+    assert result.provenance.source == "measured"
+    assert result.notes[0].startswith("Trained live")
+
+
+@pytest.mark.parametrize("damage", [None, [], "ab", [{}, {}], [{"epoch": [0, "x"]}] * 2])
+def test_damaged_runs_get_a_clear_error(damage):
+    key = recorded.figure_key(SCENARIO.params(**TINY))
+    with pytest.raises(InputError, match="training runs are damaged"):
+        run(device=device_with({key: damage}))
+
+
+def test_weights_that_blow_up_are_reported_and_never_reach_the_metrics(figures):
+    params = SCENARIO.params("one-ulp", **TINY)
+    first, second = figures[recorded.figure_key(params)]
+    blown = {**first, "distance": [*first["distance"][:-1], None]}
+    result = run("one-ulp", device_with({recorded.figure_key(params): [blown, second]}))
+    assert "blew up" in result.finding
+    assert result.metrics["final_distance"] is None
+
+
+@pytest.mark.parametrize("device", ["h100", "a100", "cpu"])
+def test_the_page_opens_on_the_shipped_recording_on_any_device(device):
+    params = SCENARIO.params()
+    assert recorded.recorded_histories(replace(params, epochs=1999), open_device(device)) is None
+    found = recorded.recorded_histories(params, open_device(device))
+    assert found.provenance.source == "recorded"
+    assert "H100" in found.provenance.device_name
+    assert [history.last("epoch") for history in found.value] == [2000] * 3
