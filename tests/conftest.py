@@ -9,3 +9,22 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-missing-programs",
+        action="store_true",
+        help="fail, and do not skip, the tests whose Chromium or nginx is missing",
+    )
+
+
+@pytest.fixture(scope="session")
+def require_program(pytestconfig):
+    def require(name, path):
+        if path is None:
+            give_up = pytest.fail if pytestconfig.getoption("no_missing_programs") else pytest.skip
+            give_up(f"{name} is not installed: try `apt-get install {name.lower()}`")
+        return path
+
+    return require

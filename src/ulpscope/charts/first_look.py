@@ -12,8 +12,9 @@ def errors_by_output(result: Result) -> theme.Chart:
     errors = result.tables["errors"]
     drawn = errors[errors["error"] > 0]
     zeros = len(errors) - len(drawn)
+    left_out = [f"Not drawn: {counted(zeros, 'exact output')}"] if zeros else []
     return (
-        alt.Chart(drawn)
+        alt.Chart(drawn, height=theme.DETAIL_HEIGHT, title=footnote(left_out))
         .mark_point(filled=True, size=70, opacity=0.9)
         .encode(
             x={
@@ -25,9 +26,5 @@ def errors_by_output(result: Result) -> theme.Chart:
             },
             y=log_axis("error", "Error against float64", decades(drawn["error"], (1e-8, 1e-1))),
             **theme.series("side", list(dict.fromkeys(errors["side"])), shapes=True),
-        )
-        .properties(
-            height=theme.DETAIL_HEIGHT,
-            title=footnote([f"Not drawn: {counted(zeros, 'exact output')}"] if zeros else []),
         )
     )

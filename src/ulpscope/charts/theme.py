@@ -13,7 +13,7 @@ T = TypeVar("T")
 Chart: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
 
 # Whole heights in pixels, with axes, legend and title. MAIN_HEIGHT fits above the fold.
-MAIN_HEIGHT = 340
+MAIN_HEIGHT = 380
 DETAIL_HEIGHT = 280
 
 BLUE = "#1B7FC4"

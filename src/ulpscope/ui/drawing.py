@@ -13,6 +13,7 @@ from ulpscope.charts.theme import Chart
 if st.runtime.exists():
     disable_debug_mode()
 
+_PRESENTING_GROWTH = 1.15
 _PICTURES: dict[Literal["svg", "png"], str] = {"svg": "image/svg+xml", "png": "image/png"}
 
 
@@ -41,7 +42,11 @@ def draw(
 
 
 def _sized(spec: Spec, presenting: bool) -> Spec:
-    return with_type_size(spec, 17 if presenting else 13)
+    if not presenting:
+        return with_type_size(spec, 13)
+    if isinstance(spec.get("height"), int):
+        spec = {**spec, "height": round(spec["height"] * _PRESENTING_GROWTH)}
+    return with_type_size(spec, 17)
 
 
 def _selection_key(name: str) -> str:

@@ -13,7 +13,7 @@ _BADGES: dict[Source, tuple[Literal["green", "blue", "violet", "orange"], str]] 
     Source.MEASURED: ("green", ":material/speed:"),
     Source.EMULATED: ("blue", ":material/memory:"),
     Source.RECORDED: ("violet", ":material/history:"),
-    Source.ESTIMATED: ("orange", ":material/help:"),
+    Source.ESTIMATED: ("orange", ":material/balance:"),
 }
 # Streamlit finds addresses, emoji codes and icons after it has read the escapes.
 _STILL_SPECIAL = re.compile(r"(?<=:)(?=\S)|(?<=@)|(?<=www)(?=\.)", re.IGNORECASE)
