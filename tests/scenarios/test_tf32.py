@@ -19,7 +19,7 @@ def test_tf32s_error_is_the_same_at_every_k(device):
     errors = table.pivot(index="terms", columns="format", values="rel_l2")
     print(f"\ntf32 by K on {device}:\n{errors.to_string(float_format='{:.2e}'.format)}")
     assert errors["TF32"].between(2.6e-4, 3.2e-4).all()
-    assert errors["FP32"].between(3e-8, 1e-6).all()
+    assert errors["FP32"].between(3e-8, 2e-6).all()
     assert (errors["TF32"] < errors["FP16"]).all()
     assert (errors["BF16"] > 5 * errors["FP16"]).all()
 

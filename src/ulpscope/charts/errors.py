@@ -56,6 +56,35 @@ def footnote(lines: Sequence[str]) -> Any:
     )
 
 
+def layered(
+    *layers: alt.Chart, height: int = theme.DETAIL_HEIGHT, notes: Sequence[str] = ()
+) -> alt.LayerChart:
+    """The layers as one chart, with `notes` in small print under it."""
+    return alt.LayerChart(layer=list(layers), height=height, title=footnote(notes))
+
+
+def marked_lines(
+    data: pd.DataFrame,
+    names: Sequence[str],
+    x: Any,
+    y: Any,
+    colours: Sequence[str] = theme.COLOURS,
+) -> tuple[alt.Chart, alt.Chart]:
+    """Two layers: a line for each of `names` in the column "series", and its points."""
+    cues = theme.series("series", names, colours=colours, shapes=True)
+    return (
+        alt.Chart(data).mark_line(strokeWidth=1.5).encode(x=x, y=y, color=cues["color"]),
+        alt.Chart(data).mark_point(filled=True, size=80, opacity=1).encode(x=x, y=y, **cues),
+    )
+
+
+def zeros_left_out(values: Iterable[float], things: str = "points") -> list[str]:
+    """A note that counts the values for which a log axis has no place."""
+    values = list(values)
+    zeros = values.count(0)
+    return [f"Exactly 0, not drawn: {zeros:,} of {len(values):,} {things}"] if zeros else []
+
+
 def counted_apart(histogram: pd.DataFrame) -> list[str]:
     """Lines that count what `error_distribution` can't draw."""
     lines = []
@@ -102,15 +131,14 @@ def error_distribution(
     shaded = bins if filled is None else bins[bins["series"].isin(filled)]
     cues = theme.series("series", names, colours=colours, dashes=True)
     fill = {**cues["color"], "legend": None}
-    return (
-        alt.layer(
-            alt.Chart(shaded[["series", "low", "high", "share"]])
-            .mark_rect(opacity=0.18)
-            .encode(x=x, x2="high", y=y, y2=alt.datum(0), color=fill),
-            alt.Chart(points)
-            .mark_line(interpolate="step-after", strokeWidth=2)
-            .encode(x=x, y=y, order="order:Q", **cues),
-        )
-        .resolve_scale(color="independent")
-        .properties(height=height, title=footnote(counted_apart(histogram)))
-    )
+    chart: theme.Chart = layered(
+        alt.Chart(shaded[["series", "low", "high", "share"]])
+        .mark_rect(opacity=0.18)
+        .encode(x=x, x2="high", y=y, y2=alt.datum(0), color=fill),
+        alt.Chart(points)
+        .mark_line(interpolate="step-after", strokeWidth=2)
+        .encode(x=x, y=y, order="order:Q", **cues),
+        height=height,
+        notes=counted_apart(histogram),
+    ).resolve_scale(color="independent")
+    return chart

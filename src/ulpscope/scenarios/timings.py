@@ -46,7 +46,7 @@ def time_with_and_without_tf32(device: Device, contests: Sequence[Contest]) -> S
                 notes.add(_BUSY_NOTE)
     if not rows:
         finding = (
-            f"Speed can't be emulated, and these timings were not recorded on a {device.name}."
+            f"Speed can't be emulated, and these timings were not recorded on the {device.name}."
         )
     elif not device.has_tf32:
         finding = "This device has no TF32, so both settings run the same kernels."

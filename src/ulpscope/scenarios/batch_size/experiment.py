@@ -51,7 +51,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         on_cpu = cpu_device().run(stages, x[:batch], *weights).value
         on_device = device.run(stages, x[:batch], *weights, flags=params.flags)
         tf32 = device.uses_tf32(block.pointwise_call(replace(params, batch=batch)))
-        provenances += [on_device.provenance, tf32.provenance]
+        provenances.append(on_device.provenance)
         output = on_device.value[-1]
         runs[batch] = _Run(tf32.value, measure_gap(output, on_cpu[-1]), output[0].clone())
         sides = {"CPU": on_cpu, side: on_device.value}

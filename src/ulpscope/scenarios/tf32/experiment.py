@@ -38,8 +38,8 @@ class _Comparison:
 def _compare(params: Params, device: Device) -> Steps[_Comparison]:
     inputs = operation.make_inputs(params)
     exact = in_float64(partial(operation.operate, params), *inputs)
-    tf32 = device.uses_tf32(operation.tf32_call(params))
-    gaps, histograms, provenances = {}, [], [tf32.provenance]
+    gaps: dict[str, Gap] = {}
+    histograms, provenances = [], []
     for format in FORMATS:
         yield Progress(len(gaps) / len(FORMATS), f"{format}, K = {params.terms:,}")
         job = operation.workload(params, format, inputs)
@@ -48,7 +48,8 @@ def _compare(params: Params, device: Device) -> Steps[_Comparison]:
         histograms.append(error_histogram({format: ran.value}, exact))
         provenances.append(ran.provenance)
     errors = pd.concat(histograms, ignore_index=True)
-    return _Comparison(gaps, errors, tf32.value, least_firm(*provenances))
+    used_tf32 = device.uses_tf32(operation.tf32_call(params)).value
+    return _Comparison(gaps, errors, used_tf32, least_firm(*provenances))
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:

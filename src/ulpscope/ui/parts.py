@@ -1,0 +1,60 @@
+"""Small pieces that several views share."""
+
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from ulpscope.charts.theme import Chart
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.wording import duration, times
+from ulpscope.ui import plain
+from ulpscope.ui.page import Frame
+
+
+def show_finding(frame: Frame, detail: Result) -> None:
+    """A detail's finding, with its source and caveats."""
+    frame.text(detail.finding)
+    frame.badge(detail.provenance)
+    for note in detail.notes:
+        plain.warning(note)
+
+
+def show_table(columns: dict[str, Any]) -> None:
+    """A small table of text that the app wrote. Cells are read as Markdown."""
+    st.table(pd.DataFrame(columns), hide_index=True)
+
+
+def show_timings(frame: Frame, detail: Result, heading: str) -> bool:
+    """A result of `time_with_and_without_tf32`. Says whether it held any timings."""
+    timings = detail.tables["timings"]
+    if timings.empty:
+        frame.text(detail.finding)
+        return False
+    show_finding(frame, detail)
+    show_table(
+        {
+            heading: timings["label"],
+            "TF32 off": timings["without_tf32"].map(duration),
+            "TF32 allowed": timings["with_tf32"].map(duration),
+            "Speed": timings["speed_up"].map(times),
+        }
+    )
+    st.caption(
+        "Each is a median of several rounds, after a warm-up, and waits for the device to finish."
+    )
+    return True
+
+
+def clicked_or_typed(
+    frame: Frame, chart: Chart, name: str, field: str, label: str, among: range, default: int
+) -> int:
+    """A number chosen by clicking a mark that has it as `field`, or by typing it in a box."""
+    clicked = (frame.pick(chart, name) or {}).get(field)
+    box, last_click = f"typed:{name}:{among}:{default}", f"clicked:{name}"
+    st.session_state.setdefault(box, default)
+    # A selection outlives its click, and must not undo what was typed since.
+    if clicked != st.session_state.get(last_click) and clicked in among:
+        st.session_state[box] = int(clicked)
+    st.session_state[last_click] = clicked
+    return int(st.number_input(label, among[0], among[-1], key=box, width=320))
