@@ -1,0 +1,224 @@
+"""One number in FP32, TF32, FP16 and BF16: its bits, what each format loses, its neighbours."""
+
+import math
+from fractions import Fraction
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from ulpscope.arithmetic.formats import FORMATS, FP32, Format, Rounding, round_to, ulp
+from ulpscope.arithmetic.reference import exponent_of
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.mantissa.for_scripts import rounded
+from ulpscope.scenarios.mantissa.parameters import Params
+from ulpscope.scenarios.on_the_cpu import measured_on_cpu
+from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.scenarios.typed_numbers import read_number, shortest, typed_pattern
+from ulpscope.scenarios.wording import number
+
+ROLES = ("Sign", "Exponent", "Fraction", "Lost")
+_FIRST_FRACTION_COLUMN = 1 + FP32.exponent_bits
+
+
+def float32_pattern(text: str) -> int:
+    """The bits of the float32 that PyTorch makes of the typed number. NaNs keep their payload."""
+    pattern = typed_pattern(text)
+    if pattern is not None:
+        return pattern
+    return int(round_to(float(read_number("number", text)), FP32).view(np.uint32))
+
+
+def with_bit_flipped(text: str, bit: int) -> str:
+    """Text for the number with that bit flipped. Bit 31 is the sign."""
+    return f"0x{float32_pattern(text) ^ (1 << bit):08x}"
+
+
+def fields_of(value: float, format: Format) -> tuple[str, str, str]:
+    """The sign, exponent and fraction bits of a number that `format` holds."""
+    size, implied_one = abs(value), 1 << format.fraction_bits
+    if not math.isfinite(value):
+        exponent, fraction = 2 * format.max_exponent + 1, implied_one // 2 * math.isnan(value)
+    else:
+        is_normal, fraction = divmod(int(size / ulp(size, format)), implied_one)
+        exponent = exponent_of(size, format) + format.max_exponent if is_normal else 0
+    sign = "1" if math.copysign(1, value) < 0 else "0"
+    return sign, f"{exponent:0{format.exponent_bits}b}", f"{fraction:0{format.fraction_bits}b}"
+
+
+def run(params: Params) -> Result:
+    typed = read_number("number", params.number)
+    single = float(round_to(float(typed), FP32))
+    rounding = cast(Rounding, params.rounding)
+    stored = {each: float(round_to(single, each, rounding)) for each in FORMATS.values()}
+    errors = {each: _error(value, typed) for each, value in stored.items()}
+    chosen = FORMATS[params.format]
+    summary = pd.DataFrame(
+        [
+            (each.label, value, written(value), errors[each], *_neighbours(single, each))
+            for each, value in stored.items()
+        ],
+        columns=["format", "stored", "text", "error", "below", "above"],
+    )
+    return Result(
+        _finding(typed, stored, errors, chosen),
+        measured_on_cpu(),
+        metrics={
+            **{f"stored_{each.name}": _if_finite(value) for each, value in stored.items()},
+            **{f"error_{each.name}": error for each, error in errors.items()},
+        },
+        tables={
+            "formats": summary,
+            "bits": _bits(float32_pattern(params.number), single, stored),
+            "neighbours": _number_line(single),
+        },
+        explanation=_explanation(single, stored[chosen], chosen),
+    )
+
+
+def written(value: float) -> str:
+    """Nine digits tell any two float32 numbers apart. Short exact values are given in full."""
+    if math.isfinite(value) and value:
+        digits = 12 if Fraction(f"{value:.12g}") == value else 9
+        return f"{value:.{digits}g}".replace("e+", "e").replace("e-0", "e-")
+    return shortest(np.float64(value))
+
+
+def _if_finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _error(stored: float, typed: Fraction | float) -> float | None:
+    return (
+        float(Fraction(stored) - Fraction(typed))
+        if math.isfinite(stored) and math.isfinite(typed)
+        else None
+    )
+
+
+def _finding(
+    typed: Fraction | float,
+    stored: dict[Format, float],
+    errors: dict[Format, float | None],
+    chosen: Format,
+) -> str:
+    value, error, label = stored[chosen], errors[chosen], chosen.label
+    if not math.isfinite(typed):
+        what, rest = ("NaN", "is not zero") if math.isnan(typed) else ("Infinity", "is zero")
+        return (
+            f"{what} is a reserved pattern in every format: the exponent is all ones, and the "
+            f"fraction {rest}."
+        )
+    if error is None:
+        return (
+            f"This number is too large for {label}, which ends at {number(chosen.largest, 5)}, so "
+            "it becomes infinite."
+        )
+    if not error:
+        return f"{label} holds {written(value)} exactly: the number needs no more bits than it has."
+    if not value:
+        return (
+            f"This number is too small for {label}, whose least step above zero is "
+            f"{number(float(ulp(0, chosen)))}, so it becomes 0."
+        )
+    opening = f"{label} stores this number as {written(value)}, off by {number(abs(error))}."
+    if chosen is FP32:
+        return f"{opening} Even its 23 fraction bits are not enough to hold it exactly."
+    if not errors[FP32]:
+        return f"{opening} FP32 holds it exactly."
+    if errors[FP32] == error:
+        return f"{opening} FP32 stores the same value."
+    return f"{opening} In FP32 it is off by only {number(abs(errors[FP32] or 0))}."
+
+
+def _explanation(single: float, value: float, chosen: Format) -> tuple[str, ...]:
+    paragraphs = [
+        "A floating-point number is scientific notation in binary. The *exponent* bits set its "
+        "size, and the *fraction* bits, also called the mantissa, hold its digits."
+    ]
+    if math.isfinite(single) and single:
+        power = exponent_of(single, FP32)
+        paragraphs[0] += f" In FP32 this one is {single / 2.0**power:.9g} × 2^{power}. " + (
+            "The leading 1 is implied, and is not stored."
+            if abs(single) >= 2.0**power
+            else "It is *subnormal*: so small that it has no leading 1, and fewer useful bits."
+        )
+    paragraphs.append(
+        "TF32 has FP32's 8 exponent bits, and so its range, but only 10 of its 23 fraction bits: "
+        "about 3 decimal digits in place of 7. FP16 has the same 10 but a far smaller range, which "
+        "ends at 65,504. BF16 keeps the range and only 7 fraction bits."
+    )
+    if math.isfinite(value):
+        paragraphs.append(
+            f"Near this number, neighbouring {chosen.label} values are "
+            f"{number(float(ulp(single, chosen)))} apart. That gap is one *ULP*, a unit in the "
+            "last place. Rounding to nearest moves a number by at most half of it, and can carry "
+            "into the bits that are kept."
+        )
+    paragraphs.append(
+        "TF32 is not a dtype: tensors stay float32 in memory. A matmul or convolution that uses it "
+        "rounds its inputs on the way to the tensor cores. On the H100, the libraries round to "
+        "nearest, with ties to even in most kernels and away from zero in some."
+    )
+    return tuple(paragraphs)
+
+
+def _bits(pattern: int, single: float, stored: dict[Format, float]) -> pd.DataFrame:
+    """Every format's bits, in the columns of FP32's, and after them the bits that it lost."""
+    rows = []
+    for format, value in stored.items():
+        sign, exponent, fraction = fields_of(value, format)
+        if format is FP32:
+            fraction = f"{pattern:032b}"[_FIRST_FRACTION_COLUMN:]
+        lost, room = "", FP32.fraction_bits - format.fraction_bits
+        if room and math.isfinite(value) and abs(single) <= format.largest:
+            lost = f"{int(abs(single) / ulp(single, format) % 1 * 2**room):0{room}b}"
+        starts = (
+            0,
+            _FIRST_FRACTION_COLUMN - len(exponent),
+            _FIRST_FRACTION_COLUMN,
+            _FIRST_FRACTION_COLUMN + len(fraction),
+        )
+        for role, start, digits in zip(
+            ROLES, starts, (sign, exponent, fraction, lost), strict=True
+        ):
+            rows += [(format.label, column, role, int(d)) for column, d in enumerate(digits, start)]
+    return pd.DataFrame(rows, columns=["format", "column", "role", "bit"])
+
+
+def _neighbours(single: float, format: Format) -> tuple[float, float]:
+    """The format's nearest numbers strictly below and above."""
+    if not math.isfinite(single):
+        return math.nan, math.nan
+    # Below a power of two the gap halves, so step by half gaps.
+    nearby = round_to(single + np.arange(-3, 4) * ulp(single, format) / 2, format).tolist()
+    nearby += [-math.inf, -format.largest, format.largest, math.inf]
+    return max(x for x in nearby if x < single), min(x for x in nearby if x > single)
+
+
+def _number_line(single: float) -> pd.DataFrame:
+    """The short formats' numbers within a window that holds BF16's two neighbours."""
+    rows: list[tuple[str, float, float, float]] = []
+    if math.isfinite(single):
+        reach = 1.1 * float(ulp(single, FORMATS["bf16"]))
+        low, high = single - reach, single + reach
+        for format in FORMATS.values():
+            # FP32's numbers are far too dense to draw, so its row only carries the window.
+            grid = [single] if format is FP32 else np.linspace(low, high, 200)
+            values = np.unique(round_to(grid, format)).tolist()
+            rows += [(format.label, x, low, high) for x in values if low <= x <= high]
+    return pd.DataFrame(rows, columns=["format", "value", "low", "high"])
+
+
+def script(params: Params) -> str:
+    body = f"""
+        x = np.uint32({float32_pattern(params.number):#010x}).view(np.float32)
+        for name, (exponent_bits, fraction_bits) in {{
+            "fp32": (8, 23), "tf32": (8, 10), "fp16": (5, 10), "bf16": (8, 7)
+        }}.items():
+            stored = rounded(float(x), exponent_bits, fraction_bits, params.rounding)
+            report(**{{f"stored_{{name}}" if np.isfinite(stored) else name: stored}})
+    """
+    return standalone_script(
+        "One number in four formats.", params, body, functions=(rounded,), needs_gpu=False
+    )

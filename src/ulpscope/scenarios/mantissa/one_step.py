@@ -1,0 +1,241 @@
+"""One tensor-core step, term by term, or the same terms as FP32 fused multiply-adds."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import cast
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from ulpscope.arithmetic.architectures import GPUS, TensorCore, find_core
+from ulpscope.arithmetic.formats import FORMATS, FP32, TF32, Floats, Rounding, round_to, ulp
+from ulpscope.arithmetic.reference import fused_multiply_add, trace_step
+from ulpscope.devices.base import Device
+from ulpscope.devices.flags import Flags
+from ulpscope.devices.provenance import Provenance, Source
+from ulpscope.errors import InputError
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.mantissa.for_scripts import rounded, tensor_core_step
+from ulpscope.scenarios.mantissa.parameters import Params
+from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.scenarios.wording import counted, number
+
+FATES = ("Kept", "Lost")
+# As many products as a TF32 step takes on the H100, so that the two can be compared.
+CHAIN_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class _Row:
+    """A number to draw in binary. Its bits below `least_kept` are about to be lost."""
+
+    label: str
+    value: Fraction
+    least_kept: float
+    width: int = 0  # significant bits to draw, even if the last of them are zeros
+
+
+@dataclass(frozen=True)
+class _Working:
+    result: float
+    rows: list[_Row]
+    losses: dict[str, float]
+    paragraphs: list[str]
+
+
+def core_of(params: Params) -> TensorCore | None:
+    """The chosen tensor core. FP32 does not use one."""
+    format = FORMATS[params.format]
+    core = find_core(GPUS[params.gpu], format)
+    if core is None and format is not FP32:
+        raise InputError(
+            f"format must be fp16 or fp32 when gpu is {params.gpu}: its tensor cores have no "
+            f"{format.label}"
+        )
+    return core
+
+
+def draw_factors(seed: int, spread: int, count: int) -> Floats:
+    rng = np.random.default_rng(seed)
+    sizes = rng.uniform(1, 2, (16, 2)) * 2.0 ** -rng.integers(0, spread + 1, (16, 2))
+    return (rng.choice([-1, 1], (16, 2)) * sizes).astype(np.float32)[:count].T
+
+
+def run(params: Params, device: Device) -> Result:
+    core, format = core_of(params), FORMATS[params.format]
+    inputs = draw_factors(params.seed, params.spread, core.block if core else CHAIN_LENGTH)
+    factors = round_to(inputs, format, cast(Rounding, params.rounding))
+    a, b = factors.tolist()
+    work = _tensor_core(a, b, params.total, core) if core else _chain(a, b, params.total)
+    exact, exact_of_rounded = (
+        math.fsum([params.total, *each.astype(np.float64).prod(0)]) for each in (inputs, factors)
+    )
+    input_error, step_error = exact_of_rounded - exact, work.result - exact_of_rounded
+    checked = _check_on_device(device, params, core, factors, work.result)
+
+    if core:
+        finding = (
+            f"One step adds {core.block} products to the total at once. Rounding the inputs to "
+            f"{format.label} moves the answer by {number(abs(input_error))}, and the step's own "
+            f"cuts by {number(abs(step_error))}."
+        )
+        opening = (
+            f"**Round.** Each float32 input is rounded to {format.label}: the first, "
+            f"{inputs[0, 0]!s}, becomes {a[0]:.9g}. Products of such short numbers are exact."
+        )
+    else:
+        finding = (
+            f"In FP32 the inputs keep all their bits. {CHAIN_LENGTH} fused multiply-adds each "
+            f"round once, and the answer is off by only {number(abs(step_error))}."
+        )
+        opening = "No input is shortened, and no tensor core is used."
+    closing = f"The result is {work.result:.9g}, and the exact answer is {exact:.12g}."
+    if checked:
+        closing += (
+            f" A matmul of the same numbers gave the same bits ({checked.source}, on the "
+            f"{checked.device_name})."
+        )
+    losses = {"Rounding the inputs": input_error, **work.losses}
+    return Result(
+        finding,
+        checked or Provenance(Source.ESTIMATED, f"NVIDIA {params.gpu.upper()}"),
+        metrics={
+            "result": work.result,
+            "input_error": input_error,
+            "step_error": step_error,
+            "checked": checked is not None,
+        },
+        tables={
+            "bits": _bits(work.rows),
+            "terms": pd.DataFrame(
+                {
+                    "a": inputs[0],
+                    "b": inputs[1],
+                    "rounded a": a,
+                    "rounded b": b,
+                    "product": np.multiply(a, b),
+                }
+            ),
+            "losses": pd.DataFrame({"stage": losses.keys(), "change": losses.values()}),
+        },
+        explanation=(opening, *work.paragraphs, closing),
+        notes=(
+            (
+                "The tensor core follows the models of Microsoft's MMA-Sim and of Khattak and "
+                "Mikaitis. No matmul on that GPU has confirmed this particular step.",
+            )
+            if core and not checked
+            else ()
+        ),
+    )
+
+
+def _tensor_core(a: list[float], b: list[float], total: int, core: TensorCore) -> _Working:
+    step = trace_step(a, b, total, core)
+    labels = ["total so far", *(f"{x:.4g} × {y:.4g}" for x, y in zip(a, b, strict=True))]
+    rows = [
+        _Row(label, Fraction(term.exact), step.quantum)
+        for label, term in zip(labels, step.terms, strict=True)
+    ]
+    rows.append(_Row("their sum", Fraction(step.kept_sum), float(ulp(step.kept_sum)), 24))
+    cut = sum(term.kept != term.exact for term in step.terms)
+    aligning = step.kept_sum - math.fsum(term.exact for term in step.terms)
+    last_cut = step.result - step.kept_sum
+    return _Working(
+        step.result,
+        rows,
+        {"Lining up the terms": aligning, "Cutting the sum to FP32": last_cut},
+        [
+            f"**Line up.** The largest exponent among the terms is {step.top_exponent}. (A "
+            "product's exponent is taken as the sum of its factors'.) The unit keeps "
+            f"{core.kept_bits} bits below that, down to 2^{step.top_exponent - core.kept_bits}, "
+            "and cuts off the rest without rounding. That shortens "
+            f"{counted(cut, 'term')} here, and changes the sum by {number(aligning)}.",
+            "**Add.** What is left is added exactly, so the order of the products within a step "
+            "does not matter.",
+            "**Cut.** The sum is cut to float32's 24 significant bits, which changes it by "
+            f"{number(last_cut)}. Cuts always go toward zero, so over a long sum of one sign they "
+            "build up instead of cancelling.",
+        ],
+    )
+
+
+def _chain(a: list[float], b: list[float], total: float) -> _Working:
+    rows = [_Row("total so far", Fraction(total), 0)]
+    lost = Fraction()
+    for x, y in zip(a, b, strict=True):
+        exact = Fraction(x) * Fraction(y) + Fraction(total)
+        rows.append(_Row(f"+ {x:.4g} × {y:.4g}", exact, float(ulp(float(exact))), 24))
+        total = fused_multiply_add(x, y, total)
+        lost += Fraction(total) - exact
+    paragraph = (
+        "A *fused multiply-add* adds one exact product to the total, and rounds to the nearest "
+        "float32. Each row of the chart is the new total just before that rounding. Some round up "
+        "and some down, so the losses partly cancel."
+    )
+    return _Working(total, rows, {"Rounding each total": float(lost)}, [paragraph])
+
+
+def _bits(rows: list[_Row]) -> pd.DataFrame:
+    """Each row's magnitude in binary, from its leading 1 to its last. A zero is a single 0."""
+    cells = []
+    for place, row in enumerate(rows):
+        size = abs(row.value)
+        point = size.denominator.bit_length() - 1
+        highest = max(size.numerator.bit_length(), 1) - 1 - point
+        lowest = min(-point, highest - row.width + 1) if size else 0
+        for power in range(lowest, highest + 1):
+            bit = int(size / Fraction(2) ** power) % 2
+            fate = FATES[2.0**power < row.least_kept]
+            cells.append((place, row.label, "−" if row.value < 0 else "+", power, bit, fate))
+    return pd.DataFrame(cells, columns=["row", "label", "sign", "power", "bit", "fate"])
+
+
+def _check_on_device(
+    device: Device, params: Params, core: TensorCore | None, factors: Floats, result: float
+) -> Provenance | None:
+    """The label of a matmul on the device that gives the same bits, if there is one.
+
+    A half-precision matmul rounds its output, which hides the step, so those go unchecked.
+    """
+    if core and (core.format is not TF32 or core.architecture != device.architecture):
+        return None
+    # The first step only loads the total, the second is ours, and the others add zeros.
+    left, right = torch.zeros(2, 64, 32)
+    left[0, 0], right[0, 0] = params.total, 1
+    ours = slice(factors.shape[1], 2 * factors.shape[1])
+    left[0, ours], right[0, ours] = torch.from_numpy(factors)
+    output = device.run(functional.linear, left, right, flags=Flags(matmul_tf32=core is not None))
+    confirms = output.provenance.source is not Source.ESTIMATED and output.value[0, 0] == result
+    return output.provenance if confirms else None
+
+
+def script(params: Params) -> str:
+    core, format = core_of(params), FORMATS[params.format]
+    adding = (
+        f"result = tensor_core_step(a, b, params.total, kept_bits={core.kept_bits})"
+        if core
+        else """result = params.total
+        for x, y in zip(a, b):  # float64 is a close stand-in for a fused multiply-add
+            result = rounded(result + x * y, 8, 23, "even")"""
+    )
+    body = f"""
+        inputs = draw_factors(params.seed, params.spread, {core.block if core else CHAIN_LENGTH})
+        bits = {format.exponent_bits}, {format.fraction_bits}  # of exponent and of fraction
+        a, b = ([rounded(x, *bits, params.rounding) for x in row] for row in inputs.tolist())
+        {adding}
+
+        products, rounded_products = inputs.astype(float).prod(0), np.multiply(a, b)
+        report(
+            result=result,
+            input_error=(rounded_products - products).sum(),
+            step_error=result - params.total - rounded_products.sum(),
+        )
+    """
+    functions = (draw_factors, rounded, tensor_core_step)
+    return standalone_script(
+        "One step, term by term.", params, body, functions=functions, needs_gpu=False
+    )

@@ -1,0 +1,35 @@
+"""The lesson's parameters. Each topic reads only some of them."""
+
+from dataclasses import dataclass
+
+from ulpscope.arithmetic.architectures import GPUS
+from ulpscope.arithmetic.formats import FORMATS
+from ulpscope.scenarios.parameters import choice, integer, random_seed, text
+
+TOPICS = {"number": "One number", "step": "One tensor-core step"}
+ROUNDINGS = {"even": "Nearest, ties to even", "away": "Nearest, ties away", "truncate": "Cut off"}
+
+
+@dataclass(frozen=True)
+class Params:
+    topic: str = choice("number", TOPICS, "Topic", "Which part of the lesson to show.")
+    number: str = text(
+        "0.1", "Number", "Such as 0.1, 1e-8, 1/3, 2^24, pi, inf, or float32 bits like 0x3dcccccd."
+    )
+    format: str = choice(
+        "tf32",
+        {name: each.label for name, each in FORMATS.items()},
+        "Format",
+        "The format that the inputs are rounded to.",
+    )
+    rounding: str = choice("even", ROUNDINGS, "Rounding", "How float32 becomes a shorter format.")
+    gpu: str = choice(
+        "h100", {gpu: gpu.upper() for gpu in GPUS}, "Tensor core", "Whose tensor core to model."
+    )
+    total: int = integer(
+        100, 0, 256, "Total so far", "What earlier steps added up to.", stops=(0, 1, 10, 100, 256)
+    )
+    spread: int = integer(
+        2, 0, 8, "Spread of sizes", "Each input is shrunk by up to this many powers of two."
+    )
+    seed: int = random_seed()

@@ -1,0 +1,115 @@
+"""Short demonstrations of the other reasons why two runs disagree."""
+
+from collections.abc import Callable
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.steps import Progress, Steps
+from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
+from ulpscope.scenarios.other_causes import (
+    atomics,
+    batch,
+    division,
+    fused,
+    in_place,
+    near_tie,
+    planted_bug,
+    seeds,
+    training_mode,
+)
+from ulpscope.scenarios.other_causes.demonstration import BATCH_SIZES, CAUSES, Params
+from ulpscope.scenarios.scripts import standalone_script
+
+__all__ = ["DEMONSTRATIONS", "SCENARIO", "Params"]
+
+DEMONSTRATIONS = {
+    "seeds": seeds.DEMONSTRATION,
+    "atomics": atomics.DEMONSTRATION,
+    "division": division.DEMONSTRATION,
+    "in-place": in_place.DEMONSTRATION,
+    "fused": fused.DEMONSTRATION,
+    "batch": batch.DEMONSTRATION,
+    "training-mode": training_mode.DEMONSTRATION,
+    "near-tie": near_tie.DEMONSTRATION,
+    "planted-bug": planted_bug.DEMONSTRATION,
+}
+
+
+def experiment(params: Params, device: Device) -> Steps[Result]:
+    yield Progress(0, CAUSES[params.cause])
+    return DEMONSTRATIONS[params.cause].run(params, device)
+
+
+def record(device: Device) -> Steps[None]:
+    """Every preset, and every batch size that the slider offers, with and without the fix."""
+    wanted = [dict(preset.values) for preset in SCENARIO.presets]
+    wanted += [{"cause": "batch", "batch": size} for size in BATCH_SIZES]
+    for values in wanted:
+        for fixed in (False, True):
+            yield from experiment(SCENARIO.params(**values, fixed=fixed), device)
+
+
+def script(params: Params) -> str:
+    chosen = DEMONSTRATIONS[params.cause]
+    return standalone_script(
+        f"{CAUSES[params.cause]}: {chosen.symptom}",
+        params,
+        chosen.script_body,
+        functions=chosen.script_functions,
+        needs_gpu=chosen.needs_gpu,
+    )
+
+
+def _preset(cause: str, label: str, claim: str, holds: Callable[[Result], bool]) -> Preset:
+    return Preset(cause, label, {"cause": cause}, claim, holds)
+
+
+def _above(metric: str, least: float) -> Callable[[Result], bool]:
+    return lambda result: (result.metrics[metric] or 0) > least
+
+
+SCENARIO: Scenario[Params] = Scenario(
+    name="other-causes",
+    question="What else makes two runs disagree?",
+    params_type=Params,
+    experiment=experiment,
+    presets=(
+        _preset("seeds", "Seeds", "One seed gives unrelated numbers.", _above("max_abs", 0.1)),
+        _preset("atomics", "Atomics", "One call varies by run.", _above("distinct_results", 1)),
+        _preset(
+            "division",
+            "x / 255",
+            "The GPU multiplies by 1/255, which changes 126 of the 256 byte values.",
+            lambda result: result.metrics == {"differing": 126, "as_multiplied": True},
+        ),
+        Preset(
+            "division-169",
+            "169 / 13",
+            {"cause": "division", "divisor": 13},
+            "On the GPU, 169 / 13 is a little over 13.",
+            lambda result: bool(result.tables["quotients"]["device"][169] > 13),
+        ),
+        _preset(
+            "in-place",
+            "In place",
+            "In-place division alters the source on the CPU only.",
+            lambda result: result.metrics["cpu_last_pass"] != result.metrics["device_last_pass"],
+        ),
+        _preset("fused", "Fused", "One rounding differs from two.", _above("differing", 0)),
+        _preset("batch", "Batching", "A batch changes a row's bits.", _above("max_abs", 0)),
+        _preset(
+            "training-mode",
+            "Training mode",
+            "Dropout in training mode dwarfs rounding.",
+            _above("dropout_gap", 0.1),
+        ),
+        _preset("near-tie", "Near tie", "TF32 flips a few near ties.", _above("flips", 0)),
+        _preset("planted-bug", "A real bug", "A bug survives float64.", _above("gap_float64", 0.1)),
+    ),
+    fix=Fix(
+        {"fixed": True},
+        "\n\n".join(f"# {CAUSES[name]}\n{each.fix_code}" for name, each in DEMONSTRATIONS.items()),
+        "Each cause has its own fix, and its own cost.",
+    ),
+    script=script,
+    record=record,
+)

@@ -1,0 +1,149 @@
+"""Atomic adds arrive in a different order on every run."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ulpscope.arithmetic.formats import ulp
+from ulpscope.devices.base import Device
+from ulpscope.devices.flags import Flags
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.draws import normal
+from ulpscope.scenarios.other_causes.demonstration import (
+    Demonstration,
+    Params,
+    if_estimated,
+    observe_or_estimate,
+)
+from ulpscope.scenarios.wording import counted, device_word, duration, number, times
+
+# This many are always run, so that one recording serves every value of `runs`.
+MOST_RUNS = 20
+
+
+def scattered_values(seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+    rng = np.random.default_rng(seed)
+    return torch.from_numpy(rng.integers(0, 16, 32_768)), normal(rng, 32_768).abs()
+
+
+def add_into_bins(bins: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    return values.new_zeros(16).index_add_(0, bins, values)
+
+
+def run(params: Params, device: Device) -> Result:
+    bins, values = scattered_values(params.seed)
+
+    def measure() -> dict[str, Any]:
+        flags = Flags(deterministic=params.fixed)
+        runs = [device.run(add_into_bins, bins, values, flags=flags) for _ in range(MOST_RUNS)]
+        return _summarise([each.value for each in runs])
+
+    def estimate() -> dict[str, Any]:
+        rng = np.random.default_rng(params.seed)
+        # Threads run in warps of 32, and it is mostly the warps that overtake each other.
+        warps = np.arange(len(values)).reshape(-1, 32)
+        orders = [warps if params.fixed else rng.permutation(warps) for _ in range(MOST_RUNS)]
+        return _summarise([add_into_bins(bins[o.ravel()], values[o.ravel()]) for o in orders])
+
+    seen = observe_or_estimate(device, f"atomics/{params.seed}/{params.fixed}", measure, estimate)
+    distinct = len(set(seen.value["same_as_run"][: params.runs]))
+    totals = np.array(seen.value["first_total"][: params.runs])
+    exact = float(add_into_bins(bins, values.double())[0])
+    spread = float(np.ptp(totals))
+    cost, slowdown = _cost(device, bins, values)
+
+    finding = f"{params.runs} runs of one index_add_ on the {device_word(device)} gave "
+    if distinct > 1:
+        finding += (
+            f"{distinct} different results, from the same inputs. Threads add to a shared total "
+            "in whatever order they arrive."
+        )
+    elif params.fixed:
+        finding += "the same bits: deterministic mode fixes the order of the additions."
+    elif device.is_gpu:
+        finding += "the same bits. That is not promised unless deterministic mode is on."
+    else:
+        finding += "the same bits: it adds in index order. Pick a GPU to see them differ."
+    return Result(
+        finding,
+        seen.provenance,
+        metrics={
+            "exact_total": exact,
+            "distinct_results": distinct,
+            "spread": spread,
+            "slowdown": slowdown,
+        },
+        tables={
+            "runs": pd.DataFrame(
+                {"run": range(1, params.runs + 1), "error": (totals - exact) / ulp(exact)}
+            )
+        },
+        explanation=(
+            f"The call adds {len(values):,} values into 16 totals. On a GPU each value has its own "
+            "thread, and an *atomic add* lets threads share a total without losing an update. It "
+            "does not say who goes first, and another order rounds differently.",
+            f"The first total is {exact:,.5f} in float64. Over these runs it took "
+            f"{counted(len(set(totals)), 'value')}, spanning {number(spread)}. One *ULP*, the gap "
+            f"between neighbouring float32 numbers, is {number(float(ulp(exact)))} there.",
+            cost,
+        ),
+        notes=if_estimated(
+            seen, "These runs were not recorded. The CPU added the values in made-up orders."
+        ),
+    )
+
+
+def _summarise(outputs: list[torch.Tensor]) -> dict[str, Any]:
+    totals = [output.tolist() for output in outputs]
+    return {
+        "first_total": [each[0] for each in totals],
+        "same_as_run": [totals.index(each) for each in totals],
+    }
+
+
+def _cost(device: Device, bins: torch.Tensor, values: torch.Tensor) -> tuple[str, float | None]:
+    free, ordered = (
+        device.time(
+            f"other-causes/atomics/time/{mode}",
+            add_into_bins,
+            bins,
+            values,
+            flags=Flags(deterministic=mode),
+        )
+        for mode in (False, True)
+    )
+    if free is None or ordered is None:
+        return f"The cost of deterministic mode was not recorded on the {device.name}.", None
+    slowdown = ordered.value.seconds / free.value.seconds
+    busy = " The GPU was busy, so these times are rough." * (free.value.busy or ordered.value.busy)
+    return (
+        f"The call takes {duration(free.value.seconds)} by default and "
+        f"{duration(ordered.value.seconds)} in deterministic mode, {times(slowdown)} as long "
+        f"({free.provenance.source}).{busy}"
+    ), slowdown
+
+
+DEMONSTRATION = Demonstration(
+    symptom="The same GPU, the same inputs, and a slightly different answer on every run.",
+    tell=(
+        "Run it twice on one device. This *is* rounding, but in an order that keeps changing: "
+        "rounding in a fixed order repeats bit for bit."
+    ),
+    fix_code="torch.use_deterministic_algorithms(True)",
+    fix_cost=(
+        "Some operations get slower, and those with no deterministic version raise an error. It "
+        "makes one set-up repeat; it does not make two devices agree."
+    ),
+    uses=("runs", "seed"),
+    run=run,
+    script_functions=(normal, scattered_values, add_into_bins),
+    script_body="""
+        torch.use_deterministic_algorithms(params.fixed, warn_only=True)
+        bins, values = (each.to(device) for each in scattered_values(params.seed))
+        results = {tuple(add_into_bins(bins, values).tolist()) for _ in range(params.runs)}
+        exact = add_into_bins(bins.cpu(), values.cpu().double())[0]
+        report(exact_total=exact, distinct_results_this_time=len(results))
+    """,
+)

@@ -1,0 +1,104 @@
+"""A Linear gives a row other bits in a batch than alone, on the CPU too."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import cpu_device
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.draws import default_weights, normal
+from ulpscope.scenarios.measures import measure_gap
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
+from ulpscope.scenarios.wording import number
+
+# The chart shows this many of the row's outputs.
+SHOWN = 100
+
+
+def rows_and_weight(seed: int, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
+    rng = np.random.default_rng(seed)
+    weight = default_weights(rng, 1000, 1000, 1000)
+    return normal(rng, batch, 1000), weight
+
+
+def alone_and_in_batch(rows: torch.Tensor, weight: torch.Tensor, pad: bool) -> torch.Tensor:
+    alone = functional.pad(rows[:1], (0, 0, 0, len(rows) - 1)) if pad else rows[:1]
+    return torch.stack([functional.linear(alone, weight)[0], functional.linear(rows, weight)[0]])
+
+
+def run(params: Params, device: Device) -> Result:
+    rows, weight = rows_and_weight(params.seed, params.batch)
+    sides = {"CPU": cpu_device()} | ({"GPU": device} if device.is_gpu else {})
+    outputs = {
+        name: side.run(alone_and_in_batch, rows, weight, params.fixed)
+        for name, side in sides.items()
+    }
+    gaps = {name: measure_gap(*output.value) for name, output in outputs.items()}
+    chosen = list(sides)[-1]
+    worst = max(gap.max_abs for gap in gaps.values())
+    exact = functional.linear(rows[0].double(), weight.double())
+    alone_error, batch_error = (measure_gap(each, exact).max_abs for each in outputs[chosen].value)
+
+    if worst:
+        counts = " and ".join(f"{gap.differing:,} on the {name}" for name, gap in gaps.items())
+        finding = (
+            f"Put a row in a batch, and some of its outputs change: {counts}. The largest change "
+            f"is {number(worst)}, which is float32 rounding in another order."
+        )
+    else:
+        reason = (
+            "Padded to the batch's shape, it is added up in the same order."
+            if params.fixed
+            else "That is not promised: other shapes or libraries can change them."
+        )
+        finding = f"The row has the same bits alone as in a batch of {params.batch}. {reason}"
+    changes = {name: (out.value[1] - out.value[0])[:SHOWN].numpy() for name, out in outputs.items()}
+    return Result(
+        finding,
+        outputs[chosen].provenance,
+        metrics={
+            "cpu_differing": gaps["CPU"].differing,
+            "device_differing": gaps[chosen].differing,
+            "max_abs": worst,
+        },
+        tables={
+            "changes": pd.DataFrame({"output": range(SHOWN), **changes}).melt(
+                "output", var_name="side", value_name="change"
+            )
+        },
+        explanation=(
+            "The layer has 1,000 inputs and 1,000 outputs, and TF32 is off. On paper, rows never "
+            "affect each other. But a library picks its routine by shape: one row is a "
+            "matrix-vector product, several are a matrix-matrix product, and the two may add "
+            "their 1,000 terms in different orders.",
+            f"Against float64, the {chosen}'s worst error is {number(alone_error)} for the row "
+            f"alone and {number(batch_error)} in the batch of {params.batch}. Neither is the "
+            "true answer.",
+        ),
+    )
+
+
+DEMONSTRATION = Demonstration(
+    symptom="One sample gives other bits alone than in a batch, even on the CPU.",
+    tell=(
+        "This is rounding if the gap is near 1e-6 of the outputs' size, and stays the same when "
+        "you change the *other rows' values*. If they matter, look for batch norm or a bad mask."
+    ),
+    fix_code=(
+        "padded = torch.nn.functional.pad(x, (0, 0, 0, batch_size - len(x)))\n"
+        "y = layer(padded)[: len(x)]  # always the same shape, so the same routine"
+    ),
+    fix_cost="Wasted work on the padding. Usually it is better to compare with a tolerance.",
+    uses=("batch", "seed"),
+    run=run,
+    script_functions=(normal, default_weights, rows_and_weight, alone_and_in_batch),
+    script_body="""
+        rows, weight = rows_and_weight(params.seed, params.batch)
+        for name, where in (("cpu_differing", "cpu"), ("device_differing", device)):
+            alone, in_batch = alone_and_in_batch(rows.to(where), weight.to(where), params.fixed)
+            report(**{name: (alone != in_batch).sum()})
+    """,
+    needs_gpu=False,
+)

@@ -1,0 +1,65 @@
+"""What the demonstrations share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ulpscope.devices.base import Device, Labelled
+from ulpscope.devices.provenance import Provenance, Source
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.parameters import choice, integer, random_seed, real, switch
+
+T = TypeVar("T")
+
+CAUSES = {
+    "seeds": "One seed, other numbers",
+    "atomics": "Atomic adds",
+    "division": "Division by a number",
+    "in-place": "In-place division",
+    "fused": "Fused multiply-add",
+    "batch": "A row in a batch",
+    "training-mode": "Left in training mode",
+    "near-tie": "A near tie",
+    "planted-bug": "A real bug",
+}
+BATCH_SIZES = (2, 4, 8, 16, 32, 64)
+
+
+@dataclass(frozen=True)
+class Params:
+    cause: str = choice("seeds", CAUSES, "Cause", "Which demonstration to run.")
+    fixed: bool = switch(False, "Fix applied", "Run the demonstration with its fix.")
+    runs: int = integer(20, 2, 20, "Runs", "How often the same call is repeated.")
+    divisor: int = integer(255, 1, 1000, "Divisor", "What the values 0 to 255 are divided by.")
+    batch: int = integer(
+        2, 2, 64, "Batch size", "Rows that go through together.", stops=BATCH_SIZES
+    )
+    dropout: float = real(
+        0.1, 0, 0.9, "Dropout", "The share of values zeroed.", stops=(0, 0.01, 0.1, 0.25, 0.5, 0.9)
+    )
+    seed: int = random_seed()
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    symptom: str  # in the words of someone who has met it
+    tell: str  # how to tell it from rounding, in Markdown
+    fix_code: str
+    fix_cost: str
+    uses: tuple[str, ...]  # the parameters that it reads, other than `fixed`
+    run: Callable[[Params, Device], Result]
+    script_body: str
+    script_functions: Sequence[Callable[..., Any]]
+    needs_gpu: bool = True
+
+
+def observe_or_estimate(
+    device: Device, key: str, measure: Callable[[], T], estimate: Callable[[], T]
+) -> Labelled[T]:
+    """A GPU-only fact: measured or recorded if it can be, else modelled and labelled so."""
+    seen = device.observe(f"other-causes/{key}", measure)
+    return seen or Labelled(estimate(), Provenance(Source.ESTIMATED, device.name))
+
+
+def if_estimated(seen: Labelled[Any], note: str) -> tuple[str, ...]:
+    return (note,) if seen.provenance.source is Source.ESTIMATED else ()

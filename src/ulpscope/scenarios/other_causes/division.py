@@ -1,0 +1,100 @@
+"""CUDA divides by a Python number by multiplying by its reciprocal."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ulpscope.arithmetic.formats import Floats
+from ulpscope.devices.base import Device
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.other_causes.demonstration import (
+    Demonstration,
+    Params,
+    if_estimated,
+    observe_or_estimate,
+)
+from ulpscope.scenarios.wording import device_word
+
+OUTCOMES = ("Same as the CPU", "Higher", "Lower")
+
+
+def divide_bytes(divisor: int, device: torch.device, by_tensor: bool) -> torch.Tensor:
+    x = torch.arange(256, dtype=torch.float32, device=device)
+    return (x / (x.new_tensor(divisor) if by_tensor else divisor)).cpu()
+
+
+def run(params: Params, device: Device) -> Result:
+    divisor = params.divisor
+    cpu = divide_bytes(divisor, torch.device("cpu"), True).numpy()
+    reciprocal = np.float32(1) / np.float32(divisor)
+    multiplied = np.arange(256, dtype=np.float32) * reciprocal
+
+    def steps_from_cpu(quotients: Floats) -> list[int]:
+        # Neighbouring positive floats have neighbouring bit patterns.
+        return [int(step) for step in quotients.view(np.int32) - cpu.view(np.int32)]
+
+    seen = observe_or_estimate(
+        device,
+        f"division/{divisor}/{params.fixed}",
+        lambda: steps_from_cpu(divide_bytes(divisor, device.torch_device, params.fixed).numpy()),
+        lambda: steps_from_cpu(cpu if params.fixed else multiplied),
+    )
+    steps = np.array(seen.value, np.int32)
+    quotients = (cpu.view(np.int32) + steps).view(np.float32)
+    differing = np.flatnonzero(steps)
+    as_multiplied = bool((quotients == multiplied).all())
+    word = device_word(device)
+
+    if differing.size:
+        # A quotient that should be a whole number shows it best.
+        x = min(differing, key=lambda x: (x % divisor != 0, x != divisor**2, x))
+        finding = (
+            f"x / {divisor} differs from the CPU's for {differing.size} of the 256 byte values. "
+            f"On the {word}, {x} / {divisor} is {quotients[x]!s} and not {cpu[x]!s}"
+            + (f", because it multiplies by 1/{divisor}." if as_multiplied else ".")
+        )
+    else:
+        if params.fixed:
+            reason = "Dividing by a tensor on the device is a true division."
+        elif as_multiplied:
+            reason = f"Multiplying by 1/{divisor} would give the same bits for these values."
+        else:
+            reason = f"The {word} does a true division."
+        finding = f"All 256 quotients x / {divisor} match the CPU's in every bit. {reason}"
+    table = pd.DataFrame({"x": range(256), "cpu": cpu, "device": quotients})
+    return Result(
+        finding,
+        seen.provenance,
+        metrics={"differing": differing.size, "as_multiplied": as_multiplied},
+        tables={"quotients": table.assign(outcome=[OUTCOMES[sign] for sign in np.sign(steps)])},
+        explanation=(
+            "Division is slow, so when the divisor is a plain Python number PyTorch's CUDA kernel "
+            "works out its reciprocal once and multiplies. A true division rounds once. This "
+            "rounds twice: the reciprocal, and then the product.",
+            f"In float32, 1/{divisor} is {float(reciprocal):.12g}; in float64 it is "
+            f"{1 / divisor:.12g}. Multiplying by the first changes "
+            f"{np.count_nonzero(multiplied != cpu)} of the 256 quotients. Such a change is tiny "
+            "until `floor`, `ceil` or a cast to an integer turns it into a whole unit.",
+        ),
+        notes=if_estimated(
+            seen, "This divisor was not recorded. The CPU followed the rule of CUDA's kernel."
+        ),
+    )
+
+
+DEMONSTRATION = Demonstration(
+    symptom="Even x / 255 differs between CPU and GPU, and there is no sum in it.",
+    tell=(
+        "It is rounding, but not from the order of a sum. Compute `x * (1 / n)` on the CPU: if "
+        "that has the GPU's bits, this is the cause."
+    ),
+    fix_code="y = x / x.new_tensor(255)  # a tensor on x's device, not a Python number",
+    fix_cost="One small copy to the GPU, and a true division for each element.",
+    uses=("divisor",),
+    run=run,
+    script_functions=(divide_bytes,),
+    script_body="""
+        cpu = divide_bytes(params.divisor, torch.device("cpu"), True)
+        report(differing=(divide_bytes(params.divisor, device, params.fixed) != cpu).sum())
+    """,
+)

@@ -1,0 +1,103 @@
+"""A fused multiply-add rounds once, where a multiply and an add round twice."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ulpscope.arithmetic.formats import ulp
+from ulpscope.arithmetic.reference import fused_multiply_add
+from ulpscope.devices.base import Device
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.draws import normal
+from ulpscope.scenarios.other_causes.demonstration import (
+    Demonstration,
+    Params,
+    if_estimated,
+    observe_or_estimate,
+)
+from ulpscope.scenarios.wording import device_word, number
+
+WAYS = ("Multiply, then add: two roundings", "Fused: one rounding")
+
+
+def triples(seed: int) -> torch.Tensor:
+    return normal(np.random.default_rng(seed), 3, 400)
+
+
+def multiply_add(abc: torch.Tensor, in_two_steps: bool) -> torch.Tensor:
+    a, b, c = abc
+    return a * b + c if in_two_steps else torch.addcmul(c, a, b)
+
+
+def run(params: Params, device: Device) -> Result:
+    abc = triples(params.seed)
+    exact = multiply_add(abc.double(), True).numpy()
+    separate = multiply_add(abc, True).numpy()
+    fused = np.array([fused_multiply_add(*each) for each in abc.T.tolist()], np.float32)
+
+    def tally(output: np.ndarray) -> dict[str, int]:
+        return {
+            "differing": int(np.count_nonzero(output != separate)),
+            "as_fused": int(np.count_nonzero(output == fused)),
+        }
+
+    seen = observe_or_estimate(
+        device,
+        f"fused/{params.seed}/{params.fixed}",
+        lambda: tally(device.run(multiply_add, abc, params.fixed).value.numpy()),
+        lambda: tally(separate if params.fixed else fused),
+    )
+    count, differing, word = len(exact), seen.value["differing"], device_word(device)
+    code = "a * b + c" if params.fixed else "torch.addcmul"
+    if not differing:
+        finding = (
+            f"On the {word}, {code} matches the CPU's a * b + c in all {count} results. Both "
+            "round the product and then round the sum."
+        )
+    else:
+        finding = f"On the {word}, {code} differs from a * b + c in {differing} of {count} results."
+        if seen.value["as_fused"] == count:
+            finding += " It is fused: it rounds once, not twice, so it is the more accurate one."
+    separate_error, fused_error = (np.abs(each - exact) / ulp(exact) for each in (separate, fused))
+    worst = int(separate_error.argmax())
+    a, b, c = (f"{value!s}" for value in abc[:, worst].numpy())
+    table = pd.DataFrame({"size": np.abs(exact), WAYS[0]: separate_error, WAYS[1]: fused_error})
+    return Result(
+        finding,
+        seen.provenance,
+        metrics={**seen.value, "worst_separate_ulps": float(separate_error[worst])},
+        tables={"errors": table.melt("size", var_name="way", value_name="ulps")},
+        explanation=(
+            "A *fused multiply-add* works out a × b + c exactly and rounds once, so it is never "
+            "more than half a *ULP* off. (A ULP is the gap between neighbouring float32 numbers.) "
+            "Two operations round the product first. If c then cancels most of it, that small "
+            "loss is a large part of what is left.",
+            f"The worst case here is a = {a}, b = {b}, c = {c}. Fused gives {fused[worst]!s}. Two "
+            f"steps give {separate[worst]!s}, which is {number(separate_error[worst])} ULPs from "
+            f"the exact answer, though only {number(abs(separate[worst] - exact[worst]))} in "
+            "absolute terms.",
+            "Compilers fuse where they can, on modern CPUs as well as GPUs. So one formula can "
+            "change its bits when it moves into a single kernel, as under `torch.compile`. The "
+            "chart shows both kinds of arithmetic, worked out on the CPU.",
+        ),
+        notes=if_estimated(seen, "This seed was not recorded. The GPU is assumed to fuse addcmul."),
+    )
+
+
+DEMONSTRATION = Demonstration(
+    symptom="The same formula gives other bits once it runs as one kernel.",
+    tell=(
+        "It is rounding, but needs no long sum. Compute `(a.double() * b + c).float()`: a fused "
+        "result matches it almost always, and an unfused one often does not."
+    ),
+    fix_code="y = a * b + c  # two kernels in eager mode, so two roundings on every device",
+    fix_cost="An extra pass over memory, and a slightly less accurate result.",
+    uses=("seed",),
+    run=run,
+    script_functions=(normal, triples, multiply_add),
+    script_body="""
+        abc = triples(params.seed)
+        output = multiply_add(abc.to(device), params.fixed).cpu()
+        report(differing=(output != multiply_add(abc, True)).sum())
+    """,
+)

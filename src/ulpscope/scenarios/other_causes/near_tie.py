@@ -1,0 +1,109 @@
+"""A small error flips an argmax, but only where the top two scores nearly tie."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import cpu_device
+from ulpscope.devices.flags import Flags
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.draws import default_weights, normal
+from ulpscope.scenarios.measures import measure_gap
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
+from ulpscope.scenarios.wording import device_word, number
+
+OUTCOMES = ("Same prediction", "Flipped")
+# The chart shows the closest calls, and a thinned sample of the rest.
+CLOSEST, THINNING = 300, 40
+
+
+def features_and_classes(seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+    rng = np.random.default_rng(seed)
+    return normal(rng, 16_384, 32), default_weights(rng, 32, 32, 32)
+
+
+def run(params: Params, device: Device) -> Result:
+    inputs = features_and_classes(params.seed)
+    cpu = cpu_device().run(functional.linear, *inputs).value
+    scores = device.run(functional.linear, *inputs, flags=Flags(matmul_tf32=not params.fixed))
+    top_two = cpu.topk(2).indices
+    margin, device_margin = (
+        -each.gather(1, top_two).double().diff().numpy().ravel() for each in (cpu, scores.value)
+    )
+    flipped = (cpu.argmax(1) != scores.value.argmax(1)).numpy()
+    flips, worst = int(flipped.sum()), measure_gap(scores.value, cpu).max_abs
+    widest = float(margin[flipped].max(initial=0))
+    at_risk = int(np.count_nonzero(margin <= 2 * worst))
+    word = device_word(device)
+
+    if flips:
+        finding = (
+            f"{flips} of {len(margin):,} predictions differ between the CPU and the {word}. Each "
+            f"was a near tie: its top two scores were within {number(widest)} of each other."
+        )
+    elif worst:
+        finding = (
+            f"None of the {len(margin):,} predictions flips. Scores move by at most "
+            f"{number(worst)}, which overturns none of these leads."
+        )
+    else:
+        finding = (
+            f"None of the {len(margin):,} predictions flips: the {word}'s scores match the "
+            "reference run on the CPU in every bit."
+        )
+    order = np.argsort(margin)
+    shown = np.union1d([*order[:CLOSEST], *order[CLOSEST::THINNING]], np.flatnonzero(flipped))
+    table = pd.DataFrame(
+        {
+            "margin": margin[shown],
+            "shift": np.abs(device_margin - margin)[shown],
+            "outcome": [OUTCOMES[int(each)] for each in flipped[shown]],
+        }
+    )
+    return Result(
+        finding,
+        scores.provenance,
+        metrics={"flips": flips, "max_abs": worst, "widest_flipped_margin": widest},
+        tables={"samples": table},
+        explanation=(
+            f"A Linear layer scores 32 classes, with TF32 {'off' if params.fixed else 'allowed'}. "
+            "The *margin* is the best score less the second best. An argmax has no small errors: "
+            "it either stays or jumps, and it can jump only if rounding moves the scores by as "
+            "much as the margin.",
+            f"No score here moved by more than {number(worst)}, so only margins up to twice that "
+            f"were at risk: {at_risk:,} of {len(margin):,}. The typical margin is "
+            f"{number(float(np.median(margin)))}. When a language model decodes greedily, one such "
+            "flip changes the text from there on.",
+        ),
+    )
+
+
+DEMONSTRATION = Demonstration(
+    symptom="The scores agree to three digits, yet a few predictions change.",
+    tell=(
+        "Look at the top-two margin of each changed prediction. Rounding flips only near ties. A "
+        "flip with a wide margin has another cause."
+    ),
+    fix_code=(
+        "torch.backends.cuda.matmul.allow_tf32 = False\n"
+        "# and in tests, compare predictions only where they are clear:\n"
+        "best, second = scores.topk(2).values.unbind(-1)\n"
+        "clear = best - second > 2 * tolerance"
+    ),
+    fix_cost="Slower matmuls. Flips become far rarer, but a close enough tie can still flip.",
+    uses=("seed",),
+    run=run,
+    script_functions=(normal, default_weights, features_and_classes),
+    script_body="""
+        torch.backends.cuda.matmul.allow_tf32 = not params.fixed
+        features, classes = features_and_classes(params.seed)
+        cpu = functional.linear(features, classes)
+        scores = functional.linear(features.to(device), classes.to(device)).cpu()
+        report(
+            flips=(scores.argmax(1) != cpu.argmax(1)).sum(),
+            max_abs=(scores.double() - cpu).abs().max(),
+        )
+    """,
+)

@@ -1,0 +1,113 @@
+"""For contrast, a convolution with a bug planted in it. Its error survives float64."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import cpu_device
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.draws import default_weights, normal
+from ulpscope.scenarios.measures import measure_gap
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
+from ulpscope.scenarios.wording import number
+
+
+def image_and_weight(seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+    rng = np.random.default_rng(seed)
+    return normal(rng, 16, 16, 16), default_weights(rng, 144, 16, 16, 3, 3)
+
+
+def library_conv(image: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return functional.conv2d(image, weight, padding=1)
+
+
+def own_conv(image: torch.Tensor, weight: torch.Tensor, planted: bool) -> torch.Tensor:
+    """The same convolution, tap by tap. The planted bug pads with edge pixels, not zeros."""
+    padded = functional.pad(image, (1, 1, 1, 1), mode="replicate" if planted else "constant")
+    output = image.new_zeros(256, 16)
+    for row, column in np.ndindex(3, 3):
+        pixels = padded[:, row : row + 16, column : column + 16].flatten(1).T.contiguous()
+        output += functional.linear(pixels, weight[:, :, row, column].contiguous())
+    return output.T.reshape(16, 16, 16)
+
+
+def run(params: Params, device: Device) -> Result:
+    inputs = image_and_weight(params.seed)
+    wide = [each.double() for each in inputs]
+    cpu = cpu_device()
+    reference, exact = (cpu.run(library_conv, *each).value for each in (inputs, wide))
+    cases = {"Correct conv": False, "Bug removed" if params.fixed else "Planted bug": True}
+    rows = []
+    for case, has_bug in cases.items():
+        planted = has_bug and not params.fixed
+        output = device.run(own_conv, *inputs, planted)
+        in_double = cpu.run(own_conv, *wide, planted).value
+        rows.append(
+            (
+                case,
+                measure_gap(output.value, reference).rel_l2,
+                measure_gap(in_double, exact).rel_l2,
+            )
+        )
+    (_, correct_single, correct_double), (_, single, double) = rows
+
+    if params.fixed:
+        finding = (
+            f"With the bug removed, the gap is {number(single)} in float32 and {number(double)} in "
+            "float64. An error that vanishes with more precision is rounding."
+        )
+    else:
+        finding = (
+            f"This conv has a planted bug. Its error is {number(single)} in float32 and still "
+            f"{number(double)} in float64, where a correct conv's falls to "
+            f"{number(correct_double)}. More precision cures rounding, but not a bug."
+        )
+    worst = (output.value - reference).abs().amax(0).numpy()
+    pixels = [(row, column, float(gap)) for (row, column), gap in np.ndenumerate(worst)]
+    return Result(
+        finding,
+        output.provenance,
+        metrics={"gap_float32": single, "gap_float64": double},
+        tables={
+            "gaps": pd.DataFrame(rows, columns=["case", "float32", "float64"]),
+            "pixels": pd.DataFrame(pixels, columns=["row", "column", "gap"]),
+        },
+        explanation=(
+            "The bug is ours, planted for this page, and not PyTorch's: a 3×3 convolution that "
+            "pads with copies of the edge pixels instead of zeros. Each gap is a relative L2 "
+            "distance from `conv2d` on the CPU. The float64 runs are all on the CPU.",
+            "float64 has 29 more bits than float32, so rounding errors shrink about 500 million "
+            f"times: the correct conv's gap goes from {number(correct_single)} to "
+            f"{number(correct_double)}. A wrong formula is just as wrong in any precision.",
+            f"Where the error lies is a second clue. The worst gap is {number(worst.max())} over "
+            f"the whole image and {number(worst[1:-1, 1:-1].max())} away from its border. Rounding "
+            "does not single out a region like that unless the values there are larger.",
+        ),
+    )
+
+
+DEMONSTRATION = Demonstration(
+    symptom="Everyone says that it is just floating point. Is it?",
+    tell=(
+        "Run both sides in float64. Rounding shrinks by many orders of magnitude, and a bug in "
+        "the formula stays. (A bug in a float32-only kernel vanishes too, so also check its size.)"
+    ),
+    fix_code='padded = torch.nn.functional.pad(image, (1, 1, 1, 1))  # not mode="replicate"',
+    fix_cost="None. No flag and no tolerance is the right answer to a bug.",
+    uses=("seed",),
+    run=run,
+    script_functions=(normal, default_weights, image_and_weight, library_conv, own_conv),
+    script_body="""
+        for name, dtype, where in (
+            ("gap_float32", torch.float32, device),
+            ("gap_float64", torch.float64, "cpu"),
+        ):
+            image, weight = (each.to(dtype) for each in image_and_weight(params.seed))
+            reference = library_conv(image, weight).double()
+            output = own_conv(image.to(where), weight.to(where), not params.fixed).cpu()
+            report(**{name: (output - reference).norm() / reference.norm()})
+    """,
+    needs_gpu=False,
+)

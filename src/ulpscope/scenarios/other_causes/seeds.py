@@ -1,0 +1,102 @@
+"""One seed gives different random numbers on CPU and GPU."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ulpscope.devices.base import Device
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.measures import measure_gap
+from ulpscope.scenarios.other_causes.demonstration import (
+    Demonstration,
+    Params,
+    if_estimated,
+    observe_or_estimate,
+)
+from ulpscope.scenarios.wording import device_word, number, side_label
+
+DRAWS = 16
+
+
+def draw(seed: int, device: torch.device, on_cpu_first: bool) -> torch.Tensor:
+    where = torch.device("cpu") if on_cpu_first else device
+    generator = torch.Generator(where).manual_seed(seed)
+    return torch.rand(16, generator=generator, device=where).to(device).cpu()
+
+
+def cuda_uniform(seed: int, thread: int) -> float:
+    """A CUDA thread's first `torch.rand` number. In a short draw, thread i gives element i.
+
+    The generator is Philox 4×32 with ten rounds, from Salmon et al., "Parallel Random Numbers:
+    As Easy as 1, 2, 3".
+    """
+    word = 2**32
+    a, b, c, d = 0, 0, thread, 0
+    key_high, key_low = divmod(seed, word)
+    for _ in range(10):
+        high_a, low_a = divmod(0xD2511F53 * a, word)
+        high_c, low_c = divmod(0xCD9E8D57 * c, word)
+        a, b, c, d = high_c ^ b ^ key_low, low_c, high_a ^ d ^ key_high, low_a
+        key_low, key_high = (key_low + 0x9E3779B9) % word, (key_high + 0xBB67AE85) % word
+    return float(np.float32((float(np.float32(a)) + 0.5) / word)) % 1.0
+
+
+def run(params: Params, device: Device) -> Result:
+    cpu = draw(params.seed, torch.device("cpu"), True).tolist()
+    seen = observe_or_estimate(
+        device,
+        f"seeds/{params.seed}/{params.fixed}",
+        lambda: draw(params.seed, device.torch_device, params.fixed).tolist(),
+        lambda: cpu if params.fixed else [cuda_uniform(params.seed, i) for i in range(DRAWS)],
+    )
+    gap = measure_gap(seen.value, cpu)
+    if gap.differing:
+        finding = (
+            f"With one seed, {gap.differing} of {DRAWS} random numbers differ between the CPU and "
+            f"the {device_word(device)}, by up to {number(gap.max_abs)}. That is not rounding: "
+            "each has its own generator."
+        )
+    elif params.fixed:
+        finding = f"Drawn on the CPU and then moved, all {DRAWS} random numbers are the same."
+    else:
+        finding = (
+            f"All {DRAWS} random numbers are the same, because both sides use the CPU's "
+            "generator. Pick a GPU to see them differ."
+        )
+    table = pd.DataFrame({"draw": range(1, DRAWS + 1), "CPU": cpu, side_label(device): seen.value})
+    return Result(
+        finding,
+        seen.provenance,
+        metrics={"differing": gap.differing, "max_abs": gap.max_abs},
+        tables={"draws": table.melt("draw", var_name="side")},
+        explanation=(
+            "A seed picks a starting point for a generator; it does not pick the generator. "
+            "PyTorch uses the Mersenne Twister on the CPU, and Philox on CUDA and MPS, which "
+            "lets thousands of threads draw at once.",
+            f"With seed {params.seed}, `torch.rand` starts at {cpu[0]:.4f} on the CPU, and the "
+            f"{device_word(device)} ends up with {seen.value[0]:.4f}. Weights that are "
+            "initialised on the device, dropout masks and noise all inherit any such difference.",
+        ),
+        notes=if_estimated(
+            seen, "This draw was not recorded. It is worked out from CUDA's Philox algorithm."
+        ),
+    )
+
+
+DEMONSTRATION = Demonstration(
+    symptom="I set every seed, yet CPU and GPU runs differ from the very first step.",
+    tell=(
+        "Compare the inputs and initial weights before any arithmetic. Rounding changes the last "
+        "digits; another generator changes the first."
+    ),
+    fix_code="x = torch.rand(16).to(device)  # not torch.rand(16, device=device)",
+    fix_cost="One copy to the GPU. Dropout masks are still drawn on the device, and still differ.",
+    uses=("seed",),
+    run=run,
+    script_functions=(draw,),
+    script_body="""
+        cpu = draw(params.seed, torch.device("cpu"), True).double()
+        gaps = (draw(params.seed, device, params.fixed).double() - cpu).abs()
+        report(differing=gaps.count_nonzero(), max_abs=gaps.max())
+    """,
+)

@@ -1,0 +1,109 @@
+"""A lesson: the order of a sum changes its result."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.steps import Steps
+from ulpscope.scenarios.base import Experiment, Fix, Preset, Result, Scenario
+from ulpscope.scenarios.reduction_order import orders, real, stall, three
+from ulpscope.scenarios.reduction_order.parameters import Params
+
+__all__ = ["SCENARIO", "Params"]
+
+
+@dataclass(frozen=True)
+class _Topic:
+    run: Experiment[Params]
+    script: Callable[[Params], str]
+
+
+_TOPICS = {
+    "three": _Topic(three.run, three.script),
+    "tree": _Topic(orders.run_tree, orders.script),
+    "many": _Topic(orders.run_many, orders.script),
+    "stall": _Topic(stall.run, stall.script),
+    "real": _Topic(real.run, real.script),
+}
+
+
+def experiment(params: Params, device: Device) -> Steps[Result]:
+    return _TOPICS[params.topic].run(params, device)
+
+
+def check(params: Params) -> None:
+    three.typed_terms(params)
+
+
+SCENARIO = Scenario(
+    name="reduction-order",
+    question="Why does the order of a sum change its result?",
+    params_type=Params,
+    experiment=experiment,
+    presets=(
+        Preset(
+            "three-numbers",
+            "Three numbers",
+            {"topic": "three"},
+            "One grouping gives 1, and another 0.",
+            lambda result: (result.metrics["ab_first"], result.metrics["bc_first"]) == (1, 0),
+        ),
+        Preset(
+            "point-one",
+            "0.1 + 0.2",
+            {"topic": "three", "a": "0.1", "b": "0.2", "c": "0.3", "float64": True},
+            "Even in float64, (0.1 + 0.2) + 0.3 is not 0.1 + (0.2 + 0.3).",
+            lambda result: result.metrics["ab_first"] != result.metrics["bc_first"],
+        ),
+        Preset(
+            "tree",
+            "One sum, drawn",
+            {"topic": "tree"},
+            "Even a dozen numbers give different totals in different orders.",
+            lambda result: result.metrics["distinct_totals"] != 1,
+        ),
+        Preset(
+            "many-numbers",
+            "Many numbers",
+            {"topic": "many"},
+            "One running total is several times less accurate than adding pairwise.",
+            lambda result: (
+                (result.metrics["worst_sequence"] or 0)
+                > 4 * (result.metrics["worst_pairwise"] or 0)
+            ),
+        ),
+        Preset(
+            "stalled-total",
+            "A stalled total",
+            {"topic": "stall"},
+            "A float32 count stops at 2²⁴.",
+            lambda result: result.metrics["total"] == 2**24,
+        ),
+        Preset(
+            "real-sum",
+            "The real torch.sum",
+            {"topic": "real"},
+            "The GPU's order can be revealed, and proved by replay.",
+            lambda result: result.metrics["proved"] is True,
+        ),
+        Preset(
+            "real-matmul",
+            "A real matmul",
+            {"topic": "real", "operation": "matmul", "matmul_tf32": True},
+            "A tensor core adds eight products to the total in one step.",
+            lambda result: (
+                result.metrics["proved"] is True and result.metrics["widest_addition"] == 9
+            ),
+        ),
+    ),
+    fix=Fix(
+        {"float64": True},
+        "total = x.sum(dtype=torch.float64)  # add in float64\n"
+        "torch.testing.assert_close(a, b)    # and compare with a tolerance, never with ==",
+        "float64 makes each rounding about 500 million times smaller, but the order still "
+        "matters. It is slow on most consumer GPUs, and MPS does not have it.",
+    ),
+    check=check,
+    script=lambda params: _TOPICS[params.topic].script(params),
+    record=real.record,
+)

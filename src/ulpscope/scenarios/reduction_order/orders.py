@@ -1,0 +1,251 @@
+"""The same numbers in five orders: a short sum drawn in full, and a long one shuffled."""
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from ulpscope.arithmetic import summation
+from ulpscope.arithmetic.formats import Floats, ulp
+from ulpscope.arithmetic.summation import (
+    Numbers,
+    compensated_totals,
+    error_of_sum,
+    sum_compensated,
+    sum_in_lanes,
+    sum_in_sequence,
+    sum_in_slices,
+    sum_pairwise,
+)
+from ulpscope.devices.base import Device
+from ulpscope.devices.steps import Progress, Steps
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.on_the_cpu import measured_on_cpu
+from ulpscope.scenarios.reduction_order.parameters import ORDERS, Params, precision
+from ulpscope.scenarios.reduction_order.tree_table import worked_table
+from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.scenarios.typed_numbers import shortest
+from ulpscope.scenarios.wording import counted, number
+
+MEANINGS = {
+    "sequence": "keeps one running total. As it grows, each addition rounds more coarsely.",
+    "pairwise": "adds neighbours, then pairs of those, so each number meets only a few roundings.",
+    "lanes": "deals the numbers out to several running totals, as a CPU's vector unit or a GPU's "
+    "threads do, and then joins the totals pairwise.",
+    "slices": "cuts the list into runs, sums each from zero and adds those sums in order. GPU "
+    "matmuls do this to keep more of the chip busy; K is their name for the sum's length.",
+    "compensated": "is Kahan's method. It adds in sequence, but measures each rounding and takes "
+    "it off the next number, for four operations a number in place of one.",
+}
+
+
+def draw_numbers(seed: int, data: str, count: int) -> Floats:
+    rng = np.random.default_rng(seed)
+    values = rng.random(count) if data == "positive" else rng.standard_normal(count)
+    if data == "wide":
+        values *= 2.0 ** rng.integers(-10, 11, count)
+    return values.astype(np.float32)
+
+
+def totals_by_order(values: Numbers, lanes: int, slices: int) -> dict[str, Numbers]:
+    return {
+        "sequence": sum_in_sequence(values),
+        "pairwise": sum_pairwise(values),
+        "lanes": sum_in_lanes(values, lanes),
+        "slices": sum_in_slices(values, slices),
+        "compensated": sum_compensated(values),
+    }
+
+
+def shuffled(values: Floats, seed: int, shuffles: int) -> Floats:
+    """One arrangement in each column."""
+    rng = np.random.default_rng([seed, 1])
+    return np.stack([rng.permutation(values) for _ in range(shuffles)], axis=1)
+
+
+def run_tree(params: Params, device: Device) -> Steps[Result]:
+    yield Progress(0, "Adding")
+    terms = draw_numbers(params.seed, params.data, params.terms).astype(precision(params))
+    totals = totals_by_order(terms, params.lanes, params.slices)
+    errors = {order: error_of_sum(float(total), terms.tolist()) for order, total in totals.items()}
+    nodes = _worked_order(params, terms)
+    roundings = nodes["rounding"][params.terms :]
+    rounded, error = int(np.count_nonzero(roundings)), errors[params.order]
+    answers = len({float(total) for total in totals.values()})
+
+    finding = (
+        f"{ORDERS[params.order]}, {rounded} of {counted(len(roundings), 'addition')} had to round, "
+        + (
+            f"and the total is off by {number(abs(error))}. "
+            if error
+            else "and the total is exact. "
+        )
+        + (
+            f"The five orders give {answers} different totals."
+            if answers > 1
+            else "Here all five orders give the same total."
+        )
+    )
+    return Result(
+        finding,
+        measured_on_cpu(),
+        metrics={"error": error, "rounded_additions": rounded, "distinct_totals": answers},
+        tables={
+            "nodes": nodes,
+            "totals": pd.DataFrame(
+                {
+                    "order": ORDERS.values(),
+                    "total": [shortest(total[()]) for total in totals.values()],
+                    "error": errors.values(),
+                }
+            ),
+        },
+        explanation=(
+            "Read the tree from the top down. Each dot adds the two values above it and rounds the "
+            f"result to {terms.dtype.name}. Its label is how far that rounding moved the result.",
+            f"**{ORDERS[params.order]}** {MEANINGS[params.order]}",
+            f"The exact sum is {math.fsum(terms.tolist()):.12g}, and this order gives "
+            f"{nodes['text'].iloc[-1]}. "
+            + (
+                "Each rounding is paid back at the next step, so mostly the last one remains."
+                if params.order == "compensated"
+                else "The labels add up to the error of the total. Roundings up and down partly "
+                "cancel, so a worse order can get lucky on a short sum."
+            ),
+        ),
+    )
+
+
+def _worked_order(params: Params, terms: Numbers) -> pd.DataFrame:
+    trees = {
+        "pairwise": summation.pairwise_tree(params.terms),
+        "lanes": summation.lanes_tree(params.terms, params.lanes),
+        "slices": summation.slices_tree(params.terms, params.slices),
+    }
+    nodes = worked_table(trees.get(params.order, summation.sequence_tree(params.terms)), terms)
+    if params.order == "compensated":
+        totals, excesses = compensated_totals(terms)
+        corrected = terms[1:] - excesses[:-1]
+        additions = ~nodes["is_term"]
+        nodes.loc[additions, "value"] = totals[1:].tolist()
+        nodes.loc[additions, "text"] = [shortest(total) for total in totals[1:]]
+        nodes.loc[additions, "rounding"] = [
+            error_of_sum(float(after), [float(before), float(term)])
+            for before, term, after in zip(totals[:-1], corrected, totals[1:], strict=True)
+        ]
+    return nodes
+
+
+def run_many(params: Params, device: Device) -> Steps[Result]:
+    values = draw_numbers(params.seed, params.data, params.count)
+    exact = math.fsum(values.tolist())
+    remainder, unit = error_of_sum(exact, values.tolist()), float(ulp(exact))
+    yield Progress(0, "Shuffling")
+    columns = shuffled(values, params.seed, params.shuffles)
+    # The float32 errors set the chart's axis, so that it stays put when float64 is switched on.
+    errors_by_precision = []
+    for dtype in dict.fromkeys((np.float32, precision(params))):
+        yield Progress(0.5, "Adding")
+        totals = totals_by_order(columns.astype(dtype), params.lanes, params.slices)
+        errors_by_precision.append(
+            pd.DataFrame({o: t.astype(np.float64) - exact + remainder for o, t in totals.items()})
+        )
+    errors = errors_by_precision[-1]
+    worst = errors.abs().max()
+    loosest, tightest = str(worst.idxmax()), str(worst.idxmin())
+    answers = len(np.unique(errors))
+
+    if answers > 1:
+        finding = (
+            f"The same numbers gave {answers} different totals. The worst error is "
+            f"{number(worst[loosest])} when they are added {_how(loosest)}, and "
+            f"{number(worst[tightest])} {_how(tightest)}."
+        )
+    else:
+        outcome = f"is off by {number(worst.max())}" if worst.max() else "is exact"
+        finding = (
+            f"In {precision(params).__name__}, every order and every shuffle gives the same "
+            f"total, which {outcome}."
+        )
+    counts = errors.rename(columns=ORDERS).melt(var_name="order", value_name="error").value_counts()
+    table = counts.rename("shuffles").reset_index()
+    return Result(
+        finding,
+        measured_on_cpu(),
+        metrics={
+            "distinct_totals": answers,
+            "ulp": unit,
+            "worst_float32": float(errors_by_precision[0].abs().to_numpy().max()),
+            **{f"worst_{order}": float(size) for order, size in worst.items()},
+        },
+        tables={"totals": table.assign(ulps=table["error"] / unit)},
+        explanation=(
+            f"{params.count:,} numbers were shuffled {params.shuffles} times, and each shuffle was "
+            f"added in five ways. The exact sum is always {exact:.10g}. Neighbouring float32 "
+            f"numbers are {number(unit)} apart there: that is one *ULP*.",
+            *(
+                f"**{label}** {MEANINGS[order]} It gave {counted(errors[order].nunique(), 'total')}"
+                f", off by at most {number(worst[order])} ({number(worst[order] / unit)} ULPs)."
+                for order, label in ORDERS.items()
+            ),
+        ),
+        notes=(
+            ("With mixed signs the sum can be much smaller than its terms, which inflates ULPs.",)
+            if params.data != "positive"
+            else ()
+        ),
+    )
+
+
+def _how(order: str) -> str:
+    return {"compensated": "with compensation", "slices": "in slices"}.get(
+        order, ORDERS[order].lower()
+    )
+
+
+_SCRIPT_BODIES = {
+    "tree": """
+        import math
+
+        terms = draw_numbers(params.seed, params.data, params.terms)
+        terms = terms.astype(np.float64 if params.float64 else np.float32)
+        totals = totals_by_order(terms, params.lanes, params.slices)
+        report(
+            error=error_of_sum(float(totals[params.order]), terms.tolist()),
+            distinct_totals=len({float(total) for total in totals.values()}),
+        )
+    """,
+    "many": """
+        import math
+
+        values = draw_numbers(params.seed, params.data, params.count)
+        columns = shuffled(values, params.seed, params.shuffles)
+        columns = columns.astype(np.float64 if params.float64 else np.float32)
+        for order, totals in totals_by_order(columns, params.lanes, params.slices).items():
+            errors = [error_of_sum(total, values.tolist()) for total in totals.tolist()]
+            report(**{f"worst_{order}": max(map(abs, errors))})
+    """,
+}
+
+
+def script(params: Params) -> str:
+    return standalone_script(
+        "The same numbers, added in five orders.",
+        params,
+        _SCRIPT_BODIES[params.topic],
+        functions=(
+            sum_in_sequence,
+            sum_pairwise,
+            summation.lane_indices,
+            sum_in_lanes,
+            summation.slice_indices,
+            sum_in_slices,
+            compensated_totals,
+            sum_compensated,
+            error_of_sum,
+            draw_numbers,
+            shuffled,
+            totals_by_order,
+        ),
+        needs_gpu=False,
+    )

@@ -1,0 +1,69 @@
+"""The lesson's parameters. Each topic reads only some of them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ulpscope.scenarios.parameters import choice, integer, random_seed, real, switch, text
+
+TOPICS = {
+    "three": "Three numbers",
+    "tree": "One sum, drawn",
+    "many": "Many numbers, shuffled",
+    "stall": "A total that stalls",
+    "real": "This device's real order",
+}
+ORDERS = {
+    "sequence": "In sequence",
+    "pairwise": "Pairwise",
+    "lanes": "In lanes",
+    "slices": "In split-K slices",
+    "compensated": "Compensated",
+}
+DATA = {"positive": "Between 0 and 1", "signed": "Mixed signs", "wide": "Mixed signs and sizes"}
+OPERATIONS = {"sum": "torch.sum", "matmul": "A matmul's dot product"}
+# A GPU's torch.sum can't be emulated, so these are the lengths that a recording holds.
+LENGTHS = ("16", "32", "64", "128", "256")
+
+_ANY_NUMBER = "A decimal, a fraction such as 1/3, or a power such as 2^24."
+
+
+@dataclass(frozen=True)
+class Params:
+    topic: str = choice("three", TOPICS, "Topic", "Which part of the lesson to show.")
+    a: str = text("1e8", "a", _ANY_NUMBER)
+    b: str = text("-1e8", "b", _ANY_NUMBER)
+    c: str = text("1", "c", _ANY_NUMBER)
+    order: str = choice("sequence", ORDERS, "Order", "How the additions are grouped.")
+    terms: int = integer(12, 2, 16, "Numbers", "How many numbers the drawn sum has.")
+    count: int = integer(
+        4096, 2, 65_536, "Numbers", "How many to add.", stops=(16, 256, 1024, 4096, 16_384, 65_536)
+    )
+    data: str = choice("positive", DATA, "Kind of numbers", "What the random numbers are like.")
+    lanes: int = integer(
+        4, 1, 256, "Lanes", "Running totals that take turns.", stops=(1, 2, 4, 8, 32, 256)
+    )
+    slices: int = integer(
+        3, 1, 256, "Slices", "Runs that are summed apart.", stops=(1, 2, 3, 4, 8, 32, 256)
+    )
+    shuffles: int = integer(
+        50, 2, 100, "Shuffles", "How many arrangements are summed.", stops=(2, 10, 25, 50, 100)
+    )
+    addend: float = real(
+        1,
+        0.001,
+        1000,
+        "Number added",
+        "Added again and again.",
+        stops=(0.001, 0.1, 0.48, 1, 3, 255),
+    )
+    millions: int = integer(30, 1, 100, "Millions of additions", "How long the sum is.")
+    operation: str = choice("sum", OPERATIONS, "Operation", "Whose order to reveal.")
+    length: str = choice("32", {each: each for each in LENGTHS}, "Terms", "The sum's length.")
+    matmul_tf32: bool = switch(False, "Allow TF32", "Let the matmul use tensor cores.")
+    float64: bool = switch(False, "Add in float64", "Keep 53 bits in each total, not 24.")
+    seed: int = random_seed()
+
+
+def precision(params: Params) -> type[np.float32] | type[np.float64]:
+    return np.float64 if params.float64 else np.float32

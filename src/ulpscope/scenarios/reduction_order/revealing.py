@@ -1,0 +1,94 @@
+"""The real order in which a device adds, revealed from outside and then proved by replay."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from ulpscope.arithmetic.architectures import find_core
+from ulpscope.arithmetic.formats import TF32, Floats
+from ulpscope.arithmetic.tree_replay import candidate_units, replay_dot, replay_sums
+from ulpscope.arithmetic.trees import Tree, decode, reveal
+from ulpscope.devices.base import Device, Labelled
+from ulpscope.devices.flags import Flags
+
+# The matmul is SIDE × length × SIDE. Its shape chooses the kernel, so every probe keeps to it.
+SIDE = 64
+SUM_TRIALS = 256
+
+
+@dataclass(frozen=True)
+class Revealed:
+    tree: Tree | None  # None if the probes fit no fixed tree
+    unit: str  # what each node is
+    matched: int  # random sums that the replay got right in every bit
+    trials: int
+
+    @property
+    def proved(self) -> bool:
+        return self.matched == self.trials
+
+
+def reveal_sum(device: Device, length: int) -> Labelled[Revealed] | None:
+    """The tree of `torch.sum`. None on an emulated GPU whose recording doesn't hold it."""
+
+    def row_sums(rows: Floats) -> Floats:
+        def each_alone(matrix: torch.Tensor) -> torch.Tensor:
+            return torch.stack([row.sum() for row in matrix])
+
+        return device.run(each_alone, torch.from_numpy(rows)).value.numpy()
+
+    def measure() -> dict[str, Any]:
+        tree = reveal(row_sums, length)
+        if tree is None:
+            return {"tree": None, "matched": 0}
+        rows = _fresh_numbers(SUM_TRIALS, length)
+        matched = np.count_nonzero(replay_sums(tree, rows) == row_sums(rows))
+        return {"tree": tree.encode(), "matched": int(matched)}
+
+    seen = device.observe(f"reduction-order/sum-tree/{length}", measure)
+    if seen is None:
+        return None
+    tree = decode(seen.value["tree"], length) if seen.value["tree"] else None
+    return Labelled(
+        Revealed(tree, "float32 additions", seen.value["matched"], SUM_TRIALS), seen.provenance
+    )
+
+
+def reveal_matmul(device: Device, length: int, tf32: bool) -> Labelled[Revealed]:
+    """The tree of the dot products in a matmul's first column of outputs."""
+
+    def first_column(left: Floats, right: Floats) -> Labelled[Floats]:
+        operands = torch.from_numpy(left), torch.from_numpy(right)
+        output = device.run(functional.linear, *operands, flags=Flags(matmul_tf32=tf32))
+        return Labelled(output.value[:, 0].numpy(), output.provenance)
+
+    def row_sums(rows: Floats) -> Floats:
+        ones = np.ones((SIDE, length), np.float32)
+        blocks = np.pad(rows, ((0, -len(rows) % SIDE), (0, 0))).reshape(-1, SIDE, length)
+        return np.concatenate([first_column(block, ones).value for block in blocks])[: len(rows)]
+
+    left, right = np.split(_fresh_numbers(2 * SIDE, length), 2)
+    wanted = first_column(left, right)
+    tree = reveal(row_sums, length)
+    if tree is None:
+        return Labelled(Revealed(None, "unknown operations", 0, SIDE), wanted.provenance)
+
+    best = Revealed(tree, "unknown operations", 0, SIDE)
+    core = find_core(device.architecture, TF32) if device.architecture else None
+    for unit in candidate_units(tree, core):
+        replayed = [replay_dot(tree, row, right[0], unit) for row in left]
+        matched = int(np.count_nonzero(np.array(replayed) == wanted.value))
+        if matched == SIDE:
+            return Labelled(Revealed(tree, unit.description, matched, SIDE), wanted.provenance)
+        best = Revealed(tree, best.unit, max(matched, best.matched), SIDE)
+    return Labelled(best, wanted.provenance)
+
+
+def _fresh_numbers(rows: int, length: int) -> Floats:
+    """Mixed signs and sizes, so that nearly every addition rounds and another order would show."""
+    generator = np.random.default_rng(length)
+    sizes = 2.0 ** generator.integers(-2, 3, (rows, length))
+    return (generator.standard_normal((rows, length)) * sizes).astype(np.float32)

@@ -1,0 +1,94 @@
+"""A running total that grows until adding to it changes nothing."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import torch
+
+from ulpscope.arithmetic.formats import ulp
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import cpu_device
+from ulpscope.devices.steps import Progress, Steps
+from ulpscope.scenarios.base import Result
+from ulpscope.scenarios.on_the_cpu import measured_on_cpu
+from ulpscope.scenarios.reduction_order.parameters import Params, precision
+from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.scenarios.typed_numbers import shortest
+from ulpscope.scenarios.wording import number
+
+CHUNK = 250_000
+
+
+def add_repeatedly(total: np.floating, addend: np.float32, count: int) -> np.floating:
+    """Really do the additions one by one, in `total`'s precision."""
+    terms = np.full(count, addend, total.dtype)
+    terms[0] += total
+    return total if terms[0] == total else np.add.accumulate(terms, out=terms)[-1]
+
+
+def run(params: Params, device: Device) -> Steps[Result]:
+    addend, count = np.float32(params.addend), params.millions * 1_000_000
+    totals: list[np.floating] = [precision(params)(0)]
+    for done in range(0, count, CHUNK):
+        if done % (40 * CHUNK) == 0:
+            yield Progress(done / count, "Adding")
+        totals.append(add_repeatedly(totals[-1], addend, CHUNK))
+    total, exact = totals[-1], float(addend) * count
+    stalled = bool(total + addend == total)
+    error = float(total) - exact
+    library = cpu_device().run(torch.sum, torch.tensor(addend).expand(count)).value.numpy()[()]
+
+    opening = (
+        f"Add {shortest(addend)} to a {total.dtype.name} total {params.millions} million times"
+    )
+    if stalled:
+        finding = (
+            f"{opening}, and it stalls at {shortest(total)}. From there on, each addition rounds "
+            "straight back to the same total."
+        )
+    elif error:
+        finding = f"{opening}, and it ends {number(abs(error))} off. It has not stalled."
+    else:
+        finding = f"{opening}, and it reaches exactly {shortest(total)}."
+    # The least power of two whose gap to the next float32 is at least twice the addend.
+    ceiling = 24 + math.ceil(math.log2(addend))
+    additions = np.arange(len(totals)) * CHUNK
+    return Result(
+        finding,
+        measured_on_cpu(),
+        metrics={"total": float(total), "exact": exact, "stalled": stalled},
+        tables={
+            "totals": pd.DataFrame(
+                {
+                    "additions": additions,
+                    "exact": additions * float(addend),
+                    "total": np.array(totals, np.float64),
+                }
+            )
+        },
+        explanation=(
+            "float32 has 24 significant bits, so its numbers get further apart as they get larger. "
+            f"At 2^{ceiling} = {2**ceiling:,} they are {float(ulp(2.0**ceiling)):g} apart. Adding "
+            f"{shortest(addend)} gets no more than halfway to the next one, so it rounds back "
+            "down. (An exact tie goes to the neighbour whose last bit is 0.)",
+            f"The exact sum is {exact:,.10g}. A mean taken from this total would be "
+            f"{float(total) / count:.4g}, where the true mean is {shortest(addend)}.",
+            f"`torch.sum` on this CPU gives {shortest(library)} in float32, because it keeps "
+            "several partial totals. Look out for plain running totals in loops, such as "
+            "`total += loss` on a tensor. There a GPU's tree of additions can be right where the "
+            "CPU's loop is wrong.",
+        ),
+    )
+
+
+def script(params: Params) -> str:
+    body = """
+        total = np.float64(0) if params.float64 else np.float32(0)
+        for _ in range(params.millions):
+            total = add_repeatedly(total, np.float32(params.addend), 1_000_000)
+        report(total=total, exact=float(np.float32(params.addend)) * params.millions * 1e6)
+    """
+    return standalone_script(
+        "A running total that stalls.", params, body, functions=(add_repeatedly,), needs_gpu=False
+    )
