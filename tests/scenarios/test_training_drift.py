@@ -170,14 +170,16 @@ def test_a_recording_gives_back_what_a_live_run_finds(figures):
     )
 
 
-@pytest.mark.parametrize("change", [{"epochs": 5}, {"seed": 1}, {"width": 9}, {"live": True}])
+@pytest.mark.parametrize(
+    "change", [{"epochs": 5}, {"seed": 1}, {"seeds": 3}, {"width": 9}, {"live": True}]
+)
 def test_what_the_recording_does_not_cover_trains_live(figures, change):
     result = run("one-ulp", device_with(figures), **change)
     assert result.provenance.source == "measured"
     assert result.notes[0].startswith("Trained live")
 
 
-@pytest.mark.parametrize("damage", [None, [], "ab", [{}, {}], [{"epoch": [0, "x"]}] * 2])
+@pytest.mark.parametrize("damage", [None, 3, "ab", [{}, {}], [{"epoch": [0, "x"]}] * 2])
 def test_damaged_runs_get_a_clear_error(damage):
     key = recorded.figure_key(SCENARIO.params(**TINY))
     with pytest.raises(InputError, match="training runs are damaged"):

@@ -19,24 +19,24 @@ _NO_AUTOMATIC_MOVES = (
 def finding(route: Route, layers: pd.DataFrame, gap: Gap, device: Device) -> str:
     on_gpu = [stage.name for stage in route.layers if stage.on_gpu]
     if not on_gpu:
-        reason = "" if device.is_gpu else "The chosen device is the CPU. "
+        reason = "" if device.is_gpu else ", which is the chosen device"
         return (
-            f"{reason}Every layer ran on the CPU, so nothing was transferred. No layer added more "
-            f"relative error than {number(layers.added.max())}, which is float32's own rounding."
+            f"Every layer ran on the CPU{reason}, so nothing was transferred, and no layer added "
+            f"more error than float32's own rounding, {number(layers.added.max())}."
         )
     placed = "every layer" if len(on_gpu) == len(layers) else listed(on_gpu)
     worst = _worst(layers)
     if _used_tf32(worst):
         error = f"{worst.layer} adds the most error, {number(worst.added)}, by rounding to TF32"
     else:
-        error = f"No layer adds more error than {number(worst.added)}, which is float32 rounding"
+        error = f"no layer adds more error than float32's own rounding, {number(worst.added)}"
     outcome = (
         f"the worst pixel ends {number(gap.max_abs)} from the CPU's"
         if gap.differing
         else "the picture equals the CPU's"
     )
     transfers = counted(len(route.transfers), "transfer")
-    return f"With {placed} on the GPU, the data makes {transfers}. {error}, and {outcome}."
+    return f"With {placed} on the GPU, the data needs {transfers}; {error}, and {outcome}."
 
 
 def explanation(
@@ -79,7 +79,7 @@ def _transfers(route: pd.DataFrame) -> str:
 
 
 def _worst(layers: pd.DataFrame) -> Any:
-    return layers.loc[layers.added.idxmax()]
+    return layers.iloc[int(layers.added.to_numpy().argmax())]
 
 
 def _used_tf32(layer: Any) -> bool:

@@ -40,7 +40,7 @@ class Setting:
 def result_so_far(histories: Sequence[History], setting: Setting) -> Result:
     latest = histories[-1]
     finding = (
-        f"Training live with seed {latest.seed}: after {_epochs(latest)} the twins' weights are "
+        f"Training live with seed {latest.seed}: after {_epochs(latest)} the two runs' weights are "
         f"{number(latest.last('distance'))} apart."
     )
     return Result(
@@ -131,28 +131,29 @@ def _finding(history: History, setting: Setting) -> str:
     gap = _first_gap(history)
     if gap is None:
         return (
-            f"No drift: after {_epochs(history)} the twins' weights are the same in every bit, "
+            f"No drift: after {_epochs(history)} the two runs' weights are exactly equal, "
             f"because {_reason_for_no_drift(setting)}."
         )
     epoch, first = gap
     if second.device_generator and epoch == 0:
         return (
-            "They never started from the same weights. One seed gives the CPU and the GPU "
-            f"different random numbers, so the twins were {number(first)} apart before the first "
-            "step. This is not rounding."
+            "They never started from the same weights: one seed gives the CPU and the GPU "
+            f"different random numbers, so the two runs were {number(first)} apart before the "
+            "first step, and rounding is not the cause."
         )
     if not math.isfinite(final):
-        return "Training blew up: the weights are no longer finite. Try a lower learning rate."
+        return "Training blew up and the weights are no longer finite: try a lower learning rate."
     start = "one ULP apart in one weight" if second.nudged else "from the same weights"
     if final < AMPLIFIED * first:
         return (
-            f"The twins started {start}, and are {number(final)} apart after {_epochs(history)}. "
-            "So far, training has not amplified that rounding error even tenfold."
+            f"The two runs started {start} and are {number(final)} apart after "
+            f"{_epochs(history)}: a rounding error that training has not yet amplified tenfold."
         )
     when = f"after epoch {epoch}" if epoch else "at first"
     return (
-        f"Training amplified a rounding error. The twins started {start}, were {number(first)} "
-        f"apart {when}, and are {number(final)} apart after {_epochs(history)}."
+        f"Training amplified a rounding error: the two runs started {start}, and the distance "
+        f"between them grew from {number(first)} {when} to {number(final)} after "
+        f"{_epochs(history)}."
     )
 
 

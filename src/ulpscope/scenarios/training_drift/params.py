@@ -23,8 +23,8 @@ class Params:
     twin: str = choice(
         "init-on-device",
         TWINS,
-        "The twins differ in",
-        "Two runs train the same problem from the same seed, and differ only in this.",
+        "The two runs differ in",
+        "The runs are twins: one problem and one seed, with only this changed.",
     )
     epochs: int = integer(
         2000,
@@ -56,7 +56,11 @@ class Params:
         stops=(1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1),
     )
     seeds: int = integer(
-        3, 1, 5, "Seeds to compare", "Pairs of twins to train, from the seed upwards."
+        1,
+        1,
+        5,
+        "Seeds to train live",
+        "Pairs of twins, from the seed upwards. The recording has three.",
     )
     seed: int = random_seed()
 

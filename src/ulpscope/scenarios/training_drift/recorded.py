@@ -25,31 +25,32 @@ from ulpscope.scenarios.training_drift.twins import (
 )
 
 GPU_BYTES_PER_WORKER = 3 * 2**29  # a CUDA context and its libraries, with room to spare
-RECORDED_PARAMS = Params()
+RECORDED_PARAMS = Params(seeds=3)
 
 Runs = dict[tuple[Setup, int], list[Checkpoint]]
 
 
 def figure_key(params: Params) -> str:
-    settings = {name: value for name, value in asdict(params).items() if name != "live"}
+    settings = asdict(params)
+    del settings["live"], settings["seeds"]
     return "training-drift/" + ",".join(f"{name}={value}" for name, value in settings.items())
 
 
 def recorded_histories(params: Params, device: Device) -> Labelled[list[History]] | None:
-    """One history for each seed, if a recording covers these parameters."""
+    """A history for each recorded seed, if a recording covers these parameters."""
     found = recorded_figure(device, figure_key(params))
     if found is None:
         return None
     try:
         histories = [
             History.from_json(seed, stored, with_maps=seed == params.seed)
-            for seed, stored in zip(params.all_seeds, found.value, strict=True)
+            for seed, stored in enumerate(found.value, params.seed)
         ]
     except (KeyError, TypeError, ValueError, OverflowError):
         raise InputError(
             "the recording's training runs are damaged: record them again, or set live=true"
         ) from None
-    return Labelled(histories, found.provenance)
+    return Labelled(histories, found.provenance) if len(histories) >= params.seeds else None
 
 
 def record(device: Device, params: Params = RECORDED_PARAMS) -> Steps[None]:
