@@ -28,3 +28,20 @@ def require_program(pytestconfig):
         return path
 
     return require
+
+
+@pytest.fixture
+def make_host():
+    """`make_host(device="cpu")` gives a host with those settings, and stops its worker after."""
+    from ulpscope.devices.host import Host
+    from ulpscope.settings import Settings
+
+    hosts = []
+
+    def make(**settings):
+        hosts.append(Host(Settings(**settings)))
+        return hosts[-1]
+
+    yield make
+    for host in hosts:
+        host.worker.close()

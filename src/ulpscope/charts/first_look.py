@@ -13,7 +13,7 @@ def errors_by_output(result: Result) -> theme.Chart:
     drawn = errors[errors["error"] > 0]
     zeros = len(errors) - len(drawn)
     left_out = [f"Not drawn: {counted(zeros, 'exact output')}"] if zeros else []
-    return (
+    chart: theme.Chart = (
         alt.Chart(drawn, height=theme.DETAIL_HEIGHT, title=footnote(left_out))
         .mark_point(filled=True, size=70, opacity=0.9)
         .encode(
@@ -28,3 +28,4 @@ def errors_by_output(result: Result) -> theme.Chart:
             **theme.series("side", list(dict.fromkeys(errors["side"])), shapes=True),
         )
     )
+    return chart

@@ -27,7 +27,7 @@ def _set_aside(data: Any, datasets: dict[str, pd.DataFrame]) -> Any:
     return {"name": name}
 
 
-alt.data_transformers.register("set_aside", _set_aside)  # type: ignore[arg-type]
+alt.data_transformers.register("set_aside", _set_aside)
 
 
 def to_spec(chart: Chart) -> Spec:

@@ -69,7 +69,7 @@ class Worker:
         The grace lets a page that is redrawn pick its run up again.
         """
         self._most_seconds = most_seconds
-        self._turn_seconds = turn_seconds
+        self.turn_seconds = turn_seconds
         self._grace_seconds = grace_seconds
         self.cache = Cache() if cache is None else cache
         self._line: deque[Job] = deque()  # a job stays in line while it has its turn
@@ -107,10 +107,6 @@ class Worker:
         """How many jobs are taking turns."""
         with self._changed:
             return sum(job.watchers > 0 for job in self._line)
-
-    @property
-    def unfinished(self) -> int:
-        return len(self._line)
 
     def close(self) -> None:
         """Drop every job after the current turn. Python aborts if it exits inside torch."""
@@ -192,7 +188,7 @@ class Worker:
             if job.progress.partial is not None:
                 job.partial = job.progress.partial
             elapsed = time.monotonic() - started
-            is_over = elapsed >= self._turn_seconds or not job.watchers
+            is_over = elapsed >= self.turn_seconds or not job.watchers
             # A job that yields with a flag set keeps its turn, or the next job would inherit it.
             if is_over and _torch_state() == at_rest:
                 job.seconds += elapsed

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from ulpscope.scenarios import exports
+from ulpscope.scenarios.base import Fix
 from ulpscope.scenarios.parameters import parameters_of
 from ulpscope.scenarios.registry import module_name
 from ulpscope.ui import controls, plain, waiting
@@ -27,7 +28,7 @@ def show(view: View[P], params: P, page: Page[P] | None) -> None:
     with reasons:
         _reasons(page)
     with remedy:
-        _fix_and_script(page)
+        _fix_and_script(page, view.fix_for(params))
     with downloads:
         _downloads(page)
 
@@ -55,12 +56,12 @@ def _reasons(page: Page[Any]) -> None:
     st.caption(plain.escape(" ".join((source, *page.device.limitations))))
 
 
-def _fix_and_script(page: Page[Any]) -> None:
+def _fix_and_script(page: Page[Any], fix: Fix | None) -> None:
     scenario = page.scenario
-    if scenario.fix:
+    if fix:
         st.header("The fix")
-        st.code(scenario.fix.code.strip(), wrap_lines=True)
-        st.markdown(scenario.fix.cost)
+        st.code(fix.code.strip(), wrap_lines=True)
+        st.markdown(fix.cost)
     if scenario.script:
         st.header("Run it yourself")
         script = scenario.script(page.params)

@@ -31,19 +31,20 @@ def parameter_control(scenario: Scenario[P], params: P, name: str, *, slide: boo
         "help": declared.help,
         **bound(f"{scenario.name}:{name}", value, lambda new: state.store(scenario, {name: new})),
     }
-    kind = type(declared.default)
+    kind: Any = type(declared.default)
     if kind is bool:
         st.toggle(**shared)
     elif declared.options:
-        st.selectbox(options=list(declared.options), format_func=declared.options.get, **shared)
+        st.selectbox(
+            options=list(declared.options), format_func=declared.options.__getitem__, **shared
+        )
     elif kind is str:
         st.text_input(max_chars=int(declared.high), **shared)
     elif slide and declared.stops:
         stops = sorted({*map(kind, declared.stops), value})
         st.select_slider(options=stops, format_func=_stop_label, **shared)
     else:
-        low: Any = kind(declared.low)
-        high: Any = kind(declared.high)
+        low, high = kind(declared.low), kind(declared.high)
         if slide and kind is int and 0 < high - low <= _LONGEST_SLIDER:
             st.slider(min_value=low, max_value=high, **shared)
         else:
@@ -76,7 +77,7 @@ def preset_control(scenario: Scenario[P], params: P) -> None:
 
 def fix_control(scenario: Scenario[P], params: P, fix: Fix) -> None:
     before = {name: value for name, value in values_of(params).items() if name in fix.values}
-    undo_key = f"before-fix:{scenario.name}"
+    undo_key = f"before-fix:{scenario.name}:{sorted(fix.values.items())}"
 
     def flip(is_on: bool) -> None:
         if is_on:

@@ -87,8 +87,8 @@ class Stage(Generic[P]):
         scenario = self._view.scenario
         for name in names_for(self._view.controls, self._params):
             controls.parameter_control(scenario, self._params, name, slide=True)
-        if scenario.fix and scenario.fix.values:
-            controls.fix_control(scenario, self._params, scenario.fix)
+        if (fix := self._view.fix_for(self._params)) and fix.values:
+            controls.fix_control(scenario, self._params, fix)
 
     def _draw_words(self, result: Result) -> None:
         def draw() -> None:

@@ -62,9 +62,11 @@ def show(
     """Make `params` the page's parameters."""
     link = write_link(params)
     query = st.query_params.to_dict()
-    kept = {key: query[key] for key in ("slide", "device", "present") if key in query}
+    kept: dict[str, str] = {
+        key: query[key] for key in ("slide", "device", "present") if key in query
+    }
     st.session_state[_WRITTEN] = _Written(scenario.name, link, problems or [])
-    wanted = {**link, **kept, **page_keys}
+    wanted: dict[str, str] = link | kept | page_keys
     if wanted != query:
         st.query_params.from_dict(wanted)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ulpscope.charts.theme import Chart
-from ulpscope.scenarios.base import Result, Scenario
+from ulpscope.scenarios.base import Fix, Result, Scenario
 from ulpscope.ui.page import Page
 
 __all__ = ["Figure", "Page", "Section", "View"]
@@ -45,6 +45,11 @@ class View(Generic[P]):
     sections: tuple[Section[P], ...] = ()
     # Parameters that get no control, because a hook sets them or they don't apply just now.
     hidden: tuple[str, ...] | Callable[[P], tuple[str, ...]] = ()
+    # In place of the scenario's fix, where that depends on the parameters.
+    fix: Callable[[P], Fix | None] | None = None
+
+    def fix_for(self, params: P) -> Fix | None:
+        return self.fix(params) if self.fix else self.scenario.fix
 
 
 def names_for(

@@ -119,6 +119,10 @@ def _stop(name: Hashable, job: Job) -> None:
         del stopped[next(iter(stopped))]
 
 
+def _resume(name: Hashable) -> None:
+    _stopped_runs().pop(name, None)
+
+
 def _show_stopped(
     name: Hashable, on_partial: Callable[[Any], None] | None, *, is_repeatable: bool
 ) -> None:
@@ -127,6 +131,6 @@ def _show_stopped(
     stopped = runs[name] if is_repeatable else runs.pop(name)
     with st.container(horizontal=True, vertical_alignment="center"):
         st.markdown(f"Stopped at {stopped.fraction:.0%}.", width="content")
-        st.button("Run it again", key=f"resume:{hash(name)}", on_click=runs.pop, args=(name, None))
+        st.button("Run it again", key=f"resume:{hash(name)}", on_click=_resume, args=(name,))
     if on_partial and stopped.partial is not None:
         on_partial(stopped.partial)
