@@ -140,5 +140,5 @@ def error_distribution(
         .encode(x=x, y=y, order="order:Q", **cues),
         height=height,
         notes=counted_apart(histogram),
-    ).resolve_scale(color="independent")
+    ).resolve_scale(color="independent", strokeDash="independent")
     return chart

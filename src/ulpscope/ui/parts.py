@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import pandas as pd
 import streamlit as st
 
 from ulpscope.charts.theme import Chart
@@ -21,8 +20,7 @@ def show_finding(frame: Frame, detail: Result) -> None:
 
 
 def show_table(columns: dict[str, Any]) -> None:
-    """A small table of text that the app wrote. Cells are read as Markdown."""
-    st.table(pd.DataFrame(columns), hide_index=True)
+    plain.table(zip(*columns.values(), strict=True), list(columns))
 
 
 def show_timings(frame: Frame, detail: Result, heading: str) -> bool:

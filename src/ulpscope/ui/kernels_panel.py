@@ -1,0 +1,168 @@
+"""The kernels behind a scenario's calls, their plans, and one output followed through its sum."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import streamlit as st
+
+from ulpscope.analysis.dissection import Dissection, dissect
+from ulpscope.analysis.inspection import Inspection, inspect_calls
+from ulpscope.charts import dissection as charts
+from ulpscope.devices.provenance import Source
+from ulpscope.devices.steps import Progress, Steps
+from ulpscope.scenarios.wording import counted, number
+from ulpscope.ui import parts, plain
+from ulpscope.ui.page import Page
+
+
+@dataclass(frozen=True)
+class _Found:
+    workload: str
+    inspection: Inspection
+
+    def __str__(self) -> str:
+        return f"{self.workload}: {self.inspection.call}"
+
+
+def show_kernels(page: Page[Any]) -> None:
+    key = ("kernels", page.scenario.name, repr(page.params))
+    calls: list[_Found] | None = page.compute(key, lambda: _inspect(page), "Tracing the kernels")
+    if calls is None:
+        return
+    if not calls:
+        page.text("With these settings, no matmul or conv ran on this device.")
+        return
+    st.markdown(
+        "A **kernel** is the routine that ran one call. Its **plan** is how it rounds, and the "
+        "order in which it adds: enough to work out its output on any CPU."
+    )
+    for found in calls:
+        _show_call(page, found)
+    if planned := [found for found in calls if found.inspection.plan]:
+        _follow_one_output(page, planned, key)
+
+
+def check_in_words(inspection: Inspection) -> str:
+    """What is known of the plan. Only a full match on a real device is called bit for bit."""
+    if inspection.checked is None:
+        return "Not checked against a real device." if inspection.plan else ""
+    matched, total = inspection.checked
+    is_live = inspection.provenance.source == Source.MEASURED
+    when = "just now" if is_live else "on the real GPU, with other inputs, when it was recorded"
+    outputs = f"{matched:,} of {counted(total, 'output')}"
+    if matched == total:
+        return f"{outputs} reproduced bit for bit, {when}."
+    return f"Not exact: the closest plan matched {outputs}, {when}."
+
+
+def _inspect(page: Page[Any]) -> Steps[list[_Found]]:
+    assert page.scenario.workloads is not None
+    workloads = page.scenario.workloads(page.params)
+    calls = []
+    for done, workload in enumerate(workloads):
+        yield Progress(done / len(workloads), f"Tracing: {workload.label}")
+        calls += [_Found(workload.label, each) for each in inspect_calls(page.device, workload)]
+    return calls
+
+
+def _show_call(page: Page[Any], found: _Found) -> None:
+    inspection = found.inspection
+    with st.container(border=True, gap="xsmall"):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.markdown(f"**{plain.escape(str(found))}**", width="content")
+            page.badge(inspection.provenance)
+        names, plan = st.columns(2)
+        with names:
+            if inspection.kernels:
+                st.code("\n".join(inspection.kernels), language=None, wrap_lines=True)
+            elif page.device.is_emulated:
+                st.caption("This call was not recorded, so its kernel's name is unknown.")
+            else:
+                st.caption("The profiler gave no kernel names on this device.")
+        with plan:
+            known = inspection.plan
+            page.text(f"Plan: {known.describe()}." if known else "No known plan fits this kernel.")
+            st.caption(plain.escape(check_in_words(inspection)))
+
+
+def _follow_one_output(page: Page[Any], calls: list[_Found], key: tuple[str, ...]) -> None:
+    st.subheader("Follow one output")
+    labels = [f"{position}. {found}" for position, found in enumerate(calls, 1)]
+    position = labels.index(st.selectbox("Call", labels))
+    inspection = calls[position].inspection
+    output = inspection.output
+    index = parts.clicked_or_typed(
+        page,
+        charts.first_outputs(output),
+        f"outputs-of-call-{position + 1}",
+        "index",
+        f"Click an output, or type its place (0 to {output.size - 1:,})",
+        range(output.size),
+        default=0,
+    )
+    followed = page.compute((*key, position, index), lambda: dissect(inspection, index))
+    if followed is None:
+        return
+    place = ", ".join(map(str, np.unravel_index(index, output.shape)))
+    page.text(f"Output [{place}] {_errors_in_words(followed)}")
+    if not np.array_equal(followed.result, output.flat[index], equal_nan=True):
+        plain.warning(f"The device gave {output.flat[index]:.9g}: this plan does not explain it.")
+    _show_sum(page, followed)
+
+
+def _errors_in_words(followed: Dissection) -> str:
+    opening = (
+        f"is a sum of {counted(len(followed.terms), 'product')}, added in "
+        f"{counted(len(followed.steps), 'step')}. The exact answer is {followed.exact:.12g}, and "
+        f"the plan gives {followed.result:.9g}."
+    )
+    if not np.isfinite(followed.result):
+        return f"{opening} It overflowed."
+    inputs, sums = followed.input_rounding_error, followed.accumulation_error
+    if not inputs and not sums:
+        return f"{opening} Nothing was lost."
+    if not inputs:
+        return f"{opening} All of the error, {number(sums)}, came from accumulation."
+    return (
+        f"{opening} Rounding the inputs moved it by {number(inputs)}, and accumulation by "
+        f"{number(sums)}."
+    )
+
+
+def _show_sum(page: Page[Any], followed: Dissection) -> None:
+    if np.isfinite(followed.result):
+        errors = {
+            "Input rounding": followed.input_rounding_error,
+            "Accumulation": followed.accumulation_error,
+        }
+        left, right = st.columns(2)
+        with left:
+            page.chart(charts.error_sources(errors), "error-sources")
+        with right:
+            page.chart(charts.step_errors(followed.steps), "step-errors")
+    st.caption(
+        "A step adds one or more products to a running total. Slices and lanes are totals that "
+        "start from zero, and are joined at the end. Accumulation counts all rounding after the "
+        "inputs': the steps, the joins, the bias and the output's dtype."
+    )
+    for tab, table in zip(
+        st.tabs(["Products, in the order added", "Steps"]),
+        (followed.terms, followed.steps),
+        strict=True,
+    ):
+        with tab:
+            _show_numbers(table)
+
+
+def _show_numbers(table: pd.DataFrame) -> None:
+    """Nine digits tell any two float32 numbers apart."""
+    columns: dict[str, Any] = {
+        name: st.column_config.NumberColumn(
+            name.replace("_", " ").capitalize(),
+            format="%.8e" if table[name].dtype.kind == "f" else "%d",
+        )
+        for name in table.columns
+    }
+    st.dataframe(table, column_config=columns, hide_index=True, height=280)
