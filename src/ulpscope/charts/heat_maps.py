@@ -9,7 +9,7 @@ import pandas as pd
 from ulpscope.charts import theme
 from ulpscope.scenarios.wording import number
 
-_HEIGHT = 330
+_HEIGHT = 480  # about square in a third of the page, and on a phone
 
 
 def compared_maps(

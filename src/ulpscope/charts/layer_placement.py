@@ -74,7 +74,8 @@ def _route_shapes(route: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.D
     """Boxes by their centres, wires by their ends, and arrows by their tips."""
     stages: list[Any] = list(route.itertuples())
     lane = 0 if stages[0].kind == "transfer" else _LANES[stages[0].device]
-    boxes, wires = [(lane, -1, "input", theme.GREY)], []
+    boxes = [(lane, -1, "input", theme.GREY)]
+    wires: list[tuple[float, float, float, float]] = []
     arrows: list[tuple[float, float, str]] = []
 
     def wire_down(row: int, start: float) -> None:

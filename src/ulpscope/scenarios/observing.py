@@ -12,7 +12,7 @@ SHIPPED_GPU = "h100"
 def recorded_figure(device: Device, key: str) -> Labelled[Any] | None:
     """From the device's own recording, or else the shipped one. The label names the GPU."""
     # An emulated device never calls the function that it is given.
-    own = device.observe(key, list) if device.is_emulated else None
+    own: Labelled[Any] | None = device.observe(key, list) if device.is_emulated else None
     return own or open_device(SHIPPED_GPU).observe(key, list)
 
 

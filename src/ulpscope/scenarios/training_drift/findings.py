@@ -177,10 +177,10 @@ def _explanation(histories: Sequence[History], setting: Setting) -> tuple[str, .
         _cause(main, setting),
         _growth(main, setting),
         _device_or_seed(histories),
-        "**The printed error is not a GPU effect.** The reported script prints ‖*u* − *g*‖ / ‖*g*‖"
-        f", which ends here at {number(main.last('first_error'), 4)} and "
+        "**A large printed error is not a GPU effect.** The reported script prints "
+        f"‖*u* − *g*‖ / ‖*g*‖, which ends here at {number(main.last('first_error'), 4)} and "
         f"{number(main.last('second_error'), 4)}. Its *g* = min(*x*, 1 − *x*)² does not solve the "
-        "equation that it trains on, so this figure stays large on every device.",
+        "equation that it trains on, so training does not take this figure to 0 on any device.",
     )
     return tuple(filter(None, paragraphs))
 
@@ -216,6 +216,8 @@ def _cause(history: History, setting: Setting) -> str:
             "float64 has 53 significant bits to float32's 24, but it still rounds, and the twins "
             "add the same terms in different orders"
         )
+    elif second.repeat:
+        source = "This device did not repeat itself, so some kernel's order of addition must vary"
     else:
         source = "The devices add the same terms in different orders, so they round differently"
     return (

@@ -35,7 +35,7 @@ class Params:
         stops=(10, 25, 50, 100, 200, 400, 600, 1000, 1500, 2000),
     )
     live: bool = switch(
-        False, "Train live", "Train here and now, even if a recording covers these settings."
+        False, "Train live, even if recorded", "Settings that were not recorded always train live."
     )
     width: int = integer(40, 2, 128, "Width", "Units in each hidden layer.")
     depth: int = integer(4, 1, 8, "Depth", "Residual blocks, of two Linear layers each.")

@@ -7,7 +7,6 @@ from ulpscope.charts.theme import Chart
 from ulpscope.scenarios.base import Result
 from ulpscope.scenarios.training_drift import SCENARIO, Params
 from ulpscope.scenarios.wording import number
-from ulpscope.ui import state
 from ulpscope.ui.parts import show_finding
 from ulpscope.ui.view import Figure, Page, Section, View
 
@@ -27,8 +26,8 @@ def _figures(result: Result, _: Params) -> list[Figure]:
     errors = f"{shown('first_printed_error', 4)} and {shown('second_printed_error', 4)}"
     return [
         Figure("distance before training", shown("initial_distance")),
-        Figure("distance now", shown("final_distance")),
-        Figure("the errors that the runs print", errors),
+        Figure("latest distance", shown("final_distance")),
+        Figure("printed errors", errors),
     ]
 
 
@@ -42,11 +41,9 @@ def _show_seeds(page: Page[Params]) -> None:
         page.chart(charts.losses(page.result, page.params.epochs), "losses")
     with right:
         page.chart(charts.spread_over_seeds(page.result), "seeds")
-    if page.result.tables["distances"].seed.nunique() == 1:
-        st.button(
-            "Train three seeds to see the spread",
-            on_click=lambda: state.store(SCENARIO, {"seeds": 3}),
-        )
+    has_one_seed = page.result.tables["distances"].seed.nunique() == 1
+    if has_one_seed and st.button("Train three seeds to see the spread"):
+        page.set(seeds=3)
 
 
 def _show_solutions(page: Page[Params]) -> None:

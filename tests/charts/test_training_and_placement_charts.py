@@ -1,0 +1,75 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.steps import finish
+from ulpscope.scenarios import layer_placement, training_drift
+from ulpscope.scenarios.layer_placement.params import placing
+
+training_charts = pytest.importorskip("ulpscope.charts.training_drift")
+placement_charts = pytest.importorskip("ulpscope.charts.layer_placement")
+
+
+def run(scenario, preset=None, detail=None, **values):
+    experiment = scenario.details[detail] if detail else scenario.experiment
+    return finish(experiment(scenario.params(preset, **values), open_device("h100")))
+
+
+def rows_of(chart):
+    """Every row that the chart draws. Making the specification validates it."""
+    return [row for rows in chart.to_dict()["datasets"].values() for row in rows]
+
+
+def test_identical_twins_are_drawn_on_the_zero_tick_of_the_log_axis():
+    chart = training_charts.distance_by_seed(run(training_drift.SCENARIO, "nothing"), 2000)
+    drawn = {row["drawn"] for row in rows_of(chart) if "epoch" in row}
+    assert drawn == {chart.to_dict()["layer"][-1]["encoding"]["y"]["axis"]["values"][0]}
+
+
+def test_the_distance_axis_is_the_same_for_every_twin():
+    charts = [
+        training_charts.distance_by_seed(run(training_drift.SCENARIO, preset.name), 2000)
+        for preset in training_drift.SCENARIO.presets
+    ]
+    charts.append(
+        training_charts.distance_by_twin(run(training_drift.SCENARIO, detail="all-twins"))
+    )
+    specs = [chart.to_dict(validate=False) for chart in charts]
+    assert len({str(spec["layer"][-1]["encoding"]["y"]["scale"]) for spec in specs}) == 1
+
+
+def test_a_run_that_blew_up_still_has_charts():
+    result = run(training_drift.SCENARIO, "one-ulp")
+    curves, solutions = result.tables["curves"].copy(), result.tables["solutions"].copy()
+    curves.loc[curves.epoch > 100, ["loss", "printed_error"]] = np.nan
+    solutions[["first", "second", "difference"]] = np.nan
+    blown = replace(result, tables={"curves": curves, "solutions": solutions})
+    for chart in (training_charts.losses(blown, 2000), training_charts.printed_errors(blown, 2000)):
+        assert max(row["epoch"] for row in rows_of(chart)) == 100
+    assert rows_of(training_charts.spread_over_seeds(blown)) == []
+    assert training_charts.solutions(blown)[-1].to_dict()["title"]["text"].endswith("not finite")
+
+
+@pytest.mark.parametrize("on_gpu", [(), ("conv1",), ("norm1", "conv2", "sigmoid")])
+def test_the_diagram_draws_each_transfer_and_each_layer_in_its_lane(on_gpu):
+    result = run(layer_placement.SCENARIO, **placing(*on_gpu))
+    rows = rows_of(placement_charts.route_diagram(result))
+    transfers = {row["label"] for row in rows if row.get("label", "").startswith("transfer")}
+    in_gpu_lane = {row["label"] for row in rows if "colour" in row and row["x"] > 0.5}
+    assert len(transfers) == result.metrics["transfers"]
+    assert in_gpu_lane == set(on_gpu)
+
+
+def test_errors_of_zero_are_named_since_a_log_axis_cannot_draw_them():
+    chart = placement_charts.layer_errors(run(layer_placement.SCENARIO))
+    assert all(row["error"] > 0 for row in rows_of(chart))
+    assert chart.to_dict()["title"]["text"] == [
+        "Exactly 0: added by relu1, relu2; inherited by conv1"
+    ]
+
+
+def test_every_stage_has_a_time():
+    chart = placement_charts.stage_times(run(layer_placement.SCENARIO, detail="costs"))
+    assert [row["kind"] for row in rows_of(chart)].count("Transfer") == 2
