@@ -101,7 +101,7 @@ def failure_explanation(failure: Stage) -> tuple[str, ...]:
         f"**Nothing moved the data.** {_NO_AUTOMATIC_MOVES} The input began on the {other}, with "
         f"conv1, so it was still there when it reached {failure.name}, a "
         f"`{failure.layer.kind}` on the {failure.place}.",
-        "**Reading the message.** `cuda:0` and `torch.cuda.FloatTensor` mean a tensor on an NVIDIA "
+        "**Reading the message.** `cuda:0`, `torch.cuda.FloatTensor` and `mps` mean a tensor on a "
         "GPU; `cpu` and `torch.FloatTensor` mean one on the CPU. The layer that raises the error "
         "is not at fault: it is only the first with weights on the other device. ReLU and Sigmoid "
         "have no weights, so they never raise it.",

@@ -53,7 +53,8 @@ def script(params: Params) -> str:
     input_on_gpu = params.leave_out_transfers and params.conv1 == "gpu"
     run = _RUN.format(place_input="x = x.to(device)\n" if input_on_gpu else "")
     return standalone_script(
-        "Run a generator with some of its layers on the GPU, and compare it with the CPU.",
+        "Run a generator with some of its layers on the GPU, and compare it with the CPU.\n"
+        "To change the placement, edit `model`: `params` only records it.",
         params,
         f"from copy import deepcopy\n\n{_MOVE_TO}\n\n{_model_code(params)}{run}",
         functions=(draw_weights_and_input,),

@@ -82,7 +82,7 @@ def _train_live(params: Params, device: Device) -> Steps[Result]:
                 partial = result_so_far(histories, setting)
             yield Progress(
                 (index + epoch / params.epochs) / params.seeds,
-                f"Pair {index + 1} of {params.seeds}: epoch {epoch:,} of {params.epochs:,}",
+                f"Seed {seed}: epoch {epoch:,} of {params.epochs:,}",
                 partial,
             )
     return final_result(histories, setting)

@@ -40,7 +40,7 @@ class Setting:
 def result_so_far(histories: Sequence[History], setting: Setting) -> Result:
     latest = histories[-1]
     finding = (
-        f"Training live with seed {latest.seed}: after {_epochs(latest)} the two runs' weights are "
+        f"Live, with seed {latest.seed}: after {_epochs(latest)} the two runs' weights are "
         f"{number(latest.last('distance'))} apart."
     )
     return Result(
