@@ -52,7 +52,7 @@ def test_an_estimate_is_never_called_bit_for_bit(open_page):
 def test_an_output_can_be_followed_without_a_pointer(open_page):
     app = open_page("tf32", k=32, m=64, n=64)
     labelled(app.number_input, "Click an output").set_value(65).run()
-    assert "Output [1, 1] is a sum of 32 products, added in 4 steps" in words(app)
+    assert "Output [1, 1] is a sum of 32 terms, added in 4 steps" in words(app)
     assert "Rounding the inputs moved it by" in words(app)
     terms, steps = (table.value for table in app.dataframe)
     assert (len(terms), len(steps)) == (32, 4)

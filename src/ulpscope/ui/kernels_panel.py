@@ -44,7 +44,7 @@ def show_kernels(page: Page[Any]) -> None:
         _follow_one_output(page, planned, key)
 
 
-def check_in_words(inspection: Inspection) -> str:
+def _check_in_words(inspection: Inspection) -> str:
     """What is known of the plan. Only a full match on a real device is called bit for bit."""
     if inspection.checked is None:
         return "Not checked against a real device." if inspection.plan else ""
@@ -80,11 +80,11 @@ def _show_call(page: Page[Any], found: _Found) -> None:
             elif page.device.is_emulated:
                 st.caption("This call was not recorded, so its kernel's name is unknown.")
             else:
-                st.caption("The profiler gave no kernel names on this device.")
+                st.caption("No kernel name was traced. That needs a CUDA GPU.")
         with plan:
             known = inspection.plan
             page.text(f"Plan: {known.describe()}." if known else "No known plan fits this kernel.")
-            st.caption(plain.escape(check_in_words(inspection)))
+            st.caption(plain.escape(_check_in_words(inspection)))
 
 
 def _follow_one_output(page: Page[Any], calls: list[_Found], key: tuple[str, ...]) -> None:
@@ -107,16 +107,17 @@ def _follow_one_output(page: Page[Any], calls: list[_Found], key: tuple[str, ...
         return
     place = ", ".join(map(str, np.unravel_index(index, output.shape)))
     page.text(f"Output [{place}] {_errors_in_words(followed)}")
-    if not np.array_equal(followed.result, output.flat[index], equal_nan=True):
-        plain.warning(f"The device gave {output.flat[index]:.9g}: this plan does not explain it.")
+    if inspection.call.dtype != "fp32":
+        label = inspection.call.format.label
+        st.caption(f"This call's inputs were already {label}: what that cast lost is not counted.")
     _show_sum(page, followed)
 
 
 def _errors_in_words(followed: Dissection) -> str:
     opening = (
-        f"is a sum of {counted(len(followed.terms), 'product')}, added in "
+        f"is a sum of {counted(len(followed.terms), 'term')}, added in "
         f"{counted(len(followed.steps), 'step')}. The exact answer is {followed.exact:.12g}, and "
-        f"the plan gives {followed.result:.9g}."
+        f"the kernel gives {followed.result:.9g}."
     )
     if not np.isfinite(followed.result):
         return f"{opening} It overflowed."
@@ -148,7 +149,7 @@ def _show_sum(page: Page[Any], followed: Dissection) -> None:
         "inputs': the steps, the joins, the bias and the output's dtype."
     )
     for tab, table in zip(
-        st.tabs(["Products, in the order added", "Steps"]),
+        st.tabs(["Terms, in the order added", "Steps"]),
         (followed.terms, followed.steps),
         strict=True,
     ):

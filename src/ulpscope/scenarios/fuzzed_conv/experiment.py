@@ -1,11 +1,13 @@
 """Run the fuzzer's trials, and say what their failures mean."""
 
+import math
 import time
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from ulpscope.arithmetic.formats import FP32
 from ulpscope.devices.base import Device
 from ulpscope.devices.calls import Call
 from ulpscope.devices.catalog import cpu_device
@@ -139,6 +141,7 @@ def _explanation(
             f"The GPU chose it in {len(with_tf32):,} of {total}, where gaps reach "
             f"{number(with_tf32['max_scaled'].max())} of the largest output."
         )
+    coarse = math.ldexp(1, math.frexp(params.atol)[1] + FP32.fraction_bits)
     closer = int((trials["device_error"] < trials["cpu_error"]).sum())
     further = int((trials["device_error"] > trials["cpu_error"]).sum())
     paragraphs = [
@@ -147,8 +150,8 @@ def _explanation(
         "can give different answers, and the gap tends to grow with the sum's length and size.",
         f"**An absolute tolerance ignores that size.** The worst gap, {number(worst['max_abs'])}, "
         f"came in trial {worst['trial']}, whose outputs reach {number(worst['largest'])}. "
-        f"Float32 keeps about 7 digits, so a tolerance of {number(params.atol)} is finer than the "
-        f"spacing of float32 numbers once outputs pass about {number(params.atol * 2**23, 1)}.",
+        f"Float32 keeps about 7 digits. From {number(coarse, 5)} up, neighbouring float32 numbers "
+        f"are more than {number(params.atol)} apart, so any difference fails that tolerance.",
         "**A scale-aware tolerance** asks what rounding could do at worst: the number of terms, "
         "times float32's precision (1.2e-7), times the sum of the products' sizes. No change in "
         f"the order of float32 additions can exceed it. Of {total}, "
