@@ -1,0 +1,148 @@
+"""The gaps between two sides, and the yardsticks that they are measured with.
+
+Everything here is symmetric in the two sides. The statistics are medians, so that a few wild
+elements cannot bend the yardstick that is meant to expose them.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpscope.analysis.compare.sides import Doubles, Mask, Side, Storage, storage_of
+
+SAMPLE_SIZE = 2**16
+FEW = 8  # fewer elements than this have no median worth the name
+# A value that both sides share in this many places is a mask, a ReLU's zero or a clamp.
+_PLATEAU_SHARE = 1 / 50
+# This near either end of the range, a sigmoid or a softmax has flattened the error away.
+_PINNED_SHARE = 1 / 64
+# A common offset is rounded too, but it does not amplify error as the terms of a sum do.
+_OFFSET_WEIGHT = 1 / 8
+
+
+def common_part(a: Doubles, b: Doubles) -> Doubles:
+    """Of each pair, the value nearer zero, or zero if the signs differ. Junk cannot inflate it."""
+    return np.clip(0.0, np.minimum(a, b), np.maximum(a, b))
+
+
+def ratio(top: Doubles, bottom: Doubles | float) -> Doubles:
+    """`top / bottom`, where 0 / 0 is 0."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return np.divide(top, bottom, out=np.zeros_like(top), where=top != 0)
+
+
+def size_of(values: Doubles) -> Doubles:
+    """Each magnitude plus the typical one: a sum near zero keeps the error of its terms."""
+    magnitudes = np.abs(values)
+    return magnitudes + float(np.median(magnitudes))
+
+
+def variation_of(values: Doubles) -> Doubles:
+    """Like `size_of`, but an offset that all values share counts for little."""
+    return size_of(values - np.median(values)) + _OFFSET_WEIGHT * np.abs(values)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The elements that the statistics come from."""
+
+    index: NDArray[np.intp]
+    a: Doubles
+    b: Doubles
+    gap: Doubles  # what printing and underflow cannot account for
+    blur: Doubles
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __getitem__(self, keep: Mask) -> "Sample":
+        return Sample(self.index[keep], self.a[keep], self.b[keep], self.gap[keep], self.blur[keep])
+
+    @cached_property
+    def common(self) -> Doubles:
+        return common_part(self.a, self.b)
+
+    def pinned(self, values: Doubles) -> Mask:
+        """Which of `values` lie at either end of the range."""
+        low, high = self.common.min(), self.common.max()
+        margin = high * _PINNED_SHARE - low * _PINNED_SHARE
+        return np.asarray((np.abs(values - low) <= margin) | (np.abs(values - high) <= margin))
+
+
+class Gaps:
+    """Two sides of one shape, flattened. Places where either is not finite count as zeros."""
+
+    def __init__(self, first: Side, second: Side) -> None:
+        self.sides = (first, second)
+        self.shape = first.values.shape
+        a, b = (np.asarray(side.values, np.float64).reshape(-1) for side in self.sides)
+        self.finite: Mask = np.isfinite(a) & np.isfinite(b)
+        # Flat indices where only one side is finite, or NaN meets infinity, or +inf meets -inf.
+        self.clashes = np.empty(0, np.intp)
+        if not self.finite.all():
+            self.clashes = np.flatnonzero(~self.finite & (a != b) & ~(np.isnan(a) & np.isnan(b)))
+            a, b = np.where(self.finite, a, 0.0), np.where(self.finite, b, 0.0)
+        self.a: Doubles = a
+        self.b: Doubles = b
+        self.gap: Doubles = a - b
+        np.abs(self.gap, out=self.gap)
+        if first.is_whole and second.is_whole:
+            # float64 cannot tell neighbouring integers apart beyond 2^53.
+            np.maximum(self.gap, (first.values != second.values).reshape(-1), out=self.gap)
+        self.differing = int(np.count_nonzero(self.gap))
+        blurs = [side.blur.reshape(-1) for side in self.sides if side.blur is not None]
+        self.blur: Doubles | None = np.sum(blurs, axis=0) if blurs else None
+
+    @cached_property
+    def _drawn(self) -> NDArray[np.intp]:
+        count = self.gap.size
+        if count <= SAMPLE_SIZE:
+            return np.flatnonzero(self.finite)
+        drawn = np.random.default_rng(0).integers(count, size=SAMPLE_SIZE)
+        drawn = np.union1d(drawn, [self.gap.argmax()])
+        return np.asarray(drawn[self.finite[drawn]])
+
+    @cached_property
+    def storage(self) -> tuple[Storage, ...]:
+        return tuple(
+            storage_of(side.dtype, values[self._drawn])
+            for side, values in zip(self.sides, (self.a, self.b), strict=True)
+        )
+
+    @cached_property
+    def excess(self) -> Doubles:
+        """The part of each gap that printing, or storing a subnormal number, cannot account for."""
+        excess = self.gap - max(storage.least for storage in self.storage)
+        if self.blur is not None:
+            excess -= self.blur * (1 + 1e-6)  # decimal steps are not exact in binary
+        return np.maximum(excess, 0.0, out=excess)
+
+    @cached_property
+    def live(self) -> Sample:
+        """A fixed sample of the finite elements, less those on a plateau."""
+        index = self._drawn
+        blur = np.zeros(len(index)) if self.blur is None else self.blur[index]
+        sample = Sample(index, self.a[index], self.b[index], self.excess[index], blur)
+        equal = self.gap[index] == 0
+        values, counts = np.unique(sample.a[equal], return_counts=True)
+        plateaus = values[counts >= max(3, _PLATEAU_SHARE * len(index))]
+        keep = ~(equal & np.isin(sample.a, plateaus))
+        return sample[keep] if sample.common[keep].any() else sample
+
+    @cached_property
+    def unpinned(self) -> Sample:
+        """The live elements that an activation has not flattened on both sides."""
+        live = self.live
+        return live[~(live.pinned(live.a) & live.pinned(live.b))]
+
+    @cached_property
+    def peak(self) -> float:
+        """The largest magnitude that both sides reach, masks apart."""
+        worst = [int(self.gap.argmax())]
+        reached = np.append(self.live.common, common_part(self.a[worst], self.b[worst]))
+        return float(np.abs(reached).max())
+
+    def position(self, flat_index: int) -> tuple[int, ...]:
+        return tuple(int(each) for each in np.unravel_index(flat_index, self.shape))

@@ -1,0 +1,121 @@
+"""One side of a comparison: its numbers, and how finely they were stored or printed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ulpscope.errors import InputError
+
+Doubles = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Side:
+    values: NDArray[Any]  # real; complex numbers have a last dimension for their two parts
+    dtype: str  # as PyTorch names it: "float32", "bfloat16", "int64"
+    # For text: the most that printing can have moved each value.
+    blur: Doubles | None = None
+    # A table cannot say whether it is N, N×1 or 1×N.
+    from_table: bool = False
+    notes: tuple[str, ...] = ()  # what a reader skipped or assumed
+
+    @property
+    def is_whole(self) -> bool:
+        return self.values.dtype.kind in "biu"
+
+    @property
+    def is_complex(self) -> bool:
+        return self.dtype.startswith("complex")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[:-1] if self.is_complex else self.values.shape
+
+
+def as_side(data: Any, name: str) -> Side:
+    """A tensor, array, number or nested list as a `Side`. `name` is for error messages."""
+    if isinstance(data, Side):
+        return data
+    if isinstance(data, torch.Tensor):
+        return _from_tensor(data, name)
+    try:
+        array = np.asarray(data)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"{name} must be one tensor, or a rectangular array of numbers") from error
+    if array.dtype.kind not in "biufc":
+        raise InputError(f"{name} must hold numbers, not {type(data).__name__} of {array.dtype}")
+    dtype = array.dtype.name
+    if array.dtype.kind == "c":
+        array = np.stack([array.real, array.imag], axis=-1)
+    return Side(array, dtype)
+
+
+def _from_tensor(tensor: torch.Tensor, name: str) -> Side:
+    if tensor.is_meta or tensor.is_nested:
+        raise InputError(f"{name} is a meta or nested tensor: pass an ordinary one")
+    tensor = tensor.detach().cpu()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    try:
+        if tensor.is_floating_point() and tensor.element_size() < 4:
+            tensor = tensor.float()
+        return Side(tensor.numpy(force=True), dtype)
+    except (TypeError, RuntimeError) as error:
+        raise InputError(f"{name} has the dtype {dtype}, which cannot be compared") from error
+
+
+def check_comparable(first: Side, second: Side, names: tuple[str, str]) -> None:
+    """Raise `InputError` unless the two can be compared element by element."""
+    both = " and ".join(names)
+    if first.is_complex != second.is_complex:
+        raise InputError(f"{both} must both be complex or both be real")
+    if first.shape != second.shape:
+        hint = ""
+        if first.shape == second.shape[::-1]:
+            hint = "; one may be transposed"
+        elif first.values.size == second.values.size:
+            hint = "; they hold equally many numbers, so one may need reshaping"
+        raise InputError(f"{both} have different shapes: {first.shape} and {second.shape}{hint}")
+    if first.values.size == 0:
+        raise InputError(f"{both} are empty (shape {first.shape}): there is nothing to compare")
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The grid that a side's values lie on."""
+
+    name: str
+    step: float  # between 1 and the next number up
+    least: float  # the least positive number
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.step > torch.finfo(torch.float32).eps
+
+
+def storage_of(dtype: str, values: Doubles) -> Storage:
+    """The format that `values` were stored in, even if they were widened before saving."""
+    declared = getattr(torch, dtype, torch.float64)
+    info = torch.finfo(declared if declared.is_floating_point or declared.is_complex else float)
+    storage = Storage(dtype, info.eps, info.tiny * info.eps)
+    if storage.is_narrow:
+        return storage
+    fractions, exponents = np.frexp(values)
+    for name, bits in (("bfloat16", 8), ("float16", 11)):
+        significands = np.ldexp(fractions, bits)
+        if (significands != np.rint(significands)).any():
+            continue
+        # Round numbers fit too, but they do not use the last bit at more than one magnitude.
+        full = exponents[significands % 2 == 1]
+        if len(full) >= 8 and np.ptp(full) > 0:
+            return Storage(name, 2.0 ** (1 - bits), storage.least)
+    return storage

@@ -1,0 +1,117 @@
+"""The settings that are flipped, from the smallest change to the most sweeping."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ulpscope.analysis.diagnose.runner import Inputs
+from ulpscope.analysis.diagnose.values import copied, tensors_in
+from ulpscope.devices.flags import Flags
+
+
+@dataclass(frozen=True)
+class Change:
+    name: str  # stable: reports store it
+    label: str
+    code: str
+    flag: tuple[str, bool] | None = None  # the field of `Flags` that it sets
+
+
+EVAL = Change("eval", "evaluation mode", "model.eval()")
+CONV_TF32 = Change(
+    "conv-tf32", "conv TF32 off", "torch.backends.cudnn.allow_tf32 = False", ("conv_tf32", False)
+)
+RNN_TF32 = Change("rnn-tf32", "RNN TF32 off", CONV_TF32.code, ("rnn_tf32", False))
+MATMUL_TF32 = Change(
+    "matmul-tf32",
+    "matmul TF32 off",
+    "torch.backends.cuda.matmul.allow_tf32 = False",
+    ("matmul_tf32", False),
+)
+REDUCTIONS = Change(
+    "reductions",
+    "reduced-precision reductions off",
+    "torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False\n"
+    "torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False",
+    ("reduced_precision_reduction", False),
+)
+DETERMINISTIC = Change(
+    "deterministic",
+    "deterministic algorithms",
+    "torch.use_deterministic_algorithms(True, warn_only=True)",
+    ("deterministic", True),
+)
+CONTIGUOUS = Change(
+    "contiguous",
+    "contiguous layout",
+    "for module in model.modules():\n"
+    "    for weight in module.parameters(recurse=False):\n"
+    "        weight.data = weight.data.contiguous()\n"
+    "    module.register_forward_pre_hook(\n"
+    "        lambda _, args: tuple(x.contiguous() if torch.is_tensor(x) else x for x in args)\n"
+    "    )",
+)
+NO_CUDNN = Change("cudnn", "cuDNN off", "torch.backends.cudnn.enabled = False", ("cudnn", False))
+BATCH_OF_ONE = Change(
+    "batch-of-one",
+    "a batch of one",
+    "outputs = [model(sample) for sample in x.split(1, dim={batch_dim})]  # split every input",
+)
+FLOAT32 = Change("float32", "float32 weights and inputs", "model.float()  # and x = x.float()")
+
+TF32_CHANGES = (CONV_TF32, RNN_TF32, MATMUL_TF32)
+PRECISION_CHANGES = (*TF32_CHANGES, REDUCTIONS, FLOAT32)
+FLIPS = (*TF32_CHANGES, REDUCTIONS, DETERMINISTIC, CONTIGUOUS, NO_CUDNN, BATCH_OF_ONE)
+
+
+def flags_with(flags: Flags, changes: Sequence[Change]) -> Flags:
+    return replace(flags, **dict(change.flag for change in changes if change.flag))
+
+
+def code_for(changes: Sequence[Change], batch_dim: int | None) -> str:
+    """Lines that make these changes in the caller's process, as its flags stand."""
+    backends: Any = torch.backends
+    inherited = "tf32" in (backends.fp32_precision, backends.cudnn.fp32_precision)
+    lines = []
+    for change in changes:
+        if inherited and change in (CONV_TF32, RNN_TF32):
+            # allow_tf32 = False only clears a setting, which then inherits "tf32" again.
+            operation = change.name.removesuffix("-tf32")
+            lines.append(f'torch.backends.cudnn.{operation}.fp32_precision = "ieee"')
+        else:
+            lines.append(change.code.replace("{batch_dim}", str(batch_dim)))
+    return "\n".join(dict.fromkeys(lines))
+
+
+@contextmanager
+def contiguous(model: nn.Module) -> Iterator[Callable[..., Any]]:
+    """What the code of `CONTIGUOUS` does, for one block."""
+
+    def on_entry(_module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(x.contiguous() if isinstance(x, Tensor) else x for x in args)
+
+    with ExitStack() as undo:
+        for weight in model.parameters():
+            undo.callback(setattr, weight, "data", weight.data)
+            weight.data = weight.data.contiguous()
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                undo.callback(module.register_forward_pre_hook(on_entry).remove)
+        yield model
+
+
+def last_sample(inputs: Inputs, dim: int) -> tuple[Inputs, int] | None:
+    """The inputs cut to their last sample along `dim`, and the batch size, if that is over one."""
+    sizes = [tensor.shape[dim] for tensor in tensors_in(inputs) if tensor.ndim > dim]
+    if not sizes or sizes[0] < 2:
+        return None
+
+    def cut(tensor: Tensor) -> Tensor:
+        in_batch = tensor.ndim > dim and tensor.shape[dim] == sizes[0]
+        return tensor.narrow(dim, -1, 1) if in_batch else tensor
+
+    return copied(inputs, cut), sizes[0]

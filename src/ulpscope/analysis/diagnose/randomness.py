@@ -1,0 +1,42 @@
+"""Watching and restoring the random generators that a forward pass may draw from."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def fingerprint(device: torch.device) -> object:
+    """A value that changes whenever torch, NumPy or Python draws from its global generator."""
+    states = [torch.get_rng_state()]
+    if device.type != "cpu":
+        states.append(torch.get_device_module(device).get_rng_state(device))
+    numpy_state: Any = np.random.get_state()
+    return (
+        [state.numpy().tobytes() for state in states],
+        (numpy_state[1].tobytes(), *numpy_state[2:]),
+        random.getstate(),
+    )
+
+
+@contextmanager
+def preserved(device: torch.device) -> Iterator[None]:
+    """Put every global generator back after the block."""
+    cpu_state, numpy_state, python_state = (
+        torch.get_rng_state(),
+        np.random.get_state(),
+        random.getstate(),
+    )
+    backend = None if device.type == "cpu" else torch.get_device_module(device)
+    device_state = backend.get_rng_state(device) if backend else None
+    try:
+        yield
+    finally:
+        torch.set_rng_state(cpu_state)
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+        if backend:
+            backend.set_rng_state(device_state, device)
