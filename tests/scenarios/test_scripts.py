@@ -94,7 +94,8 @@ def assert_prints_the_pages_figures(case, outcome, device):
     assert figures, printed
     for name, text in figures.items():
         found = ast.literal_eval(text)
-        assert found == pytest.approx(metrics[name], rel=1e-3, abs=0), name
+        expected = metrics[name]
+        assert found == (expected and pytest.approx(expected, rel=1e-3, abs=0)), name
 
 
 @pytest.mark.parametrize("case", CASES)

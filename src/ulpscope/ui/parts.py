@@ -53,6 +53,6 @@ def clicked_or_typed(
     st.session_state.setdefault(box, default)
     # A selection outlives its click, and must not undo what was typed since.
     if clicked != st.session_state.get(last_click) and clicked in among:
-        st.session_state[box] = int(clicked)
+        st.session_state[box] = clicked
     st.session_state[last_click] = clicked
     return int(st.number_input(label, among[0], among[-1], key=box, width=320))
