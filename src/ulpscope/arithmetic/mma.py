@@ -57,7 +57,7 @@ def mma(
     left, right = (
         np.broadcast_to(x, batch + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (left, right)
     )
-    plan = Plan(a.shape[-1], core=core, rounding="truncate")
+    plan = Plan(a.shape[-1], core=core, rounding="truncate", bias="first")
     operands = lower(Geometry("bmm", left.shape, right.shape), left, right)
     result = multiply(plan, *operands, start.reshape(-1, *start.shape[-2:]))
     return torch.from_numpy(np.ascontiguousarray(result).reshape(start.shape)).to(a.device)

@@ -9,8 +9,12 @@ from ulpscope.arithmetic.formats import TF32, Rounding
 
 # How partial sums 0 to 3 are joined. order: ((0+1)+2)+3. halves: (0+2)+(1+3). pairs: (0+1)+(2+3).
 Join = Literal["order", "halves", "pairs"]
-# first: it starts the first sum. last: added in float32. rounded: added to the rounded output.
-BiasPlace = Literal["first", "last", "rounded"]
+# first: it starts the first chain. slice: it is added to that chain's sum.
+# last: it is added to the whole sum in float32. rounded: it is added to the rounded output.
+BiasPlace = Literal["first", "slice", "last", "rounded"]
+# What passes through memory in a half-precision output's dtype, and so is rounded, while slices
+# are joined: each slice's sum, or the total so far.
+Stored = Literal["slices", "total"]
 
 _JOIN_WORDS = {
     "order": "added in order",
@@ -24,8 +28,13 @@ _ROUNDING_WORDS = {
 }
 _BIAS_WORDS = {
     "first": "starting from the bias",
+    "slice": "bias added to the first slice",
     "last": "bias added last",
     "rounded": "bias added to the rounded result",
+}
+_STORED_WORDS = {
+    "slices": "each slice rounded to the output's format",
+    "total": "the total rounded to the output's format after each slice",
 }
 
 
@@ -49,6 +58,8 @@ class Split:
         return rounds * self.run + min(rest, self.run)
 
     def describe(self, terms: int) -> str:
+        if (self.run, self.lanes) == (1, 0):
+            return f"products rounded one by one and {_JOIN_WORDS[self.join]}"
         if not self.lanes:
             return f"{self.parts(terms)} slices of {self.run} {_JOIN_WORDS[self.join]}"
         taken = "one term" if self.run == 1 else f"{self.run} terms"
@@ -68,9 +79,12 @@ class Plan:
     rounding: Rounding = "even"  # of the inputs, on a TF32 core
     # Channels go in tiles of this many, each tap by tap. The last tile is padded with zeros.
     channel_tile: int = 1
+    # This many steps share their terms, taking a quarter of a step's worth in turn.
+    interleave: int = 1
     splits: tuple[Split, ...] = ()  # outermost first
     # If set, a sum takes its length modulo this tile first, in steps of their own.
     short_tile_first: int = 0
+    stored: Stored | None = None
     bias: BiasPlace | None = None
 
     @property
@@ -95,12 +109,16 @@ class Plan:
         phrases = [self._unit_words()]
         if self.taps > 1 and self.channels > 1:
             phrases.append(self._order_words())
+        if self.interleave > 1:
+            phrases.append(f"the terms of every {self.interleave} steps interleaved")
         terms = self.terms
         for depth, split in enumerate(self.splits):
             phrases.append(("each made of " if depth else "") + split.describe(terms))
             terms = split.longest_part(terms)
         if self.short_tile_first:
             phrases.append(f"the remainder after tiles of {self.short_tile_first} taken first")
+        if self.stored:
+            phrases.append(_STORED_WORDS[self.stored])
         if self.bias:
             phrases.append(_BIAS_WORDS[self.bias])
         return ", ".join(phrases)

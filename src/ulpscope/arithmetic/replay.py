@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from ulpscope.arithmetic.formats import FP32, Floats, Format
-from ulpscope.arithmetic.geometry import Geometry, Operand, as_output, lower, spread_bias
-from ulpscope.arithmetic.plans import BiasPlace, Plan
+from ulpscope.arithmetic.geometry import Geometry, Operand, as_output, lower
+from ulpscope.arithmetic.joining import ending_of
+from ulpscope.arithmetic.plans import Plan
 from ulpscope.arithmetic.scalar import unit_of
 from ulpscope.arithmetic.schedule import schedule_of
 from ulpscope.arithmetic.tiles import CHAIN_BLOCK, WIDTH, count_tiles, tile_kernel
@@ -28,23 +29,14 @@ def replay(
     dtype: Format = FP32,
 ) -> Floats:
     """The call's output by `plan`. Half-precision values go in and come out as float32."""
-    inputs, weights = lower(geometry, input, weight)
-    start = None
-    if bias is not None and plan.bias == "first":
-        start = bias.reshape(geometry.groups, 1, -1) if geometry.is_conv else bias
-    sums = as_output(geometry, multiply(plan, inputs, weights, start))
-    return finish(sums, None if bias is None else spread_bias(geometry, bias), plan.bias, dtype)
+    if bias is not None and geometry.is_conv:
+        bias = bias.reshape(geometry.groups, 1, -1)
+    return as_output(geometry, multiply(plan, *lower(geometry, input, weight), bias, dtype))
 
 
-def finish(sums: Floats, bias: Floats | None, place: BiasPlace | None, dtype: Format) -> Floats:
-    """Add the bias, unless the sums started from it, and round to the output's dtype."""
-    if bias is not None and place != "first":
-        with np.errstate(all="ignore"):
-            sums = (_narrow(sums, dtype) if place == "rounded" else sums) + bias
-    return _narrow(sums, dtype)
-
-
-def multiply(plan: Plan, left: Operand, right: Operand, start: Floats | None = None) -> Floats:
+def multiply(
+    plan: Plan, left: Operand, right: Operand, bias: Floats | None, dtype: Format = FP32
+) -> Floats:
     """Every line of `left` against every line of `right`, as (group, left line, right line)."""
     shape = len(left.groups), len(left.lines), len(right.lines)
     # Vector lanes run along the right operand's lines, so put the better fit there.
@@ -53,27 +45,24 @@ def multiply(plan: Plan, left: Operand, right: Operand, start: Floats | None = N
         left, right = right, left
     output = np.zeros((shape[0], len(left.lines), len(right.lines)), np.float32)
     result = output.transpose(0, 2, 1) if swap else output
-    if start is not None:
-        result[...] = start
+    if bias is not None:
+        result[...] = bias
 
     unit = unit_of(plan.core, plan.rounding, CHAIN_BLOCK)
     kernel, schedule = tile_kernel(unit.block, plan.core is not None), schedule_of(plan, unit.block)
+    ending = ending_of(plan.stored, None if bias is None else plan.bias or "last", dtype)
     tiles = count_tiles(output)
     threads = min(torch.get_num_threads(), tiles, output.size * plan.terms // _WORK_PER_THREAD)
     edges = [tiles * i // threads for i in range(threads)] if threads > 1 else [0]
     own, *others = itertools.pairwise([*edges, tiles])
     pool = _pool(os.getpid())
-    jobs = [pool.submit(kernel, left, right, output, unit, schedule, *span) for span in others]
-    kernel(left, right, output, unit, schedule, *own)
+    jobs = [
+        pool.submit(kernel, left, right, output, unit, schedule, ending, *span) for span in others
+    ]
+    kernel(left, right, output, unit, schedule, ending, *own)
     for job in jobs:
         job.result()
     return result
-
-
-def _narrow(values: Floats, dtype: Format) -> Floats:
-    if dtype == FP32:
-        return values
-    return torch.from_numpy(values).to(DTYPES[dtype.name]).float().numpy()
 
 
 @cache

@@ -82,16 +82,10 @@ def step(a: Floats, b: Floats, c: np.float32, unit: Unit) -> np.float32:
 
 
 @compiled
-def dot(
-    a: Floats,
-    b: Floats,
-    start: np.float32,
-    unit: Unit,
-    order: Indices,
-    bounds: Indices,
-    joins: Indices,
-) -> np.float32:
-    """`start + a · b` by a schedule."""
+def chain_sums(
+    a: Floats, b: Floats, start: np.float32, unit: Unit, order: Indices, bounds: Indices
+) -> Floats:
+    """Each chain's share of `a · b`. The first begins at `start`."""
     x, y = np.zeros(len(order), np.float32), np.zeros(len(order), np.float32)
     for i, term in enumerate(order):
         # A product of -0 leaves every total as it is, -0 too.
@@ -108,6 +102,4 @@ def dot(
             for i in range(bounds[chain], bounds[chain + 1]):
                 total = fma(x[i], y[i], total)
         totals[chain] = total
-    for i in range(len(joins)):
-        totals[joins[i, 0]] += totals[joins[i, 1]]
-    return np.float32(totals[0])
+    return totals

@@ -13,7 +13,7 @@ from ulpscope.arithmetic.plans import Join, Plan, Split
 Indices = NDArray[np.int64]
 
 PADDING = -1
-MAX_DEPTH = 3
+MAX_DEPTH = 4
 _JOINS = get_args(Join)
 _ORDER, _HALVES = _JOINS.index("order"), _JOINS.index("halves")
 
@@ -27,15 +27,19 @@ class Schedule(NamedTuple):
 @lru_cache(maxsize=256)
 def schedule_of(plan: Plan, block: int) -> Schedule:
     """The plan's schedule, for a unit that takes `block` terms a step."""
-    terms = term_order(plan.channels, plan.taps, plan.channel_tile)
+    terms = term_order(plan.channels, plan.taps, plan.channel_tile, plan.interleave, block)
     return Schedule(*deal(terms, split_table(plan.splits), block, plan.short_tile_first))
 
 
-def term_order(channels: int, taps: int, channel_tile: int) -> Indices:
+def term_order(channels: int, taps: int, channel_tile: int, interleave: int, block: int) -> Indices:
     tiles = -(-channels // channel_tile)
     channel = np.arange(tiles * channel_tile).reshape(tiles, 1, channel_tile)
     term = channel * taps + np.arange(taps).reshape(1, taps, 1)
-    return np.where(channel < channels, term, PADDING).ravel()
+    order = np.where(channel < channels, term, PADDING).ravel()
+    if interleave > 1:
+        order = np.pad(order, (0, -len(order) % (interleave * block)), constant_values=PADDING)
+        order = order.reshape(-1, 4, interleave, block // 4).transpose(0, 2, 1, 3).ravel()
+    return order
 
 
 def split_table(splits: Sequence[Split]) -> Indices:
@@ -64,7 +68,7 @@ def deal(
             place[t] = turn // count * run + place[t] % run
             longest = max(longest, place[t] + 1)
 
-    chains = parts[0] * parts[1] * parts[2]
+    chains = parts.prod()
     lengths = np.zeros(chains, np.int64)
     for chain in chain_of:
         lengths[chain] += 1
@@ -72,7 +76,8 @@ def deal(
     short = np.zeros(chains, np.int64)
     for chain in range(chains):
         short[chain] = lengths[chain] % short_tile_first if short_tile_first else 0
-        bounds[chain + 1] = bounds[chain] + (lengths[chain] + block - 1) // block * block
+        length = lengths[chain] + -short[chain] % block
+        bounds[chain + 1] = bounds[chain] + length + -length % block
 
     order = np.full(bounds[chains], PADDING)
     for t in range(len(terms)):
@@ -84,7 +89,7 @@ def deal(
 
 @compiled
 def _joins(parts: Indices, splits: Indices) -> Indices:
-    chains = parts[0] * parts[1] * parts[2]
+    chains = parts.prod()
     joins = np.empty((chains - 1, 2), np.int64)
     made, spacing = 0, 1
     for depth in range(MAX_DEPTH - 1, -1, -1):

@@ -12,6 +12,7 @@ import numpy as np
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.geometry import Operand
 from ulpscope.arithmetic.jit import add32, bits_of, compiled, float_of, fma, max32
+from ulpscope.arithmetic.joining import BIAS_FIRST, Ending, join_chains
 from ulpscope.arithmetic.scalar import EXPONENT_MASK, Unit, power_of, round_input, step
 from ulpscope.arithmetic.schedule import PADDING, Indices, Schedule
 
@@ -25,7 +26,7 @@ _SMALL, _LARGE = 2.0**-100, 2.0**100
 _SMALL_BITS = int(np.float32(_SMALL).view(np.int32))
 _ONE_BITS = int(np.float32(1).view(np.int32))
 
-TileKernel = Callable[[Operand, Operand, Floats, Unit, Schedule, int, int], None]
+TileKernel = Callable[[Operand, Operand, Floats, Unit, Schedule, Ending, int, int], None]
 
 
 def count_tiles(output: Floats) -> int:
@@ -89,15 +90,16 @@ def tile_kernel(block: int, tensor: bool) -> TileKernel:
 
     def run_tiles(
         left: Operand, right: Operand, output: Floats, unit: Unit, schedule: Schedule,
-        first_tile: int, end_tile: int,
+        ending: Ending, first_tile: int, end_tile: int,
     ) -> None:  # fmt: skip
-        """Add each tile's products to `output`, which is (group, left line, right line)."""
+        """Fill tiles of `output`, which is (group, left line, right line) and holds the biases."""
         order, bounds, joins = schedule
         size = len(order) * WIDTH
         a, a_powers = np.zeros(size, np.float32), np.zeros(size, np.float32)
         b, b_powers = np.zeros(size, np.float32), np.zeros(size, np.float32)
         height = min(ROWS, output.shape[1])
         partial = np.zeros((len(bounds) - 1, height * WIDTH), np.float32)
+        biases = np.zeros(height * WIDTH, np.float32)
         down, across = -(-output.shape[1] // ROWS), -(-output.shape[2] // WIDTH)
         a_range = b_range = (1.0, 1.0)
         packed_a = packed_b = -1
@@ -117,8 +119,11 @@ def tile_kernel(block: int, tensor: bool) -> TileKernel:
 
             partial[:] = 0
             for row in range(rows):
+                line, target = output[group, top_row + row, first:], biases[row * WIDTH :]
                 for j in range(count):
-                    partial[0, row * WIDTH + j] = output[group, top_row + row, first + j]
+                    target[j] = line[j]
+            if ending.bias == BIAS_FIRST:
+                partial[0] = biases
             fast = not tensor or (
                 a_range[0] * b_range[0] >= _SMALL
                 and a_range[1] * b_range[1] <= _LARGE
@@ -163,12 +168,10 @@ def tile_kernel(block: int, tensor: bool) -> TileKernel:
                             cut = float_of(add32(bits_of(nearest), -1 if too_far else 0))
                             totals[j] = cut * float_of(add32(top, _ONE_BITS - unit_scale))
 
-            for i in range(len(joins)):
-                into, other = partial[joins[i, 0]], partial[joins[i, 1]]
-                for j in range(rows * WIDTH):
-                    into[j] += other[j]
+            join_chains(partial, biases, joins, ending)
             for row in range(rows):
+                line, source = output[group, top_row + row, first:], partial[0, row * WIDTH :]
                 for j in range(count):
-                    output[group, top_row + row, first + j] = partial[0, row * WIDTH + j]
+                    line[j] = source[j]
 
     return compiled(run_tiles)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, get_args
 from ulpscope.arithmetic.architectures import TENSOR_CORES
 from ulpscope.arithmetic.formats import Rounding
 from ulpscope.arithmetic.geometry import Geometry, Operation
-from ulpscope.arithmetic.plans import BiasPlace, Join, Plan, Split
+from ulpscope.arithmetic.plans import BiasPlace, Join, Plan, Split, Stored
 from ulpscope.arithmetic.replay import DTYPES
 from ulpscope.arithmetic.schedule import MAX_DEPTH
 from ulpscope.devices.calls import LAYOUTS, Call
@@ -67,8 +67,10 @@ def encode_plan(plan: Plan) -> dict[str, Any]:
         "core": plan.core and f"{plan.core.architecture} {plan.core.format.name}",
         "rounding": plan.uses_tf32 and plan.rounding,
         "channel_tile": plan.channel_tile > 1 and plan.channel_tile,
+        "interleave": plan.interleave > 1 and plan.interleave,
         "splits": [[split.run, split.lanes, split.join] for split in plan.splits],
         "short_tile_first": plan.short_tile_first,
+        "stored": plan.stored,
         "bias": plan.bias,
     }
     return {name: value for name, value in fields.items() if value}
@@ -116,6 +118,9 @@ def _decode_plan(fields: dict[str, Any]) -> Plan:
         core=_CORES.get(one_of(fields.get("core"), (None, *_CORES), "core") or ""),
         rounding=one_of(fields.get("rounding", "even"), get_args(Rounding), "rounding"),
         channel_tile=whole(fields.get("channel_tile", 1), "channel_tile"),
+        interleave=whole(
+            fields.get("interleave", 1), "interleave", 1, 8 if "core" in fields else 1
+        ),
         splits=tuple(
             Split(
                 whole(run, "a run"),
@@ -125,6 +130,7 @@ def _decode_plan(fields: dict[str, Any]) -> Plan:
             for run, lanes, join in splits
         ),
         short_tile_first=whole(fields.get("short_tile_first", 0), "short_tile_first", 0),
+        stored=one_of(fields.get("stored"), (None, *get_args(Stored)), "stored"),
         bias=one_of(fields.get("bias"), (None, *get_args(BiasPlace)), "bias"),
     )
 

@@ -59,7 +59,7 @@ class EmulatedGpu(Device):
 
     @contextmanager
     def emulating(
-        self, observer: Callable[[Recognised, torch.Tensor], None] | None = None
+        self, observer: Callable[[Recognised, torch.Tensor], object] | None = None
     ) -> Iterator[CallLog]:
         """Emulate under whatever flags are set. `observer` sees each call and its output."""
         log, unfused = CallLog(self.name, is_emulated=True), Unfused()

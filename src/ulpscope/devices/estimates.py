@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -41,8 +42,7 @@ class Estimator:
         if known and (known.channels, known.taps) == (shape.channels, shape.taps):
             core = core if known.core or call.dtype == "fp32" else None
             if bool(known.core) == bool(core):
-                order = known.channel_tile, known.splits, known.short_tile_first
-                return Plan(shape.channels, shape.taps, core, known.rounding, *order, bias)
+                return replace(known, core=core, bias=(known.bias or bias) if call.bias else None)
         tile = 1
         if core and shape.taps > 1:
             tile = min(_CHANNEL_TILE, math.ceil(shape.channels / core.block) * core.block)

@@ -13,24 +13,47 @@ _TIE_SHARE = 0.25
 _EXCESS = 2.0**-12
 
 
-def revealing_operands(call: Call, generator: np.random.Generator) -> Operands:
-    """Random operands, many of them halfway between two TF32 numbers.
+def revealing_operands(call: Call, generator: np.random.Generator, draws: int = 1) -> Operands:
+    """Random operands on which different plans give different bits.
 
-    Only one ordinary value in 8,192 is such a tie, too few to show how a kernel breaks them.
+    The input is `draws` inputs, joined along its first dimension.
     """
 
-    def draw(shape: Shape) -> torch.Tensor:
+    def draw(shape: Shape) -> Floats:
         values: Floats = generator.standard_normal(shape, np.float32)
         if call.tf32:
-            ties = generator.random(shape, np.float32) < _TIE_SHARE
-            bits = values.view(np.int32)
+            # Only one ordinary value in 8,192 is a tie, too few to show how ties are broken.
+            bits, ties = values.view(np.int32), generator.random(shape, np.float32) < _TIE_SHARE
             np.copyto(bits, bits & ~0x1FFF | 0x1000, where=ties)
-        return torch.from_numpy(values)
+        return values
 
     shape = call.geometry
-    weight = torch.ones(shape.weight_shape) if shape.op == "sum" else draw(shape.weight_shape)
-    bias = draw((shape.output_shape[1],)) if call.bias else None
-    return call.place(Operands(draw(shape.input_shape), weight, bias), torch.device("cpu"))
+    input = draw((draws * shape.input_shape[0], *shape.input_shape[1:]))
+    weight = (
+        np.ones(shape.weight_shape, np.float32) if shape.op == "sum" else draw(shape.weight_shape)
+    )
+    bias = draw((shape.output_shape[1],))
+    if call.dtype != "fp32" and shape.op in ("linear", "conv2d"):
+        _make_cancel(input.reshape(len(input), shape.groups, shape.channels, -1), weight, generator)
+        bias[::2] = 0
+    tensors = torch.from_numpy(input), torch.from_numpy(weight)
+    operands = Operands(*tensors, torch.from_numpy(bias) if call.bias else None)
+    return call.place(operands, torch.device("cpu"))
+
+
+def _make_cancel(input: Floats, weight: Floats, generator: np.random.Generator) -> None:
+    """Make every other filter's exact sum zero, so that its output is the rounding error alone.
+
+    Otherwise the last rounding, to half precision, would hide nearly all trace of the order.
+    """
+    channels = generator.permutation(weight.shape[1])
+    half = len(channels) // 2
+    first, second = channels[:half], channels[half : 2 * half]
+    input *= 2.0 ** generator.integers(-3, 5, (len(channels), 1))
+    input[:, :, second] = input[:, :, first]
+    if half:
+        weight[::2, second] = -weight[::2, first]
+        weight[::2, channels[2 * half :]] = 0
 
 
 def rounds_to_tf32(call: Call, device: torch.device) -> bool:

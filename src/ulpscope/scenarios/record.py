@@ -1,0 +1,106 @@
+"""Record what a real GPU does on every page, so that a laptop can do the same."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import islice, product
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ulpscope.analysis.recorder import Recorder
+from ulpscope.devices.base import Device
+from ulpscope.devices.flags import ALL_TF32, NO_TF32
+from ulpscope.devices.recording import Recording, load_recording, save_recording
+from ulpscope.devices.resnet import resnet18
+from ulpscope.devices.steps import Progress, Steps, T
+from ulpscope.devices.survey import random_calls
+from ulpscope.errors import InputError
+from ulpscope.scenarios.base import Scenario
+from ulpscope.scenarios.registry import NAMES, load_scenario
+
+_RESNET_BATCHES = (1, 2, 4, 8, 16, 32)
+_SURVEY_CALLS = 400
+
+
+def record(device: Device, path: Path, names: Sequence[str] | None = None) -> Steps[Recording]:
+    """Record the named parts, or all. The file is saved after each, and keeps what it had."""
+    for name in names or ():
+        if name not in PARTS:
+            raise InputError(f"--only must be one of {', '.join(PARTS)}, not {name[:40]!r}")
+    recording = _starting_point(device, path)
+    chosen = list(dict.fromkeys(names or PARTS))
+    for number, name in enumerate(chosen):
+        recorder, share = Recorder(device.torch_device), 1 / len(chosen)
+        yield from _within(PARTS[name](recorder), name, number * share, share / 2)
+        entries = yield from _within(recorder.entries(), name, (number + 0.5) * share, share / 2)
+        recording.calls |= entries
+        recording.figures |= recorder.figures
+        save_recording(recording, path)
+    return recording
+
+
+def _starting_point(device: Device, path: Path) -> Recording:
+    versions = device.environment()
+    fresh = Recording(versions.pop("device"), device.architecture, versions)
+    if not path.exists():
+        return fresh
+    try:
+        found = load_recording(path)
+    except InputError as error:
+        raise InputError(f"{path} exists and was left as it is: {error}") from None
+    if (found.gpu_name, found.versions) != (fresh.gpu_name, fresh.versions):
+        raise InputError(
+            f"{path} was recorded on another GPU or with other libraries: choose another --output"
+        )
+    return found
+
+
+def _within(steps: Steps[T], name: str, start: float, share: float) -> Steps[T]:
+    """The same steps, with their progress as a share of the whole."""
+    while True:
+        try:
+            progress = next(steps)
+        except StopIteration as done:
+            result: T = done.value
+            return result
+        yield Progress(start + share * progress.fraction, f"{name}: {progress.label}")
+
+
+def _scenario(name: str, recorder: Recorder) -> Steps[None]:
+    scenario = load_scenario(name)
+    yield from scenario.record(recorder) if scenario.record else _presets(scenario, recorder)
+
+
+def _presets(scenario: Scenario[Any], recorder: Recorder) -> Steps[None]:
+    shown = [scenario.params(), *(scenario.params(preset.name) for preset in scenario.presets)]
+    fixed = [replace(params, **scenario.fix.values) for params in shown] if scenario.fix else []
+    runs = list(
+        product(dict.fromkeys(shown + fixed), [scenario.experiment, *scenario.details.values()])
+    )
+    for number, (params, experiment) in enumerate(runs):
+        label = f"run {number + 1} of {len(runs)}"
+        yield from _within(experiment(params, recorder), label, number / len(runs), 1 / len(runs))
+
+
+def _resnet(recorder: Recorder) -> Steps[None]:
+    model = resnet18()
+    for number, batch in enumerate(_RESNET_BATCHES):
+        yield Progress(number / len(_RESNET_BATCHES), f"batch of {batch}")
+        for flags in (ALL_TF32, NO_TF32):
+            recorder.run(model, torch.zeros(batch, 3, 224, 224), flags=flags)
+
+
+def _survey(recorder: Recorder) -> Steps[None]:
+    """Calls of many shapes, for estimates to draw on."""
+    yield Progress(0, "drawing shapes")
+    for call in islice(random_calls(seed=0), _SURVEY_CALLS):
+        recorder.add(call)
+
+
+PARTS: dict[str, Callable[[Recorder], Steps[None]]] = {
+    **{name: partial(_scenario, name) for name in NAMES},
+    "resnet-18": _resnet,
+    "survey": _survey,
+}

@@ -1,0 +1,88 @@
+"""The evidence: the real GPU's bits against the search and against the shipped recording."""
+
+import os
+import statistics
+import time
+from collections import Counter
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+import ulpscope
+from ulpscope.analysis.explain.search import mismatches
+from ulpscope.devices.calls import Operands, to_array
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.flags import applied
+from ulpscope.devices.recording import shipped_recording
+from ulpscope.devices.survey import random_calls
+
+pytestmark = pytest.mark.gpu
+
+# The recording's survey has seed 0, and the family of plans was worked out on seed 1.
+SEED = int(os.environ.get("ULPSCOPE_TEST_SEED", "2026"))
+
+
+def normal_operands(call, generator):
+    shape = call.geometry
+    input, weight, bias = (
+        torch.from_numpy(generator.standard_normal(size, np.float32))
+        for size in (shape.input_shape, shape.weight_shape, shape.output_shape[1])
+    )
+    weight = torch.ones_like(weight) if shape.op == "sum" else weight
+    return call.place(Operands(input, weight, bias if call.bias else None), torch.device("cuda"))
+
+
+def explained(call, operands, output):
+    shape = call.geometry
+    names = ("stride", "padding", "dilation", "groups") if shape.is_conv else ()
+    return ulpscope.explain(shape.op, output, *operands, **{n: getattr(shape, n) for n in names})
+
+
+def test_fresh_random_calls_are_explained_in_every_bit():
+    generator, exact, seconds = np.random.default_rng(SEED), 0, []
+    for number, call in enumerate(islice(random_calls(SEED), 400)):
+        operands = normal_operands(call, generator)
+        with applied(call.flags):
+            output = call.run(operands).contiguous()
+        start = time.perf_counter()
+        explanation = explained(call, operands, output)
+        seconds.append(time.perf_counter() - start)
+        exact += explanation.exact
+        if not explanation.exact:
+            print(f"{call}: {explanation.share:.2%} by {explanation.plan}")
+        elif number % 10 < 2:
+            bits = output.view(-1).view(torch.int32 if call.dtype == "fp32" else torch.int16)
+            bits[generator.integers(len(bits))] += 1
+            assert not explained(call, operands, output).exact, call
+    print(f"{exact} of {len(seconds)} exact; median search {statistics.median(seconds):.3f} s")
+    assert exact >= 0.95 * len(seconds)
+
+
+def test_recorded_calls_match_their_emulation_on_a_new_seed():
+    recording = shipped_recording()
+    here = open_device("cuda").environment()
+    libraries = ("torch", "cuda", "cudnn")
+    if here["device"] != recording.gpu_name or any(
+        here[n] != recording.versions[n] for n in libraries
+    ):
+        pytest.skip("the shipped recording is of another GPU or other libraries")
+
+    generator, wrong, counts = np.random.default_rng(SEED), [], Counter()
+    for call, entry in recording.calls.items():
+        counts["recorded"] += 1
+        if not entry.exact:
+            continue
+        operands = normal_operands(call, generator)
+        with applied(call.flags):
+            real = to_array(call.run(operands))
+            on_cpu = call.place(operands, torch.device("cpu"))
+            with ulpscope.emulate("h100") as log:
+                emulated = to_array(call.run(on_cpu))
+        counts.update(replayed=1, outputs=real.size)
+        if log.emulated != [call] or len(mismatches(real, emulated)):
+            wrong.append(f"{call}: {len(mismatches(real, emulated))} differ; {entry}")
+    print(dict(counts), *wrong, sep="\n")
+    assert counts["replayed"] > 0.95 * counts["recorded"]
+    assert not wrong
