@@ -46,13 +46,16 @@ def series(
     shapes: bool = False,
 ) -> dict[str, Any]:
     """Channels that tell `names` apart, with one legend on top: `.encode(**series(...))`."""
+    legend: dict[str, Any] = {"title": None, "orient": "top", "labelLimit": 320}
+    if dashes and not shapes:
+        legend["symbolSize"] = 600  # long enough to show the dash
 
     def channel(cues: Sequence[Any]) -> dict[str, Any]:
         return {
             "field": field,
             "type": "nominal",
             "scale": {"domain": list(names), "range": _repeat(cues, len(names))},
-            "legend": {"title": None, "orient": "top", "labelLimit": 320},
+            "legend": legend,
         }
 
     channels = {"color": channel(colours)}

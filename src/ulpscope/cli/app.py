@@ -2,10 +2,12 @@
 
 import argparse
 import os
+import re
 
 from ulpscope.cli.common import add_device_arguments
+from ulpscope.errors import InputError
 from ulpscope.location import APP_FOLDER
-from ulpscope.settings import read_settings
+from ulpscope.settings import Settings, read_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +19,22 @@ def run(arguments: argparse.Namespace) -> int:
         os.environ["ULPSCOPE_DEVICE"] = arguments.device
     if arguments.recording:
         os.environ["ULPSCOPE_RECORDING"] = arguments.recording
-    read_settings()
+    _check(read_settings())
 
     from ulpscope.ui.server import serve
 
     serve(APP_FOLDER / "app.py", arguments.streamlit_options)
     return 0
+
+
+def _check(settings: Settings) -> None:
+    """Refuse a typing mistake now. A GPU that is missing only gets a notice in the app."""
+    from ulpscope.arithmetic.architectures import GPUS
+
+    names = ["auto", "cpu", "cuda", "mps", *GPUS, *["recording"] * bool(settings.recording)]
+    if re.sub(r"^cuda:\d+$", "cuda", settings.device.lower()) not in names:
+        raise InputError(f"device must be one of {', '.join(names)}, not {settings.device[:40]!r}")
+    if settings.recording:
+        from ulpscope.devices.recording import load_recording
+
+        load_recording(settings.recording)

@@ -15,7 +15,10 @@ _LONGEST_SLIDER = 1024
 
 
 def bound(key: str, value: object, on_change: Callable[[Any], object]) -> dict[str, Any]:
-    """Arguments for a widget that shows `value`, and hands the visitor's edits to `on_change`."""
+    """Arguments for a widget that shows `value`, and hands the visitor's edits to `on_change`.
+
+    Give the widget `value` as its default too. A browser falls back on that if a run is cut short.
+    """
     # Writing an unchanged value would pull a slider from under the pointer.
     if key not in st.session_state or st.session_state[key] != value:
         st.session_state[key] = value
@@ -33,23 +36,31 @@ def parameter_control(scenario: Scenario[P], params: P, name: str, *, slide: boo
     }
     kind: Any = type(declared.default)
     if kind is bool:
-        st.toggle(**shared)
+        st.toggle(value=value, **shared)
     elif declared.options:
+        options = list(declared.options)
         st.selectbox(
-            options=list(declared.options), format_func=declared.options.__getitem__, **shared
+            options=options,
+            index=options.index(value),
+            format_func=declared.options.__getitem__,
+            **shared,
         )
     elif kind is str:
-        st.text_input(max_chars=int(declared.high), **shared)
+        st.text_input(value=value, max_chars=int(declared.high), **shared)
     elif slide and declared.stops:
         stops = sorted({*map(kind, declared.stops), value})
-        st.select_slider(options=stops, format_func=_stop_label, **shared)
+        st.select_slider(value=value, options=stops, format_func=_stop_label, **shared)
     else:
         low, high = kind(declared.low), kind(declared.high)
         if slide and kind is int and 0 < high - low <= _LONGEST_SLIDER:
-            st.slider(min_value=low, max_value=high, **shared)
+            st.slider(value=value, min_value=low, max_value=high, **shared)
         else:
             st.number_input(
-                min_value=low, max_value=high, format="%g" if kind is float else None, **shared
+                value=value,
+                min_value=low,
+                max_value=high,
+                format="%g" if kind is float else None,
+                **shared,
             )
 
 
@@ -68,6 +79,7 @@ def preset_control(scenario: Scenario[P], params: P) -> None:
     st.pills(
         "Presets",
         list(labels),
+        default=showing,
         format_func=labels.__getitem__,
         label_visibility="collapsed",
         wrap=True,
@@ -86,9 +98,8 @@ def fix_control(scenario: Scenario[P], params: P, fix: Fix) -> None:
         else:
             state.store(scenario, st.session_state.get(undo_key) or _unfixed(scenario, fix))
 
-    st.toggle(
-        "**Apply the fix**", **bound(f"fix:{scenario.name}", before == dict(fix.values), flip)
-    )
+    is_applied = before == dict(fix.values)
+    st.toggle("**Apply the fix**", is_applied, **bound(f"fix:{scenario.name}", is_applied, flip))
 
 
 def _unfixed(scenario: Scenario[Any], fix: Fix) -> Mapping[str, Value]:

@@ -17,6 +17,7 @@ _BADGES: dict[Source, tuple[Literal["green", "blue", "violet", "orange"], str]] 
 }
 # Streamlit finds addresses, emoji codes and icons after it has read the escapes.
 _STILL_SPECIAL = re.compile(r"(?<=:)(?=\S)|(?<=@)|(?<=www)(?=\.)", re.IGNORECASE)
+_EXPONENT = re.compile(r"\b\d[\d.]*e-\d+")
 _WORD_JOINER = "\u2060"
 
 
@@ -28,7 +29,8 @@ def escape(text: str) -> str:
 
 def paragraph(text: str, style: str = "plain") -> None:
     """`style` names a class in style.css."""
-    st.html(f'<p class="ulp-{style}">{html.escape(text)}</p>')
+    unbroken = _EXPONENT.sub(r'<span class="ulp-number">\g<0></span>', html.escape(text))
+    st.html(f'<p class="ulp-{style}">{unbroken}</p>')
 
 
 def badge(provenance: Provenance) -> None:

@@ -58,7 +58,7 @@ class Stage(Generic[P]):
         main, self._side = st.columns((3, 1), gap="medium")
         with main:
             self._chart = _Slot(st.container(key="main-chart"))
-            self._status = st.container()
+            self._status = st.container(key="status")
 
     def show(self) -> Page[P] | None:
         """The page, if the run gave a result."""

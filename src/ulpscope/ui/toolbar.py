@@ -36,7 +36,9 @@ def open_frame() -> Frame | None:
     with st.container(horizontal=True, vertical_alignment="center", width="content", key="toolbar"):
         if not presenting:
             _device_control(host, choice.device, own)
-        st.toggle(_PRESENT.label, **bound("toolbar:present", presenting, _set_presenting))
+        st.toggle(
+            _PRESENT.label, presenting, **bound("toolbar:present", presenting, _set_presenting)
+        )
     with st.container(key="notices"):
         if presenting:
             st.html(_PRESENTING_STYLE)
@@ -95,6 +97,7 @@ def _device_control(host: Host, device: Device, own: Device | None) -> None:
     st.selectbox(
         "Device",
         keys,
+        keys.index(device.key),
         format_func=_label,
         label_visibility="collapsed",
         width=180,

@@ -42,6 +42,14 @@ def run_experiment(
     return result
 
 
+def prepare(scenario: Scenario[P], params: P, device: Device) -> None:
+    """Quietly run an experiment that will soon be asked for. Any error can wait until then."""
+    key, work = experiment_job(scenario, params, device)
+    with shared_host().worker.watch(_shared_name(key, device), work) as job:
+        while not job.wait(_POLL_SECONDS):
+            _stopped_runs()  # Streamlit cancels a replaced run when it reads the session's state
+
+
 def compute(
     device: Device,
     key: Hashable,
@@ -51,7 +59,7 @@ def compute(
 ) -> Any:
     # Always one element, so that what follows keeps its place and is not drawn afresh.
     slot = st.empty()
-    name = (label,) if key is None else (key, device, st.session_state.get("fresh-run"))
+    name = (label,) if key is None else _shared_name(key, device)
     if name in _stopped_runs():
         with slot.container():
             _show_stopped(name, on_partial, is_repeatable=key is not None)
@@ -80,6 +88,10 @@ def compute(
 def run_afresh(token: str) -> None:
     """From now on this visitor shares no earlier answer. Nobody else's are disturbed."""
     st.session_state["fresh-run"] = token
+
+
+def _shared_name(key: Hashable, device: Device) -> Hashable:
+    return key, device, st.session_state.get("fresh-run")
 
 
 def _follow(job: Job, label: str, bar: Any, on_partial: Callable[[Any], None] | None) -> None:

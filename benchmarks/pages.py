@@ -1,0 +1,140 @@
+"""From a changed control to the new chart, and from a cold start to the first, in Chromium.
+
+Run `python -m benchmarks.pages` from the clone's root. Every value typed is new, so no result
+comes from the cache. The clock runs in the browser, from the key press to the frame after the
+main chart's last change.
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+
+from tests.browser.controls import DRAWN, TYPED, wait_for_new_chart, widget
+from tests.browser.harness import APP, ROOT, STREAMLIT_RUN, ULPSCOPE, chromium, serving, settle
+
+TARGET_SECONDS = 0.5
+WINDOW = {"width": 1280, "height": 720}
+TRAINING = "training_drift?live=true"
+
+_START_CLOCK = f"""box => {{
+    box.focus({{preventScroll: true}});
+    box.select();
+    window.observer?.disconnect();
+    const clock = window.clock = {{}};
+    let drawn = ({DRAWN})();
+    const stamp = name => requestAnimationFrame(() => {{
+        const seconds = (performance.now() - clock.pressed) / 1000;
+        clock.first ??= seconds;
+        clock[name] = seconds;
+    }});
+    box.addEventListener('keydown', event => {{
+        if (event.key === 'Enter') clock.pressed ??= event.timeStamp;
+    }}, {{capture: true}});
+    window.observer = new MutationObserver(changes => {{
+        if (!clock.pressed) return;
+        if (changes.some(change => change.target.closest?.('.st-key-main-chart'))) {{
+            const now = ({DRAWN})();
+            if (now && now !== drawn) {{ drawn = now; stamp('chart'); }}
+        }}
+        if (document.querySelector('.st-key-status [role=progressbar]')) stamp('progress');
+    }});
+    window.observer.observe(document.body, {{subtree: true, childList: true, attributes: true}});
+}}"""
+
+
+def time_changes(browser, url, key, changes, *, to_the_end=True):
+    """The clock's readings for each change but the first, which may load code."""
+    readings = []
+    with browser.new_context(viewport=WINDOW) as context:
+        context.set_default_timeout(180_000)
+        page = context.new_page()
+        page.goto(url)
+        wait_for_new_chart(page)
+        for value in range(101, 102 + changes):
+            if to_the_end:
+                settle(page)
+            else:
+                page.locator("[class*=st-key-stop-] button").click()
+                page.get_by_text("Stopped at").wait_for()
+            page.wait_for_timeout(700)
+            widget(page, key).locator("input").evaluate(_START_CLOCK)
+            page.keyboard.type(str(value))
+            page.evaluate("scrollTo(0, 0); document.querySelector('h1').scrollIntoView(false)")
+            page.wait_for_timeout(300)
+            page.keyboard.press("Enter")
+            page.wait_for_function(f"clock.{'chart' if to_the_end else 'first'}", polling=250)
+            if to_the_end:
+                settle(page)
+                page.wait_for_timeout(500)
+            readings.append(page.evaluate("clock"))
+    return readings[1:]
+
+
+def report(name, readings, part):
+    times = [reading[part] for reading in readings]
+    median = statistics.median(times)
+    verdict = "yes" if median <= TARGET_SECONDS else "NO"
+    print(f"| {name} | {median:.2f} s | {max(times):.2f} s | {verdict} |", flush=True)
+
+
+def time_pages(browser, changes, only):
+    print(
+        f"| Page | Median of {changes} | Slowest | Within {TARGET_SECONDS} s |\n|---|---|---|---|"
+    )
+    with serving((*STREAMLIT_RUN, str(ROOT / "benchmarks/bare_page.py"))) as server:
+        report("a bare page", time_changes(browser, server.url, "bare:seed", changes), "chart")
+    with serving() as server:
+        for path, key in TYPED.items():
+            if not only or path in only:
+                readings = time_changes(browser, f"{server.url}/{path}", key, changes)
+                report(path, readings, "chart")
+                if path == "fuzzed_conv":
+                    report(f"{path}, first progress", readings, "first")
+        if not only or "training_drift" in only:
+            url, key = f"{server.url}/{TRAINING}", "training-drift:seed"
+            readings = time_changes(browser, url, key, changes, to_the_end=False)
+            report("training_drift, first progress", readings, "first")
+
+
+def cold_start(browser, command, env=None):
+    with browser.new_context(viewport=WINDOW) as context:
+        context.set_default_timeout(180_000)
+        page = context.new_page()
+        started = time.perf_counter()
+        with serving(command, env=env) as server:
+            page.goto(server.url)
+            wait_for_new_chart(page)
+            return time.perf_counter() - started
+
+
+def time_cold_starts(browser, starts):
+    print(f"\n| From starting the server to its first chart | Median of {starts} |\n|---|---|")
+    commands = {
+        "a bare page": (*STREAMLIT_RUN, str(ROOT / "benchmarks/bare_page.py")),
+        "`ulpscope`": ULPSCOPE,
+        "`streamlit run app.py`": APP,
+    }
+    for name, command in commands.items():
+        seconds = statistics.median(cold_start(browser, command) for _ in range(starts))
+        print(f"| {name} | {seconds:.1f} s |", flush=True)
+    with tempfile.TemporaryDirectory() as empty:
+        seconds = cold_start(browser, ULPSCOPE, {"NUMBA_CACHE_DIR": empty})
+    print(f"| `ulpscope`, the very first time, which compiles (one run) | {seconds:.1f} s |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pages", nargs="*", help="time only these, such as batch_size")
+    parser.add_argument("--changes", type=int, default=7)
+    parser.add_argument("--starts", type=int, default=3)
+    arguments = parser.parse_args()
+    with chromium() as browser:
+        if arguments.changes:
+            time_pages(browser, arguments.changes, arguments.pages)
+        if arguments.starts:
+            time_cold_starts(browser, arguments.starts)
+
+
+if __name__ == "__main__":
+    main()

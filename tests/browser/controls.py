@@ -1,0 +1,29 @@
+"""One control on each page that changes its main chart, and ways to watch that chart."""
+
+from tests.browser.harness import CHART
+
+# Each page's path, and the key of a box that takes any whole number from 2 up.
+TYPED = {
+    "home": "home:seed",
+    "batch_size": "batch-size:seed",
+    "fuzzed_conv": "fuzzed-conv:seed",
+    "linear_vs_conv": "linear-vs-conv:seed",
+    "tf32": "tf32:seed",
+    "layer_placement": "layer-placement:seed",
+    "reduction_order": "reduction-order:c",
+    "mantissa": "mantissa:number",
+    "other_causes": "other-causes:seed",
+}
+
+# What the main chart draws, as text. It is empty until there are marks.
+DRAWN = f"""() => [...document.querySelectorAll('.st-key-main-chart {CHART} .role-mark')]
+    .map(marks => marks.innerHTML).join('')"""
+
+
+def widget(page, key):
+    return page.locator(f".st-key-{key.replace(':', '-')}")
+
+
+def wait_for_new_chart(page, old=""):
+    changed = f"old => {{ const now = ({DRAWN})(); return now !== old && now; }}"
+    return page.wait_for_function(changed, arg=old, polling=50).json_value()

@@ -1,0 +1,127 @@
+import json
+from urllib.parse import parse_qs, urlsplit
+
+import pytest
+
+from tests.browser.controls import TYPED, wait_for_new_chart, widget
+from tests.browser.harness import CHART, FAILURES, settle
+from ulpscope.devices.recording import SHIPPED_PATH
+from ulpscope.scenarios.registry import NAMES, module_name
+from ulpscope.scenarios.tour import SLIDES
+
+expect = pytest.importorskip("playwright.sync_api").expect
+pytestmark = pytest.mark.browser
+
+
+def query(page):
+    return {key: values[0] for key, values in parse_qs(urlsplit(page.url).query).items()}
+
+
+def type_in(page, key, text):
+    box = widget(page, key).locator("input")
+    box.fill(text)
+    box.press("Enter")
+
+
+def assert_above_the_fold(page):
+    for part in ("h1", ".ulp-finding", f".st-key-main-chart {CHART}"):
+        box = page.locator(part).first.bounding_box()
+        assert box["y"] >= 0, part
+        assert box["y"] + box["height"] <= 720, part
+
+
+def downloaded(page, label):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=label).first.click()
+    return download.value.path().read_bytes()
+
+
+@pytest.mark.parametrize("path", [*map(module_name, NAMES), "home"])
+def test_a_deep_link_shows_a_chart_that_follows_a_control(visit, path):
+    page = visit(path)
+    first = wait_for_new_chart(page)
+    assert_above_the_fold(page)
+    expect(page.get_by_role("link", name="Diagnose", exact=True)).to_be_visible()
+    assert page.locator(FAILURES).all_inner_texts() == []
+
+    if path == "training_drift":
+        page.get_by_text("Apply the fix").click()
+    else:
+        type_in(page, TYPED[path], "3")
+    assert wait_for_new_chart(page, first) != first
+    settle(page)
+    assert page.locator(FAILURES).all_inner_texts() == []
+
+
+def test_a_copied_link_and_the_back_button_bring_a_result_back(visit, new_tab):
+    page = visit("")
+    first = page.locator(".ulp-figures").inner_text()
+    type_in(page, "home:seed", "5")
+    expect(page.locator(".ulp-figures")).not_to_have_text(first, use_inner_text=True)
+    second = page.locator(".ulp-figures").inner_text()
+    assert query(page) == {"v": "1", "conv_tf32": "true", "seed": "5", "device": "h100"}
+    expect(new_tab(page.url).locator(".ulp-figures")).to_have_text(second, use_inner_text=True)
+
+    page.go_back()
+    expect(page.locator(".ulp-figures")).to_have_text(first, use_inner_text=True)
+    expect(widget(page, "home:seed").locator("input")).to_have_value("0")
+
+
+def test_a_symptom_leads_to_its_preset_on_the_same_device(visit):
+    page = visit("?device=a100&seed=4")
+    page.get_by_role("link", name="Two runs on one GPU differ").click()
+    page.wait_for_url("**/other_causes?*cause=atomics*")
+    assert (query(page)["device"], query(page)["seed"]) == ("a100", "0")
+
+
+def test_results_and_charts_download(visit):
+    page = visit("mantissa")
+    assert json.loads(downloaded(page, "JSON"))["scenario"] == "mantissa"
+    assert downloaded(page, "CSV").startswith(b"section,row,name,value")
+    assert b"role-mark" in downloaded(page, "SVG")
+    assert downloaded(page, "PNG").startswith(b"\x89PNG")
+
+
+def test_text_from_a_link_is_never_markup(visit):
+    text = "[a](b) www.x.test :smile: **c** a@b.test"
+    warning = visit(f"?seed={text}").get_by_test_id("stAlertContentWarning")
+    expect(warning).to_be_visible()
+    assert text in warning.inner_text().replace("\u2060", "")
+    assert warning.locator("a, strong").count() == 0
+
+
+def test_a_live_run_streams_and_stops_and_lets_others_through(visit, new_tab, server):
+    page = new_tab(f"{server.url}/training_drift?twin=one-ulp&live=true")
+    wait_for_new_chart(page, wait_for_new_chart(page))
+    assert wait_for_new_chart(visit("?seed=77"))
+    page.locator("[class*=st-key-stop-] button").click()
+    expect(page.get_by_text("Stopped at")).to_be_visible()
+    settle(page)
+    assert wait_for_new_chart(page)
+    expect(widget(page, "training-drift:live").locator("input")).to_be_checked()
+
+
+def test_the_tour_answers_to_the_keyboard_and_fits_a_projector(visit):
+    page = visit("tour?present=1")
+    expect(page.get_by_text(SLIDES[0].prediction)).to_be_visible()
+    expect(page.get_by_test_id("stHeader")).to_be_hidden()
+    for key, index in (("ArrowRight", 0), ("PageDown", 1), ("ArrowLeft", 0)):
+        page.keyboard.press(key)
+        expect(page.get_by_text(SLIDES[index].caption)).to_be_visible()
+        settle(page)
+        wait_for_new_chart(page)
+        assert_above_the_fold(page)
+        assert query(page)["slide"] == SLIDES[index].name
+
+
+def test_a_visitor_can_load_a_recording(visit):
+    page = visit("environment")
+    upload = page.locator("input[type=file]")
+    upload.set_input_files({"name": "cut.json", "mimeType": "application/json", "buffer": b"{"})
+    expect(page.locator(FAILURES)).to_contain_text("recording")
+    upload.set_input_files(SHIPPED_PATH)
+    page.wait_for_url("**device=recording*")
+    page.get_by_role("link", name="Home").click()
+    assert wait_for_new_chart(page)
+    assert query(page)["device"] == "recording"
+    expect(visit("?device=recording").get_by_text("Using the emulated")).to_be_visible()

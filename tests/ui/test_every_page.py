@@ -1,0 +1,104 @@
+import re
+import time
+
+import pytest
+
+from tests.browser.harness import ROOT
+from tests.ui.reading import words
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.steps import finish
+from ulpscope.scenarios import first_look
+from ulpscope.scenarios.registry import NAMES, load_scenario
+from ulpscope.scenarios.tour import SLIDES
+
+AppTest = pytest.importorskip("streamlit.testing.v1").AppTest
+
+from ulpscope.ui.navigation import page_file  # noqa: E402
+from ulpscope.ui.views.home import SYMPTOMS  # noqa: E402
+
+
+def assert_whole(app):
+    assert not app.exception
+    assert [each.value for each in app.error] == []
+    assert words(app, "finding")
+
+
+def test_app_py_opens_on_home_and_reaches_other_pages():
+    app = AppTest.from_file(str(ROOT / "app.py"), default_timeout=120).run()
+    assert_whole(app)
+    assert app.title[0].value == first_look.SCENARIO.question
+    app.switch_page("pages/mantissa.py").run()
+    assert app.title[0].value == load_scenario("mantissa").question
+    assert not app.warning
+
+
+def test_the_symptoms_lead_to_every_page():
+    symptoms = [symptom for group in SYMPTOMS.values() for symptom in group]
+    assert {page for _, page, _ in symptoms} == {*NAMES, "diagnose", "tour", "environment"}
+    for _, page, preset in symptoms:
+        assert page_file(page).exists()
+        assert preset is None or load_scenario(page).preset(preset)
+
+
+@pytest.mark.parametrize(
+    ("device", "conv_tf32", "source", "cause"),
+    [
+        ("h100", True, "emulated", "rounded its inputs to TF32"),
+        ("h100", False, "emulated", "TF32 was not used"),
+        ("v100", True, "estimated", "TF32 was not used"),
+        ("cpu", True, "measured", "the same 32,768 outputs"),
+    ],
+)
+def test_homes_finding_follows_the_run(device, conv_tf32, source, cause):
+    result = finish(first_look.experiment(first_look.Params(conv_tf32), open_device(device)))
+    assert cause in result.finding
+    assert result.provenance.source == source
+
+
+@pytest.mark.parametrize(("device", "answer"), [("h100", "Yes."), ("cpu", "No: the CPU has no")])
+def test_environment_answers_from_the_probe(open_page, device, answer):
+    assert words(open_page("environment", device=device), "finding")[0].startswith(answer)
+
+
+def test_the_whole_tour_asks_reveals_and_shows_each_preset(open_page):
+    app = open_page("tour", present=1)
+    assert app.button(key="tour-back").disabled
+    for slide in SLIDES:
+        if slide.prediction:
+            assert (words(app, "prediction"), words(app, "finding")) == ([slide.prediction], [])
+            app.button(key="tour-next").click().run()
+        assert_whole(app)
+        assert words(app, "caption") == [slide.caption]
+        if slide is not SLIDES[-1]:
+            app.button(key="tour-next").click().run()
+    assert app.button(key="tour-next").disabled
+    assert words(app.button(key="tour-back").click().run(), "caption") == [SLIDES[-2].caption]
+
+
+def test_a_link_opens_a_slide_and_a_bad_one_is_reported(open_page):
+    assert open_page("tour", slide="fix-the-flag").toggle(key="fix:batch-size").value
+    assert "no slide" in open_page("tour", slide="nowhere").warning[0].value
+
+
+def test_the_speakers_notes_cover_the_slides_in_order():
+    notes = (ROOT / "docs/talk.md").read_text()
+    assert re.findall(r"^\| \d+ \| `([a-z0-9-]+)`", notes, re.M) == [s.name for s in SLIDES]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_scenario_is_whole_on_a_device_without_tf32(open_page, name):
+    from ulpscope.ui.shell import load_view
+
+    assert load_view(name).scenario is load_scenario(name)
+    assert_whole(open_page(name, device="v100", present=1))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["home", "environment", *NAMES])
+def test_every_page_is_whole_on_the_real_gpu(open_page, name):
+    started = time.perf_counter()
+    app = open_page(name, device="cuda:0")
+    source = next(each.value for each in app.markdown if "-badge[" in each.value).replace("\\", "")
+    print(f"{name} ({time.perf_counter() - started:.1f} s) {source} {words(app, 'finding')[0]}")
+    assert_whole(app)
+    assert ("recorded" if name == "training-drift" else "measured") in source
