@@ -16,7 +16,7 @@ from ulpscope.devices.calls import Operands, to_array
 from ulpscope.devices.catalog import open_device
 from ulpscope.devices.flags import applied
 from ulpscope.devices.recording import shipped_recording
-from ulpscope.devices.survey import random_calls
+from ulpscope.devices.random_calls import random_calls
 
 pytestmark = pytest.mark.gpu
 
