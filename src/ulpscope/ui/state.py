@@ -34,10 +34,12 @@ def current(scenario: Scenario[P]) -> tuple[P, list[str]]:
     and those are kept, so that the visitor can mend them.
     """
     query = st.query_params.to_dict()
-    params, problems = read_link(scenario, query)
     written: _Written | None = st.session_state.get(_WRITTEN)
-    if written and written.scenario == scenario.name and written.link == _own_part(query):
-        return params, written.problems
+    if written and written.link == _own_part(query):
+        if written.scenario == scenario.name:
+            return read_link(scenario, query)[0], written.problems
+        query = {}  # it was left behind by the last page
+    params, problems = read_link(scenario, query)
     if obstacle := obstacle_to(scenario, params):
         params = scenario.params_type()
         problems.append(f"The link can't be run: {obstacle}. Using the defaults instead.")
