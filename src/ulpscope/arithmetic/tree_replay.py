@@ -25,7 +25,8 @@ class Unit:
 
 def replay_sums(tree: Tree, rows: Floats) -> Floats:
     """Each row added in float32 in the tree's order."""
-    return tree.evaluate(list(rows.T), lambda parts: reduce(np.add, parts))[-1]
+    columns: list[Floats] = list(rows.T)
+    return tree.evaluate(columns, lambda parts: reduce(np.add, parts))[-1]
 
 
 def replay_dot(tree: Tree, a: Floats, b: Floats, unit: Unit) -> float:

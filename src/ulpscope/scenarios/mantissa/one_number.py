@@ -76,12 +76,17 @@ def run(params: Params) -> Result:
     )
 
 
-def written(value: float) -> str:
+def written(value: float, digits: int = 9) -> str:
     """Nine digits tell any two float32 numbers apart. Short exact values are given in full."""
     if math.isfinite(value) and value:
-        digits = 12 if Fraction(f"{value:.12g}") == value else 9
+        if Fraction(f"{value:.12g}") == value:
+            digits = 12
         return f"{value:.{digits}g}".replace("e+", "e").replace("e-0", "e-")
     return shortest(np.float64(value))
+
+
+def size_of(error: float) -> str:
+    return written(float(f"{abs(error):.3g}"), digits=3)
 
 
 def _if_finite(value: float) -> float | None:
@@ -121,14 +126,14 @@ def _finding(
             f"This number is too small for {label}, whose least step above zero is "
             f"{number(float(ulp(0, chosen)))}, so it becomes 0."
         )
-    opening = f"{label} stores this number as {written(value)}, off by {number(abs(error))}."
+    opening = f"{label} stores this number as {written(value)}, off by {size_of(error)}."
     if chosen is FP32:
         return f"{opening} Even its 23 fraction bits are not enough to hold it exactly."
     if not errors[FP32]:
         return f"{opening} FP32 holds it exactly."
     if errors[FP32] == error:
         return f"{opening} FP32 stores the same value."
-    return f"{opening} In FP32 it is off by only {number(abs(errors[FP32] or 0))}."
+    return f"{opening} In FP32 it is off by only {size_of(errors[FP32] or 0)}."
 
 
 def _explanation(single: float, value: float, chosen: Format) -> tuple[str, ...]:

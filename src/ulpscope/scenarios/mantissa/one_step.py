@@ -61,7 +61,7 @@ def core_of(params: Params) -> TensorCore | None:
 def draw_factors(seed: int, spread: int, count: int) -> Floats:
     rng = np.random.default_rng(seed)
     sizes = rng.uniform(1, 2, (16, 2)) * 2.0 ** -rng.integers(0, spread + 1, (16, 2))
-    return (rng.choice([-1, 1], (16, 2)) * sizes).astype(np.float32)[:count].T
+    return np.asarray(rng.choice([-1, 1], (16, 2)) * sizes, np.float32)[:count].T
 
 
 def run(params: Params, device: Device) -> Result:
@@ -135,12 +135,13 @@ def run(params: Params, device: Device) -> Result:
 
 def _tensor_core(a: list[float], b: list[float], total: int, core: TensorCore) -> _Working:
     step = trace_step(a, b, total, core)
-    labels = ["total so far", *(f"{x:.4g} × {y:.4g}" for x, y in zip(a, b, strict=True))]
+    labels = ["total so far", *map(_signed_product, a, b)]
     rows = [
         _Row(label, Fraction(term.exact), step.quantum)
         for label, term in zip(labels, step.terms, strict=True)
     ]
-    rows.append(_Row("their sum", Fraction(step.kept_sum), float(ulp(step.kept_sum)), 24))
+    label = "their sum" + " (negative)" * (step.kept_sum < 0)
+    rows.append(_Row(label, Fraction(step.kept_sum), float(ulp(step.kept_sum)), 24))
     cut = sum(term.kept != term.exact for term in step.terms)
     aligning = step.kept_sum - math.fsum(term.exact for term in step.terms)
     last_cut = step.result - step.kept_sum
@@ -168,7 +169,8 @@ def _chain(a: list[float], b: list[float], total: float) -> _Working:
     lost = Fraction()
     for x, y in zip(a, b, strict=True):
         exact = Fraction(x) * Fraction(y) + Fraction(total)
-        rows.append(_Row(f"+ {x:.4g} × {y:.4g}", exact, float(ulp(float(exact))), 24))
+        label = f"after {_signed_product(x, y)}" + " (negative)" * (exact < 0)
+        rows.append(_Row(label, exact, float(ulp(float(exact))), 24))
         total = fused_multiply_add(x, y, total)
         lost += Fraction(total) - exact
     paragraph = (
@@ -177,6 +179,10 @@ def _chain(a: list[float], b: list[float], total: float) -> _Working:
         "and some down, so the losses partly cancel."
     )
     return _Working(total, rows, {"Rounding each total": float(lost)}, [paragraph])
+
+
+def _signed_product(a: float, b: float) -> str:
+    return f"{'−' if a * b < 0 else '+'} {abs(a):.3g} × {abs(b):.3g}"
 
 
 def _bits(rows: list[_Row]) -> pd.DataFrame:
@@ -190,8 +196,8 @@ def _bits(rows: list[_Row]) -> pd.DataFrame:
         for power in range(lowest, highest + 1):
             bit = int(size / Fraction(2) ** power) % 2
             fate = FATES[2.0**power < row.least_kept]
-            cells.append((place, row.label, "−" if row.value < 0 else "+", power, bit, fate))
-    return pd.DataFrame(cells, columns=["row", "label", "sign", "power", "bit", "fate"])
+            cells.append((place, row.label, power, bit, fate))
+    return pd.DataFrame(cells, columns=["row", "label", "power", "bit", "fate"])
 
 
 def _check_on_device(

@@ -30,6 +30,6 @@ class Params:
         100, 0, 256, "Total so far", "What earlier steps added up to.", stops=(0, 1, 10, 100, 256)
     )
     spread: int = integer(
-        2, 0, 8, "Spread of sizes", "Each input is shrunk by up to this many powers of two."
+        3, 0, 8, "Spread of sizes", "Each input is shrunk by up to this many powers of two."
     )
     seed: int = random_seed()

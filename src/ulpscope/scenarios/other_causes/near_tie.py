@@ -5,18 +5,19 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
+from ulpscope.arithmetic.formats import Doubles
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
 from ulpscope.devices.flags import Flags
 from ulpscope.scenarios.base import Result
 from ulpscope.scenarios.draws import default_weights, normal
-from ulpscope.scenarios.measures import measure_gap
+from ulpscope.scenarios.measures import doubles, measure_gap
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
 from ulpscope.scenarios.wording import device_word, number
 
 OUTCOMES = ("Same prediction", "Flipped")
-# The chart shows the closest calls, and a thinned sample of the rest.
-CLOSEST, THINNING = 300, 40
+# The chart shows every close call, and ever fewer of the wider ones.
+SHOWN = 800
 
 
 def features_and_classes(seed: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -28,10 +29,8 @@ def run(params: Params, device: Device) -> Result:
     inputs = features_and_classes(params.seed)
     cpu = cpu_device().run(functional.linear, *inputs).value
     scores = device.run(functional.linear, *inputs, flags=Flags(matmul_tf32=not params.fixed))
-    top_two = cpu.topk(2).indices
-    margin, device_margin = (
-        -each.gather(1, top_two).double().diff().numpy().ravel() for each in (cpu, scores.value)
-    )
+    winner = cpu.argmax(1, keepdim=True)
+    margin, device_margin = (_lead(each.double(), winner) for each in (cpu, scores.value))
     flipped = (cpu.argmax(1) != scores.value.argmax(1)).numpy()
     flips, worst = int(flipped.sum()), measure_gap(scores.value, cpu).max_abs
     widest = float(margin[flipped].max(initial=0))
@@ -53,8 +52,8 @@ def run(params: Params, device: Device) -> Result:
             f"None of the {len(margin):,} predictions flips: the {word}'s scores match the "
             "reference run on the CPU in every bit."
         )
-    order = np.argsort(margin)
-    shown = np.union1d([*order[:CLOSEST], *order[CLOSEST::THINNING]], np.flatnonzero(flipped))
+    ranks = np.geomspace(1, len(margin), SHOWN).astype(int) - 1
+    shown = np.union1d(np.argsort(margin)[ranks], np.flatnonzero(flipped))
     table = pd.DataFrame(
         {
             "margin": margin[shown],
@@ -78,6 +77,11 @@ def run(params: Params, device: Device) -> Result:
             "flip changes the text from there on.",
         ),
     )
+
+
+def _lead(scores: torch.Tensor, winner: torch.Tensor) -> Doubles:
+    """How far each row's `winner` is ahead of its best rival."""
+    return doubles(scores.gather(1, winner)[:, 0] - scores.scatter(1, winner, -torch.inf).amax(1))
 
 
 DEMONSTRATION = Demonstration(

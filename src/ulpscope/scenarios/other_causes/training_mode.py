@@ -11,7 +11,7 @@ from ulpscope.scenarios.draws import normal
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
 from ulpscope.scenarios.wording import percent
 
-CASES = ("Dropout: the same input, twice", "Batch norm: the same row, other rows around it")
+CASES = ("Dropout: the same input, twice", "Batch norm: one row, in two batches")
 
 
 def gaps_between_calls(seed: int, p: float, evaluate: bool, dtype: torch.dtype) -> list[float]:

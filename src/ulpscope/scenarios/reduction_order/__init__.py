@@ -58,7 +58,7 @@ SCENARIO = Scenario(
         Preset(
             "tree",
             "One sum, drawn",
-            {"topic": "tree"},
+            {"topic": "tree", "data": "signed"},
             "Even a dozen numbers give different totals in different orders.",
             lambda result: result.metrics["distinct_totals"] != 1,
         ),

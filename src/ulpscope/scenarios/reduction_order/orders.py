@@ -95,7 +95,7 @@ def run_tree(params: Params, device: Device) -> Steps[Result]:
             "totals": pd.DataFrame(
                 {
                     "order": ORDERS.values(),
-                    "total": [shortest(total[()]) for total in totals.values()],
+                    "total": [shortest(total.flat[0]) for total in totals.values()],
                     "error": errors.values(),
                 }
             ),

@@ -1,6 +1,7 @@
 """The lesson's parameters. Each topic reads only some of them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -65,5 +66,5 @@ class Params:
     seed: int = random_seed()
 
 
-def precision(params: Params) -> type[np.float32] | type[np.float64]:
+def precision(params: Params) -> type[np.floating[Any]]:
     return np.float64 if params.float64 else np.float32

@@ -31,19 +31,20 @@ def run(params: Params, device: Device) -> Steps[Result]:
     chosen = sides.get(list(devices)[-1])
     tree = chosen.value.tree if chosen else None
     summaries = [
-        (name, side.provenance.source.value, side.value.proved, _verdict(side))
+        (name, side.provenance.source.value, _is_proved(side), _verdict(side))
         for name, side in sides.items()
     ]
-    tables = {"sides": pd.DataFrame(summaries, columns=["side", "source", "proved", "verdict"])}
-    if trees:
-        drawn = {name: tree_table(each) for name, each in trees.items()}
-        tables["nodes"] = pd.concat(drawn, names=["side"]).reset_index(level=0)
+    drawn = [tree_table(each).assign(side=name) for name, each in trees.items()]
+    tables = {
+        "sides": pd.DataFrame(summaries, columns=["side", "source", "proved", "verdict"]),
+        "nodes": pd.concat(drawn) if drawn else pd.DataFrame({"side": []}),
+    }
     return Result(
         _finding(params, device, sides, trees),
         (chosen or sides["CPU"]).provenance,
         metrics={
             "same_order": _same(trees) if len(trees) == 2 else None,
-            "proved": chosen.value.proved if chosen else None,
+            "proved": _is_proved(chosen) if chosen else None,
             "cpu_proved": sides["CPU"].value.proved,
             "depth": tree.depth if tree else None,
             "widest_addition": tree.widest if tree else None,
@@ -103,6 +104,11 @@ def _finding(params: Params, device: Device, sides: Sides, trees: dict[str, Tree
 
 def _same(trees: dict[str, Tree]) -> bool:
     return trees["CPU"].encode() == trees["GPU"].encode()
+
+
+def _is_proved(side: Labelled[Revealed]) -> bool:
+    """Replay against an assumed plan proves nothing about the GPU."""
+    return side.value.proved and side.provenance.source is not Source.ESTIMATED
 
 
 def _verdict(side: Labelled[Revealed]) -> str:

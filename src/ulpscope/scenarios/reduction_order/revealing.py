@@ -13,6 +13,7 @@ from ulpscope.arithmetic.tree_replay import candidate_units, replay_dot, replay_
 from ulpscope.arithmetic.trees import Tree, decode, reveal
 from ulpscope.devices.base import Device, Labelled
 from ulpscope.devices.flags import Flags
+from ulpscope.errors import InputError
 
 # The matmul is SIDE × length × SIDE. Its shape chooses the kernel, so every probe keeps to it.
 SIDE = 64
@@ -51,10 +52,12 @@ def reveal_sum(device: Device, length: int) -> Labelled[Revealed] | None:
     seen = device.observe(f"reduction-order/sum-tree/{length}", measure)
     if seen is None:
         return None
-    tree = decode(seen.value["tree"], length) if seen.value["tree"] else None
-    return Labelled(
-        Revealed(tree, "float32 additions", seen.value["matched"], SUM_TRIALS), seen.provenance
-    )
+    match seen.value:
+        case {"tree": None | str() as text, "matched": int(matched)}:
+            tree = None if text is None else decode(text, length)
+            found = Revealed(tree, "float32 additions", matched, SUM_TRIALS)
+            return Labelled(found, seen.provenance)
+    raise InputError(f"the recording's summation tree for {length} terms is damaged")
 
 
 def reveal_matmul(device: Device, length: int, tf32: bool) -> Labelled[Revealed]:

@@ -25,7 +25,7 @@ GROUPINGS = {"(a + b) + c": "0 1 + 2 +", "a + (b + c)": "0 1 2 + +", "(a + c) + 
 def typed_terms(params: Params) -> dict[str, Fraction | float]:
     typed = {name: read_number(name, getattr(params, name)) for name in "abc"}
     for name, value in typed.items():
-        if not abs(value) <= 1e38:
+        if not abs(float(value)) <= 1e38:
             raise InputError(f"{name} must be from -1e38 to 1e38, so that the sum fits in float32")
     return typed
 
@@ -44,7 +44,7 @@ def run(params: Params, device: Device) -> Steps[Result]:
     if rival:
         finding = (
             f"In {name}, {first} is {totals[first].text}, but {rival} is {totals[rival].text}. "
-            "Every addition rounds its result, so the grouping changes the answer."
+            "Each addition rounds to a number that fits, so the grouping changes the answer."
         )
     else:
         reason = (
@@ -54,10 +54,14 @@ def run(params: Params, device: Device) -> Steps[Result]:
         )
         finding = f"In {name}, all three groupings give {totals[first].text}. {reason}"
 
+    if rival and params.float64:
+        finding += " float64 makes such gaps smaller, but does not remove them."
+
     explanation = [
         f"A {name} holds {np.finfo(terms.dtype).nmant + 1} significant bits, about "
         f"{16 if params.float64 else 7} decimal digits. Each addition is worked out exactly, and "
-        "then rounded to the nearest number that fits.",
+        "then rounded to the nearest number that fits. The chart writes each one with the fewest "
+        "digits that tell it from its neighbours.",
     ]
     if inexact := [
         f"{letter} is stored as {float(stored):.{20 if params.float64 else 12}g}"

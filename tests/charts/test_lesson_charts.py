@@ -1,0 +1,44 @@
+import pytest
+
+from ulpscope.charts import mantissa, other_causes, reduction_order
+from ulpscope.charts.specs import to_spec
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.steps import finish
+from ulpscope.scenarios.registry import load_scenario
+
+CHARTS = {"reduction-order": reduction_order, "mantissa": mantissa, "other-causes": other_causes}
+
+
+def charts_of(name, preset, **values):
+    scenario = load_scenario(name)
+    params = scenario.params(preset, **values)
+    result = finish(scenario.experiment(params, open_device("h100")))
+    return CHARTS[name].main_charts(result, params)
+
+
+@pytest.mark.parametrize(
+    ("name", "preset"),
+    [(name, preset.name) for name in CHARTS for preset in load_scenario(name).presets],
+)
+def test_every_presets_chart_is_valid_and_has_data(name, preset):
+    assert any(charts_of(name, preset)[-1].to_dict()["datasets"].values())
+
+
+@pytest.mark.parametrize(
+    ("name", "preset", "values"),
+    [
+        ("reduction-order", "three-numbers", {"a": "0", "b": "0", "c": "0"}),
+        ("reduction-order", "tree", {"terms": 2, "float64": True, "order": "compensated"}),
+        ("reduction-order", "many-numbers", {"count": 2, "shuffles": 2}),
+        ("reduction-order", "real-sum", {"length": 256}),
+        ("mantissa", "one-tenth", {"number": "nan"}),
+        ("mantissa", "one-tenth", {"number": "0"}),
+        ("mantissa", "one-tenth", {"number": "0x7f7fffff"}),
+        ("mantissa", "one-step", {"total": 0, "format": "fp32", "spread": 8}),
+        ("other-causes", "near-tie", {"fixed": True}),
+        ("other-causes", "training-mode", {"fixed": True}),
+    ],
+)
+def test_edge_cases_still_have_something_to_draw(name, preset, values):
+    for chart in charts_of(name, preset, **values):
+        assert any(len(rows) for rows in to_spec(chart)["datasets"].values())

@@ -1,0 +1,111 @@
+import math
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ulpscope
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.provenance import Source
+from ulpscope.devices.steps import finish
+from ulpscope.errors import InputError
+from ulpscope.scenarios.mantissa import SCENARIO
+from ulpscope.scenarios.mantissa.one_number import float32_pattern, with_bit_flipped
+
+
+def run(preset=None, device="cpu", **values):
+    return finish(SCENARIO.experiment(SCENARIO.params(preset, **values), open_device(device)))
+
+
+def digits(result, format, role):
+    bits = result.tables["bits"]
+    return "".join(map(str, bits[(bits["format"] == format) & (bits["role"] == role)]["bit"]))
+
+
+def test_the_lost_bits_are_the_end_of_the_float32_fraction():
+    result = run("one-tenth")
+    assert digits(result, "FP32", "Fraction") == "10011001100110011001101"
+    assert digits(result, "TF32", "Fraction") == "1001100110"
+    assert digits(result, "TF32", "Lost") == "0110011001101"
+    assert digits(result, "BF16", "Fraction") == "1001101"  # rounded up
+
+
+@pytest.mark.parametrize(
+    ("rounding", "stored"), [("even", 1024), ("away", 1025), ("truncate", 1024)]
+)
+def test_a_tie_shows_the_rounding_rule(rounding, stored):
+    assert run("lost-half", rounding=rounding).metrics["stored_tf32"] == stored
+
+
+@pytest.mark.parametrize(
+    ("number", "format", "words"),
+    [
+        ("1.5", "bf16", "holds 1.5 exactly"),
+        ("1.00000000000000000001", "fp32", "off by 1e-20"),
+        ("1e-9", "fp16", "too small for FP16"),
+        ("-1e39", "fp32", "too large for FP32"),
+        ("-0", "tf32", "holds -0 exactly"),
+        ("nan", "tf32", "NaN is a reserved pattern"),
+        ("-inf", "fp16", "Infinity is a reserved pattern"),
+    ],
+)
+def test_the_finding_covers_every_kind_of_number(number, format, words):
+    assert words in run(number=number, format=format).finding
+
+
+@pytest.mark.parametrize(
+    ("number", "below", "above"),
+    [
+        ("1", 1 - 2**-11, 1 + 2**-10),
+        ("1024.5", 1024, 1025),
+        ("0", -(2**-24), 2**-24),
+        ("1e6", 65504, math.inf),
+    ],
+)
+def test_the_neighbours_in_fp16(number, below, above):
+    row = run(number=number).tables["formats"].set_index("format").loc["FP16"]
+    assert (row["below"], row["above"]) == (below, above)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32 - 1) | st.integers(0x7F800000, 0x7F800003), st.integers(0, 31))
+def test_a_flip_changes_that_bit_of_the_drawn_row_and_no_other(pattern, bit):
+    flipped = with_bit_flipped(f"{pattern:#010x}", bit)
+    bits = run(number=flipped).tables["bits"]
+    assert float32_pattern(flipped) == pattern ^ (1 << bit)
+    assert int("".join(map(str, bits[bits["format"] == "FP32"]["bit"])), 2) == pattern ^ (1 << bit)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "format"), [("h100", "tf32"), ("h100", "bf16"), ("a100", "tf32"), ("v100", "fp16")]
+)
+def test_the_traced_step_is_the_emulators_and_its_losses_add_up(gpu, format):
+    result = run("one-step", gpu=gpu, format=format, seed=3)
+    a, b = (torch.tensor(result.tables["terms"][f"rounded {x}"].tolist()) for x in "ab")
+    total = torch.tensor([[100.0]])
+    assert ulpscope.mma(a[None], b[:, None], total, gpu, format) == result.metrics["result"]
+    lost = result.metrics["input_error"] + result.metrics["step_error"]
+    assert result.tables["losses"]["change"].sum() == pytest.approx(lost, abs=1e-12)
+
+
+def test_the_kept_bits_of_the_last_row_spell_the_result():
+    result = run("one-step")
+    bits = result.tables["bits"]
+    kept = bits[(bits["row"] == bits["row"].max()) & (bits["fate"] == "Kept")]
+    assert (kept["bit"] * 2.0 ** kept["power"]).sum() == result.metrics["result"]
+
+
+def test_only_a_step_that_a_matmul_confirms_is_called_emulated():
+    assert run("one-step", "h100").provenance.source is Source.EMULATED
+    assert run("one-step", "h100", gpu="a100").provenance.source is Source.ESTIMATED
+    assert run("one-step", "cpu").provenance.source is Source.ESTIMATED
+
+
+def test_the_fix_leaves_the_inputs_whole():
+    assert run("one-step", **SCENARIO.fix.values).metrics["input_error"] == 0
+
+
+def test_a_format_that_the_tensor_core_lacks_is_refused():
+    with pytest.raises(InputError, match="format must be fp16 or fp32 when gpu is v100"):
+        SCENARIO.params("one-step", gpu="v100")

@@ -1,0 +1,116 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.provenance import Source
+from ulpscope.devices.recording import shipped_recording
+from ulpscope.devices.steps import finish
+from ulpscope.errors import InputError
+from ulpscope.scenarios.reduction_order import SCENARIO, revealing
+from ulpscope.scenarios.reduction_order.parameters import LENGTHS, ORDERS
+
+
+def run(preset=None, device="cpu", **values):
+    device = open_device(device) if isinstance(device, str) else device
+    return finish(SCENARIO.experiment(SCENARIO.params(preset, **values), device))
+
+
+def h100_with(figures):
+    return open_device("recording", replace(shipped_recording(), figures=figures))
+
+
+def test_point_one_plus_point_two_is_what_python_prints():
+    result = run("point-one")
+    assert repr(0.1 + 0.2) in result.tables["nodes"]["text"].tolist()
+    assert result.metrics["ab_first"] == (0.1 + 0.2) + 0.3
+    assert result.metrics["bc_first"] == 0.1 + (0.2 + 0.3)
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({"float64": True}, "No addition has to round"),
+        ({"a": "1e8", "b": "1", "c": "1"}, "all end on the same number"),
+        ({"a": "1e8", "b": "1", "c": "-1e8"}, "but (a + c) + b is 1"),
+    ],
+)
+def test_the_finding_follows_the_three_numbers(values, words):
+    assert words in run(**values).finding
+
+
+@pytest.mark.parametrize("text", ["inf", "nan", "3e38", "one"])
+def test_a_number_that_cannot_be_summed_is_refused_by_name(text):
+    with pytest.raises(InputError, match=r"^b must"):
+        SCENARIO.params(b=text)
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@pytest.mark.parametrize("terms", [2, 7, 16])
+def test_the_drawn_tree_ends_on_the_listed_total(order, terms):
+    result = run("tree", order=order, terms=terms, data="wide")
+    nodes, totals = result.tables["nodes"], result.tables["totals"].set_index("order")
+    assert nodes["text"].iloc[-1] == totals.loc[ORDERS[order], "total"]
+    if order != "compensated":
+        assert nodes["rounding"].sum() == pytest.approx(result.metrics["error"], abs=1e-18)
+
+
+def test_float64_removes_the_spread_and_leaves_the_axis_alone():
+    single, double = (run("many-numbers", count=512, float64=each) for each in (False, True))
+    assert single.metrics["distinct_totals"] > double.metrics["distinct_totals"] == 1
+    assert single.metrics["worst_float32"] == double.metrics["worst_float32"]
+    assert set(single.tables["totals"].groupby("order")["shuffles"].sum()) == {50}
+
+
+@pytest.mark.parametrize(("addend", "power"), [(1, 24), (0.1, 21), (0.48, 23), (255, 32)])
+def test_a_total_stalls_where_the_explanation_says(addend, power):
+    result = run("stalled-total", addend=addend)
+    assert result.metrics["total"] == 2**power
+    assert f"2^{power}" in result.explanation[0]
+
+
+def test_a_short_total_does_not_stall():
+    assert "reaches exactly 2,000,000" in run("stalled-total", millions=2).finding
+    assert "not stalled" in run("stalled-total", millions=1, addend=0.1).finding
+
+
+@pytest.mark.parametrize("length", LENGTHS)
+def test_the_h100s_sum_comes_from_its_recording(length):
+    result = run("real-sum", "h100", length=length)
+    assert result.provenance.source is Source.RECORDED
+    assert result.metrics["proved"]
+
+
+def test_the_cpus_tree_never_stands_in_for_a_gpus():
+    result = run("real-sum", "a100")
+    assert result.tables["sides"]["side"].tolist() == ["CPU"]
+    assert result.metrics["proved"] is None
+    assert "not recorded" in result.finding
+
+
+def test_an_assumed_order_is_not_called_proved():
+    result = run("real-matmul", "a100", length=16)
+    assert result.metrics["widest_addition"] == 5
+    assert result.metrics["proved"] is False
+    assert "assumption" in result.finding
+
+
+def test_a_tree_that_fails_its_replay_is_said_not_to_be_proved(monkeypatch):
+    monkeypatch.setattr(revealing, "replay_sums", lambda tree, rows: np.zeros(len(rows)))
+    result = run("real-sum")
+    assert result.metrics["proved"] is False
+    assert "could not prove" in result.finding
+
+
+def test_a_gpu_with_no_fixed_order_is_reported():
+    gpu = h100_with({"reduction-order/sum-tree/32": {"tree": None, "matched": 0}})
+    assert "no fixed tree" in run("real-sum", gpu).finding
+
+
+@pytest.mark.parametrize(
+    "figure", [None, {}, {"tree": 3, "matched": 1}, {"tree": "0", "matched": 1}]
+)
+def test_a_damaged_recording_is_refused(figure):
+    with pytest.raises(InputError, match="damaged"):
+        run("real-sum", h100_with({"reduction-order/sum-tree/32": figure}))
