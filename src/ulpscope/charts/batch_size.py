@@ -39,7 +39,7 @@ def error_by_stage(stages: pd.DataFrame) -> theme.Chart:
         "type": "ordinal",
         "title": "After",
         "scale": {"domain": list(dict.fromkeys(stages["stage"]))},
-        "axis": {"labelAngle": 0, "labelExpr": "split(datum.label, ' ')"},
+        "axis": {"labelAngle": 0, "labelExpr": "split(replace(datum.label, ' ', '|'), '|')"},
     }
     y = log_axis("rel_l2", "Relative error", decades(drawn["rel_l2"], (1e-8, 1e-3)))
     return layered(

@@ -10,7 +10,10 @@ from ulpscope.charts.errors import layered
 from ulpscope.scenarios.wording import number
 
 _GRID_ROWS, _GRID_COLUMNS = 8, 32
-_MOST_BARS = 256
+_SMALL_HEIGHT = 230
+_MOST_POINTS = 256
+_MOST_DIVIDERS = 32
+_SCIENTIFIC = {"labelExpr": "datum.value ? format(datum.value, '.2~e') : '0'"}
 
 
 def first_outputs(output: Floats) -> theme.Chart:
@@ -36,7 +39,7 @@ def first_outputs(output: Floats) -> theme.Chart:
             color=alt.Color(
                 "value:Q",
                 scale={"scheme": theme.DIVERGING_SCHEME, "domainMid": 0},
-                legend={"title": "Value", "format": "~g"},
+                legend={"title": "Value", "format": ".3~g"},
             ),
             strokeWidth={"condition": {**picked, "value": 3}, "value": 0.1},
             tooltip=["index:Q"],
@@ -54,7 +57,7 @@ def error_sources(errors: dict[str, float]) -> theme.Chart:
         "size:Q",
         title="Size of the error",
         scale={"domain": [0, 1.3 * data["size"].max() or 1]},
-        axis={"format": "~e", "tickCount": 3},
+        axis={**_SCIENTIFIC, "tickCount": 3},
     )
     y = alt.Y("source:N", title=None, sort=None)
     return layered(
@@ -62,22 +65,30 @@ def error_sources(errors: dict[str, float]) -> theme.Chart:
         alt.Chart(data)
         .mark_text(align="left", dx=5, color=theme.INK)
         .encode(x=x, y=y, text="text:N"),
-        height=200,
+        height=_SMALL_HEIGHT,
     )
 
 
 def step_errors(steps: pd.DataFrame) -> theme.Chart:
     """What each step lost. A long sum's steps are added up in equal groups."""
-    group = -(-len(steps) // _MOST_BARS)
-    first = np.arange(len(steps)) // group * group + 1
+    group = -(-len(steps) // _MOST_POINTS)
+    first = np.arange(len(steps)) // group * group
     data = steps["error"].groupby(first).sum().rename_axis("step").reset_index()
+    # Each slice or lane numbers its own steps from 0.
+    starts = np.flatnonzero(steps["step"] == 0)[1:]
+    dividers = pd.DataFrame({"step": starts - 0.5 if len(starts) < _MOST_DIVIDERS else []})
+    notes = [f"Each point adds up {group} steps"] * (group > 1)
+    notes += ["A line starts a new slice or lane"] * (not dividers.empty)
     return layered(
+        alt.Chart(dividers).mark_rule(color=theme.GREY).encode(x="step:Q"),
         alt.Chart(data)
         .mark_point(filled=True, color=theme.CPU_COLOUR, opacity=1)
         .encode(
-            x=alt.X("step:Q", title="Step", axis={"format": "d", "tickMinStep": 1}),
-            y=alt.Y("error:Q", title="Error added", axis={"format": "~e", "tickCount": 4}),
+            x=alt.X(
+                "step:Q", title="Step", scale={"padding": 8}, axis={"format": "d", "tickMinStep": 1}
+            ),
+            y=alt.Y("error:Q", title="Error added", axis={**_SCIENTIFIC, "tickCount": 4}),
         ),
-        height=200,
-        notes=[f"Each point adds up {group} steps"] * (group > 1),
+        height=_SMALL_HEIGHT,
+        notes=notes,
     )

@@ -36,7 +36,7 @@ def show_kernels(page: Page[Any]) -> None:
         return
     st.markdown(
         "A **kernel** is the routine that ran one call. Its **plan** is how it rounds, and the "
-        "order in which it adds: enough to work out its output on any CPU."
+        "order in which it adds. With the right plan, any CPU can work out the same output."
     )
     for found in calls:
         _show_call(page, found)

@@ -6,6 +6,7 @@ elements cannot bend the yardstick that is meant to expose them.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,10 +25,10 @@ _OFFSET_WEIGHT = 1 / 8
 
 def common_part(a: Doubles, b: Doubles) -> Doubles:
     """Of each pair, the value nearer zero, or zero if the signs differ. Junk cannot inflate it."""
-    return np.clip(0.0, np.minimum(a, b), np.maximum(a, b))
+    return np.asarray(np.clip(0.0, np.minimum(a, b), np.maximum(a, b)))
 
 
-def ratio(top: Doubles, bottom: Doubles | float) -> Doubles:
+def ratio(top: NDArray[Any], bottom: NDArray[Any] | float) -> Doubles:
     """`top / bottom`, where 0 / 0 is 0."""
     with np.errstate(divide="ignore", over="ignore"):
         return np.divide(top, bottom, out=np.zeros_like(top), where=top != 0)

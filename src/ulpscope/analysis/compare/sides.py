@@ -105,7 +105,8 @@ class Storage:
 def storage_of(dtype: str, values: Doubles) -> Storage:
     """The format that `values` were stored in, even if they were widened before saving."""
     declared = getattr(torch, dtype, torch.float64)
-    info = torch.finfo(declared if declared.is_floating_point or declared.is_complex else float)
+    is_rounded = declared.is_floating_point or declared.is_complex
+    info = torch.finfo(declared if is_rounded else torch.float64)
     storage = Storage(dtype, info.eps, info.tiny * info.eps)
     if storage.is_narrow:
         return storage

@@ -173,12 +173,12 @@ def caveats(gaps: Gaps, judgement: Judgement) -> Iterator[str]:
     """What these two outputs alone cannot settle."""
     verdict, rule = judgement.verdict, judgement.rule
     if rule == "non-finite":
-        yield "Outputs cannot show where a NaN or infinity arose: ulpscope.diagnose finds the layer."
+        yield "Outputs cannot show where this arose: ulpscope.diagnose finds the layer."
         return
     if gaps.blur is not None:
         yield _printing(gaps)
     if rule == "whole":
-        yield "If these come from an argmax, a threshold or quantising, compare the floats before it."
+        yield "If an argmax, a threshold or quantising made these, compare the floats before it."
     elif rule == "large":
         yield (
             "Outputs alone cannot tell a bug from rounding that a deep network, training or "

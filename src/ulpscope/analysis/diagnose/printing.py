@@ -18,8 +18,8 @@ _MOST_ROWS = 24
 
 def overview(report: Report) -> str:
     return (
-        f"The output differs from the CPU's by {figure(report.gap)} (relative L2). Against float64, "
-        f"the CPU is off by {figure(report.cpu_error)} and the device by "
+        f"The output differs from the CPU's by {figure(report.gap)} (relative L2). Against "
+        f"float64, the CPU is off by {figure(report.cpu_error)} and the device by "
         f"{figure(report.device_error)}."
     )
 
@@ -35,7 +35,8 @@ def cost(report: Report) -> str | None:
 
 
 def layer_table(layers: tuple[Layer, ...]) -> Table:
-    return [("layer", "type", "added", "CPU added", "inherited", "verdict")] + [
+    header: Table = [("layer", "type", "added", "CPU added", "inherited", "verdict")]
+    return header + [
         (x.label, x.kind, figure(x.added), figure(x.cpu_added), figure(x.inherited), x.verdict)
         for x in layers
     ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from ulpscope.analysis.compare.sides import Side
 from ulpscope.analysis.readers import binary, limits
 from ulpscope.analysis.readers.limits import Entry, quoted
-from ulpscope.analysis.readers.printouts import is_printout, read_printouts
+from ulpscope.analysis.readers.printouts import SHORTENED, is_printout, read_printouts
 from ulpscope.analysis.readers.tables import read_table
 from ulpscope.errors import InputError
 
@@ -43,7 +43,7 @@ class Contents:
             keys = list(self.entries)
             if keys == [""] or (key is None and len(keys) == 1):
                 key = keys[0]
-            if key not in self.entries:
+            if key is None or key not in self.entries:
                 listed = ", ".join(map(quoted, keys[:8])) + (", ..." if len(keys) > 8 else "")
                 fault = f"holds {len(keys)} tensors" if key is None else f"has no {quoted(key)}"
                 raise InputError(f"it {fault}: choose a key from {listed}")
@@ -73,6 +73,8 @@ def open_bytes(data: bytes, name: str) -> Contents:
         entries = binary.read_binary(data)
         if entries is None:
             text = _decoded(data)
+            if re.search(r"^\[\d+ rows x \d+ columns\]", text, re.MULTILINE):  # pandas
+                raise InputError(SHORTENED)
             entries = read_printouts(text) if is_printout(text) else {"": read_table(text)}
         if not entries:
             raise InputError("it holds no tensor")

@@ -162,7 +162,7 @@ def _explanation(
     ]
     if device.is_gpu:
         paragraphs.append(
-            f"**The CPU is not the truth.** Against float64, the GPU was closer in "
+            f"**Neither side is the truth.** Against float64, the GPU was closer in "
             f"{counted(closer, 'trial')} and the CPU in {further:,}."
         )
     return tuple(paragraphs)

@@ -119,9 +119,9 @@ def _explanation(params: Params, device: Device, found: _Comparison) -> tuple[st
         "matrix units, then multiply them and keep a float32 total. With TF32 allowed, this "
         f"{word} gives {error('TF32')}.",
         "**The flag allows TF32; it does not force it.** The library picks a routine (a kernel) "
-        "by shape, and tensor cores need a GPU from NVIDIA's Ampere generation on for TF32. For "
-        f"this {params.operation}, the {word} {'takes' if found.used_tf32 else 'does not take'} "
-        "the offer. By default PyTorch allows TF32 in convs, and not in matmuls.",
+        "by shape, and NVIDIA's GPUs have had TF32 kernels since the Ampere generation. For this "
+        f"{params.operation}, the {word} {'picks' if found.used_tf32 else 'does not pick'} one. "
+        "By default PyTorch allows TF32 in convs, and not in matmuls.",
         "**FP16 and BF16 are dtypes**, so the output is rounded as well as the inputs. FP16 has "
         f"TF32's 11 bits, but loses them below 6.1e-5 and ends at 65,504: it gives "
         f"{error('FP16')}. BF16 has float32's range and only 8 bits: it gives {error('BF16')}.",

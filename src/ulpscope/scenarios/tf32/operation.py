@@ -96,7 +96,7 @@ def operate(params: Params, x: torch.Tensor, weight: torch.Tensor) -> torch.Tens
 def workload(params: Params, format: str, inputs: tuple[torch.Tensor, ...]) -> Workload:
     dtype, allowed = FORMATS[format]
     return Workload(
-        "TF32 allowed" if allowed else format,
+        {"FP32": "TF32 off", "TF32": "TF32 on"}.get(format, format),
         partial(operate, params),
         tuple(tensor.to(dtype) for tensor in inputs),
         Flags(conv_tf32=allowed, matmul_tf32=allowed),
