@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ulpscope import InputError
+from ulpscope import InputError, emulate
 from ulpscope.devices.catalog import open_device
 from ulpscope.devices.steps import finish
 from ulpscope.scenarios.batch_size import SCENARIO
@@ -20,11 +20,17 @@ def run(device, preset=None, experiment=SCENARIO.experiment, **values):
     return finish(experiment(SCENARIO.params(preset, **values), open_device(device)))
 
 
-def test_block_is_the_one_captured_on_an_h100():
-    captured = np.load(Path(__file__).parents[1] / "data" / "separable_block.npz")
-    inputs = (torch.from_numpy(captured[name]) for name in ("input", "pointwise", "depthwise"))
-    output = run_block(SCENARIO.params("as-reported"), *inputs)[-1]
-    np.testing.assert_allclose(output, captured["output"], atol=2e-6)
+@pytest.mark.parametrize(
+    "case", ["size4_batch2", "size16_batch1", "size16_batch4", "size24_batch1", "size24_batch2"]
+)
+def test_the_emulated_block_has_the_bits_captured_on_an_h100(case):
+    captured = np.load(Path(__file__).parents[1] / "data" / "separable.npz")
+    names = ("input", "pointwise", "depthwise", "output")
+    *inputs, output = (torch.from_numpy(captured[f"{case}/{name}"]) for name in names)
+    with emulate("h100") as log:
+        emulated = run_block(SCENARIO.params("as-reported"), *inputs)[-1]
+    assert torch.equal(emulated.view(torch.int32), output.view(torch.int32))
+    assert (len(log.emulated), log.estimated) == (3, [])
 
 
 def test_a_larger_batch_only_adds_samples():

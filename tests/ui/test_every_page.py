@@ -94,7 +94,7 @@ def test_every_scenario_is_whole_on_a_device_without_tf32(open_page, name):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ["home", "environment", *NAMES])
+@pytest.mark.parametrize("name", ["home", "environment", "diagnose", *NAMES])
 def test_every_page_is_whole_on_the_real_gpu(open_page, name):
     started = time.perf_counter()
     app = open_page(name, device="cuda:0")

@@ -11,7 +11,7 @@ from ulpscope.analysis.workload import Workload
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.devices.base import Device
-from ulpscope.devices.calls import Call, to_array
+from ulpscope.devices.calls import Call, Operands, to_array
 from ulpscope.devices.emulated import EmulatedGpu
 from ulpscope.devices.flags import applied
 from ulpscope.devices.interception import intercepting
@@ -44,7 +44,8 @@ def inspect_calls(device: Device, workload: Workload) -> tuple[Inspection, ...]:
 
     def keep(found: Recognised, output: torch.Tensor) -> torch.Tensor:
         # Later operations may work in place.
-        operands = type(found.operands)(*(x if x is None else x.clone() for x in found.operands))
+        input, weight, bias = found.operands
+        operands = Operands(input.clone(), weight.clone(), None if bias is None else bias.clone())
         made.append((found._replace(operands=operands), output.clone()))
         return output
 

@@ -68,7 +68,8 @@ class Recorder(RealDevice):
 
     def entries(self) -> Steps[dict[Call, Entry]]:
         """Trace and explain each call, on inputs made to reveal its plan."""
-        calls, entries = list(self.calls), {}
+        calls = list(self.calls)
+        entries: dict[Call, Entry] = {}
         for first in range(0, len(calls), _CALLS_PER_TRACE):
             batch = calls[first : first + _CALLS_PER_TRACE]
             for call, kernels in zip(batch, self._trace(batch), strict=True):

@@ -176,8 +176,8 @@ def _lower_transposed(geometry: Geometry, input: Floats, weight: Floats) -> tupl
     rows, columns = (slice(pad, pad + count + reach) for count, reach, pad in sizes)
     windows = _windows(geometry, spread[:, :, rows, columns], (1, 1))
     reversed_taps = windows.terms.reshape(geometry.channels, -1)[:, ::-1].ravel()
-    filters = weight.reshape(geometry.groups, geometry.channels, -1, geometry.taps)
-    filters = filters.transpose(0, 2, 1, 3).reshape(geometry.groups, weight.shape[1], -1)
+    grouped = weight.reshape(geometry.groups, geometry.channels, -1, geometry.taps)
+    filters = grouped.transpose(0, 2, 1, 3).reshape(geometry.groups, weight.shape[1], -1)
     return windows._replace(terms=reversed_taps), _matrices(filters)
 
 

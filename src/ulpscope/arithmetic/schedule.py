@@ -70,8 +70,8 @@ def deal(
 
     chains = parts.prod()
     lengths = np.zeros(chains, np.int64)
-    for chain in chain_of:
-        lengths[chain] += 1
+    for t in range(len(terms)):
+        lengths[chain_of[t]] += 1
     bounds = np.zeros(chains + 1, np.int64)
     short = np.zeros(chains, np.int64)
     for chain in range(chains):

@@ -5,7 +5,7 @@ pages alike. Colour is never the only cue: each series has a dash and a shape to
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Final, TypeAlias, TypeVar
 
 import altair as alt
 
@@ -29,7 +29,7 @@ INK = "currentColor"  # the page's text colour, for labels and rules
 CPU_COLOUR = BLUE
 GPU_COLOUR = RED
 FORMAT_COLOURS = {"FP32": BLUE, "TF32": RED, "FP16": GREEN, "BF16": PURPLE}
-SEQUENTIAL_SCHEME = "viridis"
+SEQUENTIAL_SCHEME: Final = "viridis"
 DIVERGING_SCHEME = "blueorange"
 
 COLOURS = (BLUE, RED, GREEN, PURPLE, ORANGE, SKY, GREY)

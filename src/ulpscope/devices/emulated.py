@@ -21,8 +21,10 @@ from ulpscope.devices.recording import Entry, Recording
 from ulpscope.devices.recurrent import Unfused
 
 # These make or move values, and round nothing.
-_PLUMBING = ("empty", "zeros", "ones", "full", "new_", "clone", "copy_", "fill_", "zero_", "cat")
-_PLUMBING += ("stack", "_unsafe_view", "constant_pad_nd", "unsafe_split", "lift_fresh")
+_PLUMBING = (
+    *("empty", "zeros", "ones", "full", "new_", "clone", "copy_", "fill_", "zero_", "cat"),
+    *("stack", "_unsafe_view", "constant_pad_nd", "unsafe_split", "lift_fresh"),
+)
 
 
 class EmulatedGpu(Device):
@@ -110,7 +112,7 @@ class EmulatedGpu(Device):
         self, key: str, function: Callable[..., Any], *inputs: Any, flags: Flags = DEFAULT_FLAGS
     ) -> Labelled[Timing] | None:
         figure = self.observe(key, dict[str, Any])
-        return figure and Labelled(Timing(**figure.value), figure.provenance)
+        return Labelled(Timing(**figure.value), figure.provenance) if figure else None
 
     def environment(self) -> dict[str, str]:
         recorded = {f"recorded_{name}": value for name, value in self.recording.versions.items()}

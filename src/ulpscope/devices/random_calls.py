@@ -35,7 +35,7 @@ def _is_affordable(shape: Geometry) -> bool:
 
 
 def _pick(generator: np.random.Generator, options: Sequence[T]) -> T:
-    return options[generator.integers(len(options))]
+    return options[int(generator.integers(len(options)))]
 
 
 def _size(generator: np.random.Generator, low: int, high: int) -> int:

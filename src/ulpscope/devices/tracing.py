@@ -45,7 +45,8 @@ def kernel_names_of_each(
         for function in functions:
             torch.cuda._sleep(1)  # type: ignore[no-untyped-call]
             function()
-    on_gpu = [event for event in profiler.events() if event.device_type.name == "CUDA"]
+    events = profiler.events()  # type: ignore[no-untyped-call]
+    on_gpu = [event for event in events if event.device_type.name == "CUDA"]
     launches: list[list[str]] = []
     for event in sorted(on_gpu, key=lambda event: event.time_range.start):
         if _MARKER in event.name:

@@ -12,10 +12,10 @@ import torch
 from ulpscope.analysis.recorder import Recorder
 from ulpscope.devices.base import Device
 from ulpscope.devices.flags import ALL_TF32, NO_TF32
+from ulpscope.devices.random_calls import random_calls
 from ulpscope.devices.recording import Recording, load_recording, save_recording
 from ulpscope.devices.resnet import resnet18
 from ulpscope.devices.steps import Progress, Steps, T
-from ulpscope.devices.random_calls import random_calls
 from ulpscope.errors import InputError
 from ulpscope.scenarios.base import Scenario
 from ulpscope.scenarios.registry import NAMES, load_scenario

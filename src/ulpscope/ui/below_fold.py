@@ -9,7 +9,7 @@ from ulpscope.scenarios import exports
 from ulpscope.scenarios.base import Fix
 from ulpscope.scenarios.parameters import parameters_of
 from ulpscope.scenarios.registry import module_name
-from ulpscope.ui import controls, plain, waiting
+from ulpscope.ui import controls, parts, plain, waiting
 from ulpscope.ui.page import Page
 from ulpscope.ui.view import View, names_for
 
@@ -67,7 +67,7 @@ def _fix_and_script(page: Page[Any], fix: Fix | None) -> None:
         script = scenario.script(page.params)
         with st.expander("A standalone script that needs only torch and numpy"):
             st.code(script)
-        _download("Script", script, f"{module_name(scenario.name)}_demo.py", "text/x-python")
+        parts.download("Script", script, f"{module_name(scenario.name)}_demo.py", "text/x-python")
 
 
 def _other_controls(view: View[P], params: P) -> None:
@@ -93,8 +93,10 @@ def _downloads(page: Page[Any]) -> None:
         return exports.with_tables(summary, page.result)
 
     with st.container(horizontal=True):
-        _download("CSV", lambda: exports.to_csv(document()), f"ulpscope-{name}.csv", "text/csv")
-        _download(
+        parts.download(
+            "CSV", lambda: exports.to_csv(document()), f"ulpscope-{name}.csv", "text/csv"
+        )
+        parts.download(
             "JSON", lambda: exports.to_json(document()), f"ulpscope-{name}.json", "application/json"
         )
         if not page.device.is_emulated:
@@ -103,15 +105,3 @@ def _downloads(page: Page[Any]) -> None:
                 icon=":material/refresh:",
                 on_click=lambda: waiting.run_afresh(secrets.token_hex(8)),
             )
-
-
-def _download(label: str, data: Any, file_name: str, mime: str) -> None:
-    st.download_button(
-        label,
-        data,
-        file_name,
-        mime,
-        key=f"download:{label}",
-        on_click="ignore",
-        icon=":material/download:",
-    )

@@ -16,11 +16,7 @@ def page_file(name: str) -> Path:
 
 def menu() -> dict[str, list[st.Page]]:
     def pages(titles: dict[str, str]) -> list[st.Page]:
-        return [
-            st.Page(page_file(name), title=title)
-            for name, title in titles.items()
-            if page_file(name).exists()
-        ]
+        return [st.Page(page_file(name), title=title) for name, title in titles.items()]
 
     home = page_file("home")
     return {
@@ -36,8 +32,6 @@ def menu() -> dict[str, list[st.Page]]:
 
 def link_to(name: str, label: str, preset: str | None = None) -> None:
     """A link to a scenario or another page. `label` is Markdown."""
-    if not page_file(name).exists():
-        return
     st.page_link(
         st.Page(page_file(name)),
         label=label,

@@ -38,6 +38,12 @@ class Frame:
         """
         return waiting.compute(self.device, key, work, label)
 
+    def compute_privately(
+        self, slot: str, key: Hashable, work: Callable[[], T], label: str
+    ) -> T | None:
+        """As `compute`, for a visitor's own data. Only they keep the answer, one for each slot."""
+        return waiting.compute_privately(self.device, slot, key, work, label)
+
     def chart(self, chart: Chart, name: str) -> None:
         """Draw a chart with its downloads. `name` is unique on the page, and names the files."""
         drawing.draw(chart, name, self.presenting)

@@ -56,3 +56,16 @@ def clicked_or_typed(
         st.session_state[box] = clicked
     st.session_state[last_click] = clicked
     return int(st.number_input(label, among[0], among[-1], key=box, width=320))
+
+
+def download(label: str, data: Any, file_name: str, mime: str) -> None:
+    """`data` may be a function, which runs only when the button is pressed."""
+    st.download_button(
+        label,
+        data,
+        file_name,
+        mime,
+        key=f"download:{label}",
+        on_click="ignore",
+        icon=":material/download:",
+    )

@@ -29,8 +29,17 @@ def escape(text: str) -> str:
 
 def paragraph(text: str, style: str = "plain") -> None:
     """`style` names a class in style.css."""
-    unbroken = _EXPONENT.sub(r'<span class="ulp-number">\g<0></span>', html.escape(text))
-    st.html(f'<p class="ulp-{style}">{unbroken}</p>')
+    st.html(f'<p class="ulp-{style}">{_unbroken(text)}</p>')
+
+
+def bullets(sentences: Iterable[str]) -> None:
+    items = "".join(f"<li>{_unbroken(sentence)}</li>" for sentence in sentences)
+    st.html(f'<ul class="ulp-list">{items}</ul>')
+
+
+def _unbroken(text: str) -> str:
+    """As HTML, in which no line breaks inside a number such as 1e-3."""
+    return _EXPONENT.sub(r'<span class="ulp-number">\g<0></span>', html.escape(text))
 
 
 def badge(provenance: Provenance) -> None:

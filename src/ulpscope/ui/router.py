@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from ulpscope.ui import navigation, startup
+from ulpscope.ui import navigation, startup, uploads
 
 if TYPE_CHECKING:
     from ulpscope.ui.page import Frame
@@ -47,6 +47,7 @@ def _dress() -> st.Page:
     page = st.navigation(navigation.menu(), position="top")
     st.set_page_config(f"{page.title} · ulpscope", ":material/biotech:", layout="wide")
     st.html(_STYLE)
+    uploads.keep_in_memory()
     return page
 
 

@@ -85,6 +85,20 @@ def compute(
         return None
 
 
+def compute_privately(
+    device: Device, slot: str, key: Hashable, work: Callable[[], P], label: str
+) -> P | None:
+    answers: dict[str, tuple[Hashable, P]] = st.session_state.setdefault("private-answers", {})
+    if slot in answers and answers[slot][0] == key:
+        st.empty()  # in the place of `compute`'s
+        return answers[slot][1]
+    answers.pop(slot, None)
+    answer: P | None = compute(device, None, work, label)
+    if answer is not None:
+        answers[slot] = key, answer
+    return answer
+
+
 def run_afresh(token: str) -> None:
     """From now on this visitor shares no earlier answer. Nobody else's are disturbed."""
     st.session_state["fresh-run"] = token

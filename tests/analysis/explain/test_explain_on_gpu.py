@@ -15,8 +15,8 @@ from ulpscope.analysis.explain.search import mismatches
 from ulpscope.devices.calls import Operands, to_array
 from ulpscope.devices.catalog import open_device
 from ulpscope.devices.flags import applied
-from ulpscope.devices.recording import shipped_recording
 from ulpscope.devices.random_calls import random_calls
+from ulpscope.devices.recording import shipped_recording
 
 pytestmark = pytest.mark.gpu
 

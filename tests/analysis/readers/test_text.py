@@ -166,7 +166,7 @@ def test_a_table_with_every_digit_gives_back_the_same_float32(seed, power, style
     assert compare(read(file.getvalue()), array).verdict == "identical"
 
 
-PIECES = [*"0123456789.,;-+e \t\n[]()j\"#", "nan", "inf", "tensor(", "...", "a", "dtype=", "1e308"]
+PIECES = [*'0123456789.,;-+e \t\n[]()j"#', "nan", "inf", "tensor(", "...", "a", "dtype=", "1e308"]
 
 
 @settings(max_examples=400)

@@ -31,7 +31,7 @@ def common_part(a: Doubles, b: Doubles) -> Doubles:
 def ratio(top: NDArray[Any], bottom: NDArray[Any] | float) -> Doubles:
     """`top / bottom`, where 0 / 0 is 0."""
     with np.errstate(divide="ignore", over="ignore"):
-        return np.divide(top, bottom, out=np.zeros_like(top), where=top != 0)
+        return np.asarray(np.divide(top, bottom, out=np.zeros_like(top), where=top != 0))
 
 
 def size_of(values: Doubles) -> Doubles:

@@ -68,7 +68,7 @@ def _heading(report: Report) -> str:
     return f"{report.model}: CPU against {report.device} ({report.source})"
 
 
-def _check_lines(report: Report) -> tuple[str, ...]:
+def check_lines(report: Report) -> tuple[str, ...]:
     return tuple(f"{'OK' if each.passed else 'Warning'}: {each.text}" for each in report.checks)
 
 
@@ -84,7 +84,7 @@ def as_text(report: Report) -> str:
         lines += ["", "Fix", textwrap.indent(report.fix, "  ")]
         if sentence := cost(report):
             lines.append(f"  # {sentence}")
-    lines += section("Checks", _check_lines(report))
+    lines += section("Checks", check_lines(report))
     shown = _notable(report.layers)
     count = len(report.layers)
     part = f" ({len(shown)} of {count}; report.layers has all)" if len(shown) < count else ""
@@ -107,7 +107,7 @@ def as_html(report: Report) -> str:
     parts.append(tag("p", overview(report)))
     if report.fix:
         parts += [tag("pre", report.fix), tag("p", cost(report) or "")]
-    items = "".join(tag("li", line) for line in (*_check_lines(report), *report.notes))
+    items = "".join(tag("li", line) for line in (*check_lines(report), *report.notes))
     shown = _notable(report.layers)
     parts += [f"<ul>{items}</ul>", table(layer_table(shown)), tag("p", LAYERS_NOTE)]
     if len(shown) < len(report.layers):

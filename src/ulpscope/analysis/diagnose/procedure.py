@@ -16,6 +16,7 @@ from ulpscope.analysis.diagnose.runner import Inputs, Runner
 from ulpscope.analysis.diagnose.trials import Bench, Changes
 from ulpscope.analysis.diagnose.values import error_of, verdict_of
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32, severity
+from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device, open_device
 from ulpscope.devices.flags import current_flags
 from ulpscope.errors import InputError
@@ -41,8 +42,12 @@ def diagnose(
     """
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    target, cpu = open_device(str(device)), cpu_device()
     given = Inputs(inputs, {**(kwargs or {}), **keyword_inputs})
+    return diagnose_on(open_device(str(device)), model, given, timings)
+
+
+def diagnose_on(target: Device, model: nn.Module, given: Inputs, timings: bool) -> Report:
+    cpu = cpu_device()
     with randomness.preserved(target.torch_device), torch.inference_mode(False), torch.no_grad():
         bench = Bench(
             Runner(model, given, cpu),
@@ -188,6 +193,8 @@ def _culprit(found: _Findings, bench: Bench, fix: Changes) -> Layer | None:
     """The first layer whose error is not rounding. An error that more precision removes is."""
     if found.random and beyond_fp32(found.repeat):
         return next((x for x in found.random if beyond_fp32(x.verdict)), found.random[0])
+    if "non-finite" in (found.output, found.accuracy):
+        return found.first("non-finite")
     if _by_precision(fix):
         return None
     if culprit := found.first("not-rounding"):
@@ -208,8 +215,7 @@ def _conclusion(found: _Findings, culprit: Layer | None, fix: Changes) -> tuple[
     if culprit and culprit.drew_random and beyond_fp32(found.repeat):
         return "not-rounding", f"{culprit.title} draws random numbers, so no two runs agree."
     if "non-finite" in (found.output, found.accuracy):
-        origin = found.first("non-finite")
-        where = f" It starts in {origin.title}." if origin else ""
+        where = f" It starts in {culprit.title}." if culprit else ""
         return "non-finite", f"The output has NaN or infinity that another run does not.{where}"
     if culprit and beyond_fp32(found.output):
         why = "does not look like rounding"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
+from typing import Any
 
 import torch
 
@@ -150,7 +151,7 @@ def _conv_geometry(
 
 
 def _pair(name: str, given: object) -> Shape:
-    values = list(given) if isinstance(given, Sequence) else [given]
+    values: list[Any] = list(given) if isinstance(given, Sequence) else [given]
     if len(values) not in (1, 2) or not all(isinstance(value, Integral) for value in values):
         raise InputError(f"{name} must be one or two whole numbers, not {given!r}")
     return int(values[0]), int(values[-1])

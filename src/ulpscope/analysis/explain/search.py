@@ -169,7 +169,8 @@ class Search:
     def _endings(self, tier: int) -> list[_Ending]:
         is_half, is_split = self.dtype != FP32, tier > 0
         if self.bias is None:
-            return [(None, None), *[("slices", None), ("total", None)] * (is_half and is_split)]
+            stores: list[_Ending] = [("slices", None), ("total", None)]
+            return [(None, None), *stores * (is_half and is_split)]
         endings: list[_Ending] = [(None, "last"), (None, "first" if not is_split else "slice")]
         if is_half:
             endings.append((None, "rounded"))
@@ -179,7 +180,8 @@ class Search:
         return endings
 
     def _plan(self, unit: _Unit, arrangement: Arrangement, ending: _Ending) -> Plan:
-        return Plan(self.geometry.channels, self.geometry.taps, *unit, *arrangement, *ending)
+        sizes, (tile, interleave, splits, short) = self.geometry, arrangement
+        return Plan(sizes.channels, sizes.taps, *unit, tile, interleave, splits, short, *ending)
 
     def _count(
         self, rows: Sequence[Arrangement], unit: _Unit, endings: Sequence[_Ending],

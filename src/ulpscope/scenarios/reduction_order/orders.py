@@ -144,7 +144,8 @@ def run_many(params: Params, device: Device) -> Steps[Result]:
     columns = shuffled(values, params.seed, params.shuffles)
     # The float32 errors set the chart's axis, so that it stays put when float64 is switched on.
     errors_by_precision = []
-    for dtype in dict.fromkeys((np.float32, precision(params))):
+    dtypes: list[type[np.floating]] = [np.float32, precision(params)]
+    for dtype in dict.fromkeys(dtypes):
         yield Progress(0.5, "Adding")
         totals = totals_by_order(columns.astype(dtype), params.lanes, params.slices)
         errors_by_precision.append(

@@ -1,0 +1,13 @@
+"""Keeping uploads off the disk."""
+
+import sys
+
+from starlette.formparsers import MultiPartParser
+
+
+def keep_in_memory() -> None:
+    """Streamlit's web server would pass any upload over 1 MB through a temporary file.
+
+    Streamlit still refuses one that is over its own limit.
+    """
+    MultiPartParser.spool_max_size = sys.maxsize

@@ -1,0 +1,132 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import ulpscope
+from ulpscope.devices.flags import ALL_TF32, NO_TF32, applied
+from ulpscope.devices.recording import SHIPPED_PATH
+from ulpscope.devices.resnet import resnet18
+from ulpscope.scenarios.draws import normal
+
+OPERATIONS = {
+    "linear": (functional.linear, (3, 32, 64), (48, 64), (48,)),
+    "matmul": (torch.matmul, (32, 64), (64, 48)),
+    "broadcast matmul": (torch.matmul, (2, 1, 32, 64), (3, 64, 48)),
+    "bmm": (torch.bmm, (3, 32, 64), (3, 64, 48)),
+    "einsum": (lambda a, b: torch.einsum("bik,bjk->bij", a, b), (3, 32, 64), (3, 48, 64)),
+    "conv1d": (lambda *x: functional.conv1d(*x, stride=2), (4, 64, 255), (64, 64, 3), (64,)),
+    "conv2d": (lambda *x: functional.conv2d(*x, padding=1), (2, 64, 16, 16), (64, 64, 3, 3)),
+    "conv_transpose2d": (
+        lambda *x: functional.conv_transpose2d(*x, stride=2),
+        (1, 10, 1, 1),
+        (10, 32, 4, 4),
+    ),
+}
+
+
+def prepared(name):
+    function, *shapes = OPERATIONS[name]
+    rng = np.random.default_rng(0)
+    return function, [normal(rng, *shape) for shape in shapes]
+
+
+def error(found, exact):
+    return ((found - exact).norm() / exact.norm()).item()
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+@pytest.mark.parametrize(("flags", "low", "high"), [(ALL_TF32, 1e-4, 5e-4), (NO_TF32, 1e-8, 1e-6)])
+def test_each_operation_has_the_error_that_the_flags_allow(name, flags, low, high):
+    function, inputs = prepared(name)
+    with applied(flags), ulpscope.emulate("h100") as log:
+        found = function(*inputs)
+    assert low < error(found, function(*(each.double() for each in inputs))) < high
+    assert len(log.emulated + log.estimated) == 1
+
+
+def test_the_log_tells_emulated_from_estimated_from_left():
+    conv, inputs = prepared("conv2d")
+    with ulpscope.emulate("h100") as log:
+        functional.linear(conv(*inputs).sigmoid(), torch.ones(13, 16))
+    assert [call.geometry.op for call in log.emulated] == ["conv2d"]
+    assert [call.geometry.op for call in log.estimated] == ["linear"]
+    assert log.left_to_cpu == ["sigmoid"]
+    assert "estimated: linear of 2048×16" in str(log)
+
+
+def test_blocks_nest_and_an_error_ends_them():
+    conv, inputs = prepared("conv2d")
+    native = conv(*inputs)
+    with ulpscope.emulate("a100"):
+        on_a100 = conv(*inputs)
+    with ulpscope.emulate("h100") as outer:
+        on_h100 = conv(*inputs)
+        with ulpscope.emulate("a100"):
+            assert torch.equal(conv(*inputs), on_a100)
+        with pytest.raises(RuntimeError, match="channels"), ulpscope.emulate("v100"):
+            conv(inputs[0], inputs[1][:, :5])
+        assert torch.equal(conv(*inputs), on_h100)
+    assert outer.estimated == []
+    assert not torch.equal(on_h100, on_a100)
+    assert torch.equal(conv(*inputs), native)
+
+
+def test_inference_mode_and_a_recordings_path_give_the_same_bits():
+    conv, inputs = prepared("conv2d")
+    with ulpscope.emulate("h100"):
+        wanted = conv(*inputs)
+    with torch.inference_mode(), ulpscope.emulate(SHIPPED_PATH):
+        assert torch.equal(conv(*inputs), wanted)
+
+
+def test_other_threads_and_float64_are_left_alone():
+    conv, inputs = prepared("conv2d")
+    native = conv(*inputs)
+    with ThreadPoolExecutor(1) as other, ulpscope.emulate("h100") as log:
+        assert torch.equal(other.submit(conv, *inputs).result(), native)
+        conv(*(each.double() for each in inputs))
+    assert log.emulated == log.estimated == []
+
+
+@pytest.mark.parametrize("name", ["linear", "conv2d"])
+def test_gradients_flow(name):
+    function, inputs = prepared(name)
+    inputs = [each.requires_grad_() for each in inputs]
+    wanted = torch.autograd.grad(function(*inputs).square().sum(), inputs)
+    with ulpscope.emulate("h100"):
+        found = torch.autograd.grad(function(*inputs).square().sum(), inputs)
+    assert max(map(error, found, wanted)) < 1e-3
+
+
+def test_autocast_runs_on_the_half_precision_core():
+    linear, inputs = prepared("linear")
+    with torch.autocast("cpu", torch.bfloat16), ulpscope.emulate("a100") as log:
+        assert linear(*inputs).dtype == torch.bfloat16
+    assert [call.dtype for call in log.estimated] == ["bf16"]
+
+
+def test_a_recurrent_layer_follows_cudnns_flag():
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        lstm, x = nn.LSTM(32, 32), torch.randn(5, 8, 32)
+    with ulpscope.emulate("h100"):
+        allowed = lstm(x)[0]
+        with applied(NO_TF32):
+            forbidden = lstm(x)[0]
+    assert error(forbidden, lstm(x)[0]) < 1e-6 < 1e-5 < error(allowed, lstm(x)[0])
+
+
+def test_the_recording_covers_resnet18():
+    with torch.no_grad(), ulpscope.emulate("h100") as log:
+        resnet18()(torch.zeros(1, 3, 224, 224))
+    assert (len(log.emulated), log.estimated) == (12, [])
+
+
+@pytest.mark.parametrize(("gpu", "cause"), [("tpu", "gpu must be"), ("none.json", "can't read")])
+def test_a_bad_gpu_is_named(gpu, cause):
+    with pytest.raises(ulpscope.InputError, match=cause), ulpscope.emulate(gpu):
+        pass

@@ -1,0 +1,120 @@
+import copy
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ulpscope.devices.calls import Call
+from ulpscope.devices.catalog import open_device
+from ulpscope.devices.recording import (
+    SHIPPED_PATH,
+    load_recording,
+    parse_recording,
+    save_recording,
+    shipped_recording,
+)
+from ulpscope.devices.steps import finish
+from ulpscope.errors import InputError
+from ulpscope.scenarios import record
+
+# Written by the first release. It must open for good, so never edit it.
+VERSION_1 = Path(__file__).parents[1] / "data" / "recording_v1.json"
+HOME_CONV = Call.conv2d((2, 64, 16, 16), (64, 64, 3, 3), padding=1)
+
+
+def places(value, path=()):
+    yield path
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            yield from places(value[key], (*path, key))
+
+
+def test_a_version_1_file_opens_whole(tmp_path):
+    recording = load_recording(VERSION_1)
+    assert recording.calls[HOME_CONV].exact
+    assert recording.calls[HOME_CONV].plan.uses_tf32
+    save_recording(recording, tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(VERSION_1.read_text())
+
+
+def test_the_shipped_recording_names_its_gpu_and_round_trips(tmp_path):
+    recording = shipped_recording()
+    assert "H100" in recording.gpu_name
+    assert recording.versions.keys() == {"torch", "cuda", "cudnn", "driver"}
+    save_recording(recording, tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_bytes() == SHIPPED_PATH.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "not valid JSON"),
+        (b"\xff\xfe\x00", "not valid JSON"),
+        (b"[]", "not a recording"),
+        (b'{"format": "ulpscope-recording", "version": 2}', "upgrade ulpscope"),
+        (b'{"format": "ulpscope-recording", "version": 1}', "it has no 'versions'"),
+    ],
+)
+def test_a_damaged_or_newer_file_is_named(data, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_recording(data)
+
+
+@given(st.data())
+def test_any_one_wrong_value_gives_a_recording_or_a_clear_error(data):
+    document = json.loads(VERSION_1.read_text())
+    *parents, last = data.draw(st.sampled_from(list(places(document))[1:]))
+    holder = document
+    for key in parents:
+        holder = holder[key]
+    holder[last] = copy.copy(data.draw(st.sampled_from([None, -1, 10**30, 0.5, "x", [], {}, [[]]])))
+    try:
+        outcome = parse_recording(json.dumps(document).encode()).gpu_name
+    except InputError as error:
+        outcome = str(error)
+    assert outcome == document["gpu"] or "recording" in outcome
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "gpu.json"
+    path.write_text("old")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(InputError, match="No space left"):
+        save_recording(load_recording(VERSION_1), path)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_what_is_recorded_is_replayed_and_added_to(tmp_path, monkeypatch):
+    def part(recorder):
+        recorder.run(torch.mm, torch.ones(4, 1), torch.ones(1, 4))
+        recorder.observe("figure", lambda: (1, 2))
+        yield from ()
+
+    monkeypatch.setattr(record, "PARTS", {"one": part, "nothing": lambda _: (x for x in ())})
+    path, cpu = tmp_path / "cpu.json", open_device("cpu")
+    finish(record.record(cpu, path, ["one"]))
+    finish(record.record(cpu, path, ["nothing"]))
+
+    emulated = open_device("auto", load_recording(path))
+    assert (
+        emulated.run(torch.mm, torch.ones(4, 1), torch.ones(1, 4)).provenance.source == "emulated"
+    )
+    assert emulated.observe("figure", list).value == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("notes", "left as it is"), (None, "recorded on another GPU")]
+)
+def test_recording_never_overwrites_another_file(tmp_path, text, cause):
+    path, text = tmp_path / "gpu.json", text or VERSION_1.read_text()
+    path.write_text(text)
+    with pytest.raises(InputError, match=cause):
+        finish(record.record(open_device("cpu"), path))
+    assert path.read_text() == text
