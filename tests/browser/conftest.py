@@ -19,11 +19,18 @@ def server(browser):
         yield started
 
 
+@pytest.fixture
+def fresh_server(browser):
+    """Streamlit routes a server's first request differently from the rest."""
+    with serving() as started:
+        yield started
+
+
 @pytest.fixture(scope="package")
 def visitor(browser):
     """One browser profile, so that Streamlit's scripts are fetched and compiled once."""
     context = browser.new_context(viewport={"width": 1280, "height": 720})
-    context.set_default_timeout(120_000)
+    context.set_default_timeout(60_000)
     yield context
     context.close()
 

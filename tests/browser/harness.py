@@ -37,6 +37,7 @@ def chromium():
 
     with sync_playwright() as playwright:
         flags = ["--disable-gpu", "--disable-quic", "--no-proxy-server"]
+        flags.append("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
         browser = playwright.chromium.launch(executable_path=find_chromium(), args=flags)
         try:
             yield browser

@@ -12,6 +12,8 @@ from ulpscope.scenarios.tour import SLIDES
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
 
+CLICKED = {"training_drift": "Apply the fix", "diagnose": "A planted bug", "tour": "Next"}
+
 
 def query(page):
     return {key: values[0] for key, values in parse_qs(urlsplit(page.url).query).items()}
@@ -36,16 +38,19 @@ def downloaded(page, label):
     return download.value.path().read_bytes()
 
 
-@pytest.mark.parametrize("path", [*map(module_name, NAMES), "home"])
-def test_a_deep_link_shows_a_chart_that_follows_a_control(visit, path):
-    page = visit(path)
+@pytest.mark.parametrize("path", [*map(module_name, NAMES), "home", "diagnose", "tour"])
+def test_a_deep_link_shows_a_chart_that_follows_a_control(new_tab, fresh_server, path):
+    page = new_tab(f"{fresh_server.url}/{path}")
+    settle(page)
+    if path == "tour":
+        page.get_by_role("button", name="Reveal").first.click()
     first = wait_for_new_chart(page)
     assert_above_the_fold(page)
     expect(page.get_by_role("link", name="Diagnose", exact=True)).to_be_visible()
     assert page.locator(FAILURES).all_inner_texts() == []
 
-    if path == "training_drift":
-        page.get_by_text("Apply the fix").click()
+    if path in CLICKED:
+        page.get_by_text(CLICKED[path], exact=True).first.click()
     else:
         type_in(page, TYPED[path], "3")
     assert wait_for_new_chart(page, first) != first
@@ -114,8 +119,9 @@ def test_the_tour_answers_to_the_keyboard_and_fits_a_projector(visit):
         assert query(page)["slide"] == SLIDES[index].name
 
 
-def test_a_visitor_can_load_a_recording(visit):
-    page = visit("environment")
+def test_a_visitor_can_load_a_recording(visit, new_tab, fresh_server):
+    page = new_tab(f"{fresh_server.url}/environment")
+    settle(page)
     upload = page.locator("input[type=file]")
     upload.set_input_files({"name": "cut.json", "mimeType": "application/json", "buffer": b"{"})
     expect(page.locator(FAILURES)).to_contain_text("recording")

@@ -1,4 +1,3 @@
-import copy
 import json
 import os
 from pathlib import Path
@@ -8,6 +7,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.damage import with_one_wrong_value
 from ulpscope.devices.calls import Call
 from ulpscope.devices.catalog import open_device
 from ulpscope.devices.recording import (
@@ -24,13 +24,6 @@ from ulpscope.scenarios import record
 # Written by the first release. It must open for good, so never edit it.
 VERSION_1 = Path(__file__).parents[1] / "data" / "recording_v1.json"
 HOME_CONV = Call.conv2d((2, 64, 16, 16), (64, 64, 3, 3), padding=1)
-
-
-def places(value, path=()):
-    yield path
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield from places(value[key], (*path, key))
 
 
 def test_a_version_1_file_opens_whole(tmp_path):
@@ -66,17 +59,11 @@ def test_a_damaged_or_newer_file_is_named(data, cause):
 
 @given(st.data())
 def test_any_one_wrong_value_gives_a_recording_or_a_clear_error(data):
-    document = json.loads(VERSION_1.read_text())
-    *parents, last = data.draw(st.sampled_from(list(places(document))[1:]))
-    holder = document
-    for key in parents:
-        holder = holder[key]
-    holder[last] = copy.copy(data.draw(st.sampled_from([None, -1, 10**30, 0.5, "x", [], {}, [[]]])))
     try:
-        outcome = parse_recording(json.dumps(document).encode()).gpu_name
+        outcome = parse_recording(with_one_wrong_value(VERSION_1.read_bytes(), data.draw)).gpu_name
     except InputError as error:
         outcome = str(error)
-    assert outcome == document["gpu"] or "recording" in outcome
+    assert "recording" in outcome or outcome in ("x", shipped_recording().gpu_name)
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):

@@ -1,3 +1,5 @@
+import statistics
+
 import pytest
 import torch
 
@@ -28,8 +30,17 @@ def test_all_four_settings(device, seed):
         if conv != matmul:
             assert 0.5 < row["sum_abs"] < 0.7
             assert 8e-5 < row["max_abs"] < 2e-4
+        elif conv:
+            assert row["sum_abs"] < 0.01
         else:
-            assert row["sum_abs"] < 0.002
+            assert 0.0006 < row["sum_abs"] < 0.0007
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_with_tf32_in_both_the_typical_seed_agrees_closely(device):
+    # One seed can be far off: it takes only one hidden value that rounds the other way.
+    sums = [run(device, seed=seed, matmul_tf32=True).metrics["sum_abs"] for seed in range(15)]
+    assert statistics.median(sums) < 0.0005
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ def test_the_cpus_tree_never_stands_in_for_a_gpus():
 
 
 def test_an_assumed_order_is_not_called_proved():
-    result = run("real-matmul", "a100", length=16)
+    result = run("real-matmul", "a100")
     assert result.metrics["widest_addition"] == 5
     assert result.metrics["proved"] is False
     assert "assumption" in result.finding

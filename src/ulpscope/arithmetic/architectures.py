@@ -33,6 +33,9 @@ TENSOR_CORES = (
     # Neither FP16 products nor a float32 total can fall below float32's least exponent.
     TensorCore("turing", FP16, 8, 24, -126),
     TensorCore("volta", FP16, 4, 23, -126),
+    # Hopper also runs older kernels, whose narrower instruction fuses only its own products.
+    TensorCore("hopper", FP16, 8, 25, -133),
+    TensorCore("hopper", BF16, 8, 25, -133),
 )
 
 # Ada adds as Ampere does, and Blackwell as Hopper does.
@@ -47,7 +50,7 @@ GPUS = {
 
 
 def find_core(architecture: str, format: Format) -> TensorCore | None:
-    """That architecture's tensor core for `format`, if it has one."""
+    """That architecture's tensor core for `format`, at its full width, if it has one."""
     for core in TENSOR_CORES:
         if (core.architecture, core.format) == (architecture, format):
             return core

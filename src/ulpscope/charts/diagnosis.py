@@ -55,7 +55,10 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
         "gap:Q",
         scale=alt.Scale(scheme=theme.SEQUENTIAL_SCHEME, domain=[0, largest or 1]),
         legend=alt.Legend(
-            title=["Largest", "gap"], format=".1~e", values=[0, largest], gradientLength=120
+            title=["Largest", "gap"],
+            labelExpr="datum.value ? format(datum.value, '.2~g') : 0",
+            values=[0, largest],
+            gradientLength=120,
         ),
     )
     centres = broken.assign(
@@ -96,10 +99,13 @@ def layer_errors(layers: Sequence[Layer], marked: str | None) -> theme.Chart:
     notes = ["Errors of 0 and infinite ones are not drawn"] * (len(drawn) < len(points))
     notes += [f"Each point is the largest of {group} layers"] * (group > 1)
     colours = theme.GPU_COLOUR, theme.GREY, theme.CPU_COLOUR
+    line, marks = marked_lines(drawn, list(_SERIES.values()), x, y, colours)
     chart = layered(
         pointer.mark_rule(color=theme.INK, strokeDash=[3, 3]),
         pointer.mark_text(color=theme.INK, y=0, dy=-8, limit=240).encode(text="label:N"),
-        *marked_lines(drawn, list(_SERIES.values()), x, y, colours),
+        # Only this one carries over from layer to layer.
+        line.transform_filter(alt.datum.series == _SERIES["inherited"]),
+        marks,
         height=_HEIGHT,
         notes=notes,
     )

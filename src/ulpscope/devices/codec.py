@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
-from ulpscope.arithmetic.architectures import TENSOR_CORES
+from ulpscope.arithmetic.architectures import TENSOR_CORES, TensorCore, find_core
 from ulpscope.arithmetic.formats import Rounding
 from ulpscope.arithmetic.geometry import Geometry, Operation
 from ulpscope.arithmetic.plans import BiasPlace, Join, Plan, Split, Stored
@@ -15,7 +15,13 @@ from ulpscope.devices.calls import LAYOUTS, Call
 
 T = TypeVar("T")
 
-_CORES = {f"{core.architecture} {core.format.name}": core for core in TENSOR_CORES}
+
+def _core_name(core: TensorCore) -> str:
+    is_whole = core == find_core(core.architecture, core.format)
+    return f"{core.architecture} {core.format.name}{'' if is_whole else f' k{core.block}'}"
+
+
+_CORES = {_core_name(core): core for core in TENSOR_CORES}
 _OPTIONS = {"s": "stride", "p": "padding", "d": "dilation", "g": "groups", "o": "output_padding"}
 _USUAL = Geometry("conv2d", (), ())
 _SHAPES = re.compile(r"[0-9x]+ [0-9x]+( [spdo]\d+(x\d+)?| g\d+)*")
@@ -64,7 +70,7 @@ def encode_shapes(geometry: Geometry) -> str:
 def encode_plan(plan: Plan) -> dict[str, Any]:
     """What differs from one plain multiply-add chain."""
     fields = {
-        "core": plan.core and f"{plan.core.architecture} {plan.core.format.name}",
+        "core": plan.core and _core_name(plan.core),
         "rounding": plan.uses_tf32 and plan.rounding,
         "channel_tile": plan.channel_tile > 1 and plan.channel_tile,
         "interleave": plan.interleave > 1 and plan.interleave,

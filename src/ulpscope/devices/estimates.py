@@ -29,6 +29,8 @@ class Estimator:
         if _is_depthwise(shape):  # PyTorch's own kernel
             return Plan(1, shape.taps, bias="first" if call.bias else None)
 
+        if not find_core(self._architecture or "", TF32):
+            call = replace(call, tf32=False)  # the flag must change nothing
         bias: BiasPlace | None = None
         if call.bias:
             bias = "rounded" if shape.is_conv and call.dtype != "fp32" else "last"

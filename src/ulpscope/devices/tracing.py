@@ -1,5 +1,6 @@
 """Which kernels a real device launches."""
 
+import os
 import re
 import threading
 import warnings
@@ -20,6 +21,7 @@ _LONGEST_NAME = 200
 @contextmanager
 def profiling(device: Device, *, host: bool = True) -> Iterator[profile]:
     """A profiler for the block. The first on CUDA takes seconds to start."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it prints a line at each start and stop
     is_cuda = device.torch_device.type == "cuda"
     activities = [ProfilerActivity.CPU] * host + [ProfilerActivity.CUDA] * is_cuda
     with _ONE_PROFILER, warnings.catch_warnings():

@@ -65,7 +65,9 @@ class Scenario(Generic[P]):
     workloads: Callable[[P], tuple[Workload, ...]] | None = None
     # A standalone program that needs only torch and numpy, and prints the page's figures.
     script: Callable[[P], str] | None = None
-    # What `ulpscope record` runs. If None: each preset, with and without the fix, and its details.
+    # Groups of parameters. Every combination of a group's slider stops is recorded.
+    recorded_stops: tuple[tuple[str, ...], ...] = ()
+    # What `ulpscope record` runs. If None: each preset and those stops, with and without the fix.
     record: Callable[[Device], Steps[None]] | None = None
 
     def preset(self, name: str) -> Preset:

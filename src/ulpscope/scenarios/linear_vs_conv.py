@@ -148,8 +148,8 @@ def _finding(linear: _Run, conv: _Run, gap: Gap) -> str:
     agreement = f"are within {number(gap.max_abs)} of each other" if gap.differing else "match"
     error = number(max(linear.error.max_abs, conv.error.max_abs))
     if conv.tf32:
-        return f"Both ran in TF32: they {agreement}, and are up to {error} from the exact answer."
-    return f"Neither ran in TF32: they {agreement}, and are within {error} of the exact answer."
+        return f"Both ran in TF32: they {agreement}, yet miss the exact answer by up to {error}."
+    return f"Neither ran in TF32: they {agreement}, and miss the exact answer by {error} at most."
 
 
 def _explanation(
@@ -269,4 +269,5 @@ SCENARIO = Scenario(
     details={"timings": _time_versions},
     workloads=_workloads,
     script=_script,
+    recorded_stops=(("batch",),),
 )

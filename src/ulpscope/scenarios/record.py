@@ -1,6 +1,7 @@
 """Record what a real GPU does on every page, so that a laptop can do the same."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice, product
@@ -16,12 +17,16 @@ from ulpscope.devices.random_calls import random_calls
 from ulpscope.devices.recording import Recording, load_recording, save_recording
 from ulpscope.devices.resnet import resnet18
 from ulpscope.devices.steps import Progress, Steps, T
+from ulpscope.devices.survey import survey
 from ulpscope.errors import InputError
+from ulpscope.scenarios import first_look
 from ulpscope.scenarios.base import Scenario
+from ulpscope.scenarios.own_mismatch.examples import EXAMPLES, example_report, make_example
+from ulpscope.scenarios.parameters import Value, parameters_of
 from ulpscope.scenarios.registry import NAMES, load_scenario
 
 _RESNET_BATCHES = (1, 2, 4, 8, 16, 32)
-_SURVEY_CALLS = 400
+_RANDOM_CALLS = 400
 
 
 def record(device: Device, path: Path, names: Sequence[str] | None = None) -> Steps[Recording]:
@@ -75,13 +80,32 @@ def _scenario(name: str, recorder: Recorder) -> Steps[None]:
 
 def _presets(scenario: Scenario[Any], recorder: Recorder) -> Steps[None]:
     shown = [scenario.params(), *(scenario.params(preset.name) for preset in scenario.presets)]
+    shown += _at_stops(scenario)
     fixed = [replace(params, **scenario.fix.values) for params in shown] if scenario.fix else []
-    runs = list(
-        product(dict.fromkeys(shown + fixed), [scenario.experiment, *scenario.details.values()])
-    )
+    experiments = scenario.experiment, *scenario.details.values()
+    runs = list(product(dict.fromkeys(shown + fixed), experiments))
     for number, (params, experiment) in enumerate(runs):
         label = f"run {number + 1} of {len(runs)}"
         yield from _within(experiment(params, recorder), label, number / len(runs), 1 / len(runs))
+
+
+def _at_stops(scenario: Scenario[Any]) -> Iterator[Any]:
+    declared = parameters_of(scenario.params_type)
+    for names in scenario.recorded_stops:
+        choices: list[Iterable[Value]] = [declared[n].stops or declared[n].options for n in names]
+        for values in product(*choices):
+            with suppress(InputError):  # too large together
+                yield scenario.params(**dict(zip(names, values, strict=True)))
+
+
+def _examples(recorder: Recorder) -> Steps[None]:
+    """Those on the pages that are not scenarios."""
+    for conv_tf32 in (True, False):
+        yield from first_look.experiment(first_look.Params(conv_tf32), recorder)
+    for name in EXAMPLES:
+        make_example(name, recorder)
+    example_report(recorder, timings=False)
+    survey(recorder)
 
 
 def _resnet(recorder: Recorder) -> Steps[None]:
@@ -92,15 +116,16 @@ def _resnet(recorder: Recorder) -> Steps[None]:
             recorder.run(model, torch.zeros(batch, 3, 224, 224), flags=flags)
 
 
-def _survey(recorder: Recorder) -> Steps[None]:
+def _random_shapes(recorder: Recorder) -> Steps[None]:
     """Calls of many shapes, for estimates to draw on."""
     yield Progress(0, "drawing shapes")
-    for call in islice(random_calls(seed=0), _SURVEY_CALLS):
+    for call in islice(random_calls(seed=0), _RANDOM_CALLS):
         recorder.add(call)
 
 
 PARTS: dict[str, Callable[[Recorder], Steps[None]]] = {
     **{name: partial(_scenario, name) for name in NAMES},
+    "examples": _examples,
     "resnet-18": _resnet,
-    "survey": _survey,
+    "random-shapes": _random_shapes,
 }

@@ -45,7 +45,8 @@ def custom_page(name: str) -> None:
 
 def _dress() -> st.Page:
     page = st.navigation(navigation.menu(), position="top")
-    st.set_page_config(f"{page.title} · ulpscope", ":material/biotech:", layout="wide")
+    # An emoji is drawn in place. A Material icon would be fetched from Google.
+    st.set_page_config(f"{page.title} · ulpscope", "🔬", layout="wide")
     st.html(_STYLE)
     uploads.keep_in_memory()
     return page

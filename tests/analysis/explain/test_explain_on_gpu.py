@@ -20,7 +20,7 @@ from ulpscope.devices.recording import shipped_recording
 
 pytestmark = pytest.mark.gpu
 
-# The recording's survey has seed 0, and the family of plans was worked out on seed 1.
+# The recording's random shapes have seed 0. The family of plans was worked out on 0, 1 and 7.
 SEED = int(os.environ.get("ULPSCOPE_TEST_SEED", "2026"))
 
 
@@ -58,6 +58,24 @@ def test_fresh_random_calls_are_explained_in_every_bit():
             assert not explained(call, operands, output).exact, call
     print(f"{exact} of {len(seconds)} exact; median search {statistics.median(seconds):.3f} s")
     assert exact >= 0.95 * len(seconds)
+
+
+def test_estimates_mostly_know_whether_a_fresh_call_uses_tf32():
+    if "H100" not in torch.cuda.get_device_name():
+        pytest.skip("the estimates are an H100's")
+    generator, counts, emulator = np.random.default_rng(SEED), Counter(), open_device("h100")
+    for call in islice(random_calls(SEED), 400):
+        plan, operands = emulator.plan(call), normal_operands(call, generator)
+        with applied(call.flags):
+            real = to_array(call.run(operands))
+        counts.update(
+            calls=1, same_bits=not len(mismatches(real, call.replay(plan.value, operands)))
+        )
+        if call.tf32:
+            used = open_device("cuda").uses_tf32(call).value
+            counts.update(tf32_allowed=1, tf32_used=used, tf32_right=used == plan.value.uses_tf32)
+    print(dict(counts))
+    assert counts["tf32_right"] > 0.75 * counts["tf32_allowed"]
 
 
 def test_recorded_calls_match_their_emulation_on_a_new_seed():

@@ -48,8 +48,7 @@ def trial_table(report: Report) -> Table:
         if trial.gap is None:
             rows.append((trial.label, "", f"not run: {trial.skipped}", ""))
         else:
-            closes = trial.closes and beyond_fp32(report.verdict)
-            result = f"{trial.verdict}{', closes the gap' if closes else ''}"
+            result = f"{trial.verdict}{', closes the gap' if trial.closes else ''}"
             rows.append((trial.label, figure(trial.gap), result, trial.source or ""))
     return rows
 

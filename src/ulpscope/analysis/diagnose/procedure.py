@@ -90,7 +90,7 @@ def _examine(bench: Bench, timed: bool) -> Report:
     first, culprit = found.first("reduced-precision"), _culprit(found, settled, fix)
     verdict, summary = _conclusion(found, culprit, fix)
     if fix:
-        summary += f" The fix is {' + '.join(change.label for change in fix)}."
+        summary += f" The fix: {' + '.join(change.label for change in fix)}."
     elif beyond_fp32(verdict):
         summary += " No setting that was tried closes the gap."
 
@@ -142,7 +142,7 @@ def _acts_on_training(module: nn.Module) -> bool:
 
 
 def _listed(names: list[str]) -> str:
-    unique = [name or "the model itself" for name in dict.fromkeys(names)]
+    unique = [f"'{name}'" if name else "the model itself" for name in dict.fromkeys(names)]
     return ", ".join(unique[:4]) + (f" and {len(unique) - 4} more" if len(unique) > 4 else "")
 
 
@@ -177,7 +177,7 @@ def _find_fix(bench: Bench, found: _Findings, after_eval: bool) -> Changes:
         return ()  # while the model draws random numbers, no flip can be told from another
     bench.flip_each()
     fix: Changes = (known.EVAL,) if after_eval and not beyond_fp32(repeat) else ()
-    if not bench.is_closed(bench.device, bench.cpu, bench.truth):
+    if bench.has_gap:
         return (*fix, *(bench.smallest_fix() or ()))
     can_flip = not bench.attempt((known.DETERMINISTIC,)).skipped
     if repeat != "identical" and can_flip and bench.repeats_with((known.DETERMINISTIC,)):

@@ -22,6 +22,8 @@ from ulpscope.errors import InputError
 
 Changes = tuple[Change, ...]
 
+_MOST_NAMED = 3  # in a trial's label
+
 
 @dataclass(frozen=True)
 class _Sample:
@@ -63,6 +65,10 @@ class Bench:
         if not beyond_fp32(verdict_of(device, cpu)):
             return math.isfinite(error) or not self.is_narrow  # both sides may have overflowed
         return not self.is_narrow and error <= CPU_ERROR_FACTOR * error_of(cpu, truth) < 1
+
+    @cached_property
+    def has_gap(self) -> bool:
+        return not self.is_closed(self.device, self.cpu, self.truth)
 
     @cached_property
     def _single(self) -> _Sample | None:
@@ -112,6 +118,8 @@ class Bench:
     def _attempt(self, changes: Changes) -> Trial:
         names = tuple(change.name for change in changes)
         label = " + ".join(change.label for change in changes)
+        if len(changes) > _MOST_NAMED:
+            label = f"{len(changes)} of these at once"
         if reason := next(filter(None, map(self._why_not, changes)), None):
             return Trial(names, label, skipped=reason)
         cpu, truth = self.cpu, self.truth
@@ -129,7 +137,7 @@ class Bench:
             label,
             verdict=verdict_of(result.value, cpu),
             gap=error_of(result.value, cpu),
-            closes=self.is_closed(result.value, cpu, truth),
+            closes=self.has_gap and self.is_closed(result.value, cpu, truth),
             source=result.provenance.source.value,
         )
 

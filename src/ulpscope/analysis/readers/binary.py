@@ -130,7 +130,7 @@ def _read_torch(
     entries: dict[str, Entry] = {}
     for key, tensor in _named_tensors(saved):
         while key in entries:  # {"a.b": x, "a": {"b": y}}
-            key += "'"
+            key += f" ({len(entries) + 1})"
         entries[key] = Entry(tuple(tensor.shape), partial(as_side, tensor, "the tensor"))
     return entries
 

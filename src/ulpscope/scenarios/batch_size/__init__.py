@@ -100,4 +100,5 @@ SCENARIO = Scenario(
     details={"map": map_kernels},
     workloads=block.workloads,
     script=_script,
+    recorded_stops=(("size", "batch"),),
 )

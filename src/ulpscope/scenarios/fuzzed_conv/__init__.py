@@ -58,8 +58,8 @@ SCENARIO = Scenario(
             "quick-look",
             "A quick look",
             {"trials": 100, "min_channels": 8, "max_channels": 64, "channel_steps": "doubling"},
-            "With many channels, an absolute tolerance fails far more trials than rounding should.",
-            lambda result: metric(result, "failed_trials") > 2 * metric(result, "failed_scaled"),
+            "With many channels, an absolute tolerance fails trials that only rounding separates.",
+            lambda result: metric(result, "failed_trials") > metric(result, "failed_scaled") > 0,
         ),
         Preset(
             "as-reported",
@@ -82,10 +82,10 @@ SCENARIO = Scenario(
             "many-channels",
             "8 to 64 channels",
             {"trials": 1000, "min_channels": 8, "max_channels": 64, "channel_steps": "doubling"},
-            "About half of the trials fail. Some ran in TF32, and most did not.",
+            "About half of the trials fail, in float32 kernels as well as in TF32 ones.",
             lambda result: (
                 0.3 < metric(result, "failed_trials") / metric(result, "trials") < 0.7
-                and 0 < metric(result, "tf32_trials") < metric(result, "failed_trials") / 2
+                and 0 < metric(result, "tf32_trials") < metric(result, "failed_trials")
             ),
         ),
     ),

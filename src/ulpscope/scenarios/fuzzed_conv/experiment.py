@@ -114,10 +114,10 @@ def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
     with_tf32 = int(failed["tf32"].sum())
     if with_tf32 == len(failed):
         return f"{opening}, with gaps up to {worst}; every failure ran in a TF32 kernel."
-    if with_tf32:
+    if with_tf32 and not failed[~failed["tf32"]]["failed_scaled"].any():
         return (
-            f"{opening}: {with_tf32:,} ran in a TF32 kernel, and the rest in float32, where the "
-            "order of the sums differs from the CPU's."
+            f"{opening}. {with_tf32:,} of those ran in a TF32 kernel; the rest failed in plain "
+            "float32, just by adding in another order than the CPU."
         )
     if failed["failed_scaled"].any():
         return f"{opening}, with gaps up to {worst}: more than a change of order can explain."

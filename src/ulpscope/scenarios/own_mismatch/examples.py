@@ -84,7 +84,7 @@ def make_example(name: str, device: Device) -> Made:
     )
 
 
-def example_report(device: Device) -> Report:
+def example_report(device: Device, *, timings: bool = True) -> Report:
     """A small image classifier, diagnosed."""
     with torch.random.fork_rng(devices=[]):  # building a layer draws from the global generator
         model = nn.Sequential(
@@ -103,4 +103,4 @@ def example_report(device: Device) -> Report:
     for weight in model.parameters():
         if weight.ndim > 1:
             weight.data = default_weights(rng, weight[0].numel(), *weight.shape)
-    return diagnose_on(device, model.eval(), Inputs((normal(rng, *_INPUT_SHAPE),), {}), True)
+    return diagnose_on(device, model.eval(), Inputs((normal(rng, *_INPUT_SHAPE),), {}), timings)

@@ -97,4 +97,5 @@ SCENARIO = Scenario(
     details={"by-terms": sweep_terms, "timings": time_squares},
     workloads=operation.workloads,
     script=_script,
+    recorded_stops=(("k",), ("operation", "channels")),
 )

@@ -18,7 +18,7 @@ from ulpscope.ui.shell import show_figures
 from ulpscope.ui.view import Figure
 from ulpscope.ui.views.diagnose.verdict import lesson_link
 
-_HOW = 'report = ulpscope.diagnose(model, x)\nreport.save("report.json")'
+_HOW = 'from ulpscope import diagnose\nreport = diagnose(model, x)\nreport.save("report.json")'
 
 
 def show_report(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None:

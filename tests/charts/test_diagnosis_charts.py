@@ -1,0 +1,35 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ulpscope.analysis.compare.sides import as_side
+from ulpscope.analysis.diagnose.storage import parse_report
+from ulpscope.charts import diagnosis
+from ulpscope.charts.specs import render, to_spec
+from ulpscope.scenarios.own_mismatch.judged import judge_sides
+
+pytest.importorskip("vl_convert")
+
+
+def drawn(chart):
+    chart.to_dict()  # validates
+    return render(to_spec(chart), "svg").decode()
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [(1.0, 2.0), ([1.0, np.nan], [1.0, 2.0]), ([1e308, 1e-320], [-1e308, 0.0]), ([1, 2], [1, 3])],
+)
+def test_odd_pairs_are_drawn(a, b):
+    judged = judge_sides([as_side(a, "a"), as_side(b, "b")])
+    assert "Elements" in drawn(diagnosis.gap_sizes(judged.histogram, 1, 1))
+    assert "role-mark" in drawn(diagnosis.gap_places(judged.gap_map))
+
+
+def test_a_layers_name_stays_text_and_many_layers_are_binned():
+    report = parse_report((Path(__file__).parents[1] / "data/report_v1.json").read_bytes())
+    layer = replace(report.layers[1], name="'] + <b>")
+    assert "&lt;b&gt;" in drawn(diagnosis.layer_errors([layer], layer.name))
+    assert "largest of 10 layers" in drawn(diagnosis.layer_errors([layer] * 3000, None))

@@ -1,0 +1,51 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.ui.reading import words
+from ulpscope.scenarios.own_mismatch.examples import EXAMPLES
+
+
+@pytest.mark.parametrize("device", ["h100", "cpu"])
+@pytest.mark.parametrize(
+    "query", [{"input": "report"}, *({"example": n} for n in EXAMPLES)], ids=str
+)
+def test_every_example_is_whole(open_page, device, query):
+    app = open_page("diagnose", device=device, **query)
+    assert words(app, "finding")
+    assert not app.error
+
+
+def test_a_bad_link_is_reported_and_replaced(open_page):
+    app = open_page("diagnose", example="nothing")
+    assert "Using tf32 instead" in app.warning[0].value
+    assert words(app, "finding")[0].startswith("Reduced precision.")
+
+
+@pytest.mark.parametrize(
+    ("b", "cause"), [("[1.5, ..., 2.5]", "shortened"), ("[1.5]", "different shapes")]
+)
+def test_bad_text_is_named_and_stays_in_its_box(open_page, b, cause):
+    app = open_page("diagnose", input="paste")
+    app.text_area(key="diagnose:text:a").set_value("[1.5, 2.5]")
+    app.text_area(key="diagnose:text:b").set_value(b).run()
+    assert cause in app.error[0].value
+    assert words(app.text_area(key="diagnose:text:b").set_value("1.5\n2.5").run(), "finding") == [
+        "Identical. All 2 elements are equal."
+    ]
+
+
+def test_a_large_upload_never_reaches_the_disk(open_page):
+    from starlette.datastructures import Headers
+    from starlette.formparsers import MultiPartParser
+
+    async def body():
+        yield b'--x\r\nContent-Disposition: form-data; name="f"; filename="a"\r\n\r\n'
+        yield bytes(3_000_000) + b"\r\n--x--\r\n"
+
+    open_page("diagnose", input="files")
+    parser = MultiPartParser(Headers({"Content-Type": "multipart/form-data; boundary=x"}), body())
+    with ThreadPoolExecutor(1) as apart:  # Playwright may be running a loop in this thread
+        form = apart.submit(asyncio.run, parser.parse()).result()
+    assert (form["f"].size, form["f"].file.name) == (3_000_000, None)
