@@ -19,7 +19,7 @@ TRAINING = "training_drift?live=true"
 
 _START_CLOCK = f"""box => {{
     box.focus({{preventScroll: true}});
-    box.select();
+    box.select?.();
     window.observer?.disconnect();
     const clock = window.clock = {{}};
     let drawn = ({DRAWN})();
@@ -71,6 +71,25 @@ def time_changes(browser, url, key, changes, *, to_the_end=True):
     return readings[1:]
 
 
+def time_examples(browser, url):
+    """The Diagnose page opens with no box to type in. Each example is new on each device."""
+    readings = []
+    with browser.new_context(viewport=WINDOW) as context:
+        page = context.new_page()
+        for device in ("h100", "b200"):
+            page.goto(f"{url}?device={device}")
+            for label in ("TF32 off", "A planted bug", "An overflow"):
+                settle(page)
+                page.wait_for_timeout(1500)
+                page.locator("button", has_text=label).evaluate(_START_CLOCK)
+                page.keyboard.press("Enter")
+                page.wait_for_function("clock.chart", polling=250)
+                settle(page)
+                page.wait_for_timeout(500)
+                readings.append(page.evaluate("clock"))
+    return readings
+
+
 def report(name, readings, part):
     times = [reading[part] for reading in readings]
     median = statistics.median(times)
@@ -79,18 +98,19 @@ def report(name, readings, part):
 
 
 def time_pages(browser, changes, only):
-    print(
-        f"| Page | Median of {changes} | Slowest | Within {TARGET_SECONDS} s |\n|---|---|---|---|"
-    )
+    print(f"| Page | Median | Slowest | Within {TARGET_SECONDS} s |\n|---|---|---|---|")
     with serving((*STREAMLIT_RUN, str(ROOT / "benchmarks/bare_page.py"))) as server:
         report("a bare page", time_changes(browser, server.url, "bare:seed", changes), "chart")
     with serving() as server:
         for path, key in TYPED.items():
             if not only or path in only:
                 readings = time_changes(browser, f"{server.url}/{path}", key, changes)
-                report(path, readings, "chart")
                 if path == "fuzzed_conv":
                     report(f"{path}, first progress", readings, "first")
+                    path += ", all 100 trials"
+                report(path, readings, "chart")
+        if not only or "diagnose" in only:
+            report("diagnose", time_examples(browser, f"{server.url}/diagnose"), "chart")
         if not only or "training_drift" in only:
             url, key = f"{server.url}/{TRAINING}", "training-drift:seed"
             readings = time_changes(browser, url, key, changes, to_the_end=False)

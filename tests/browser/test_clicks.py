@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.browser.harness import CHART, MAIN_MARKS
+from tests.browser.harness import CHART, MAIN_MARKS, settle
 
 pytestmark = pytest.mark.browser
 
@@ -14,8 +14,9 @@ def mark(page, label):
     return page.locator(CHART).get_by_label(re.compile(label)).first
 
 
-def test_a_trial_and_then_one_of_its_outputs(visit):
-    page = visit("fuzzed_conv?trials=1&first_trial=3")
+def test_a_trial_as_a_servers_first_click_and_then_one_of_its_outputs(new_tab, fresh_server):
+    page = new_tab(f"{fresh_server.url}/fuzzed_conv?trials=1&first_trial=3")
+    settle(page)
     page.locator(MAIN_MARKS).first.click()
     page.locator(".st-key-main-chart").get_by_text("Script for this trial").wait_for()
     mark(page, r"index: 2\b").click()
@@ -25,7 +26,13 @@ def test_a_trial_and_then_one_of_its_outputs(visit):
 
 def test_a_cell_of_the_batch_map(visit):
     page = visit("batch_size")
-    # The cell's letter lies on top, and must not swallow the click.
-    mark(page, r"Batch size: 24; Input size: 8; mark").click()
+    mark(page, r"Batch size: 24; Input size: 8; kernel").click()
     page.wait_for_url(re.compile("batch=24&size=8&"))
     assert "size=8" in page.url
+
+
+def test_a_bit_flips(visit):
+    page = visit("mantissa?number=1")
+    page.locator(MAIN_MARKS).first.click(force=True)  # a clear layer on top takes the click
+    page.get_by_text("TF32 holds -1 exactly").wait_for()
+    assert "number=0xbf800000" in page.url

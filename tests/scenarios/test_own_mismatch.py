@@ -12,7 +12,7 @@ from ulpscope.errors import InputError
 from ulpscope.scenarios.exports import to_json
 from ulpscope.scenarios.own_mismatch.examples import example_report, make_example
 from ulpscope.scenarios.own_mismatch.judged import as_document, judge_sides
-from ulpscope.scenarios.own_mismatch.layer import ConvArguments, Layer, explain_in_words
+from ulpscope.scenarios.own_mismatch.layer import Layer, explain_in_words
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -51,12 +51,11 @@ def test_charts_get_binned_data():
     assert judged.histogram["count"].sum() == judged.differing == 250_000
 
 
-def test_a_conv_saved_widened_is_explained_in_its_own_format():
-    case = next(each for each in CASES if (each["op"], each["dtype"]) == ("conv2d", "float16"))
+def test_a_layer_saved_widened_is_explained_in_its_own_format():
+    case = next(each for each in CASES if each["dtype"] == "float16")
     given = arguments_of(case)
     sides = {n: as_side(x.float(), n) for n, x in given.items() if isinstance(x, torch.Tensor)}
-    arguments = ConvArguments(case["stride"], case["padding"], 1, case["groups"])
-    words = explain_in_words(sides.pop("output"), Layer(**sides, arguments=arguments), 1e10)
+    words = explain_in_words(sides.pop("output"), Layer(**sides), 1e10)
     assert "reproduced bit for bit: FP16 inputs" in words
 
 

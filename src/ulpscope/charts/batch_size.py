@@ -5,6 +5,7 @@ import pandas as pd
 
 from ulpscope.charts import theme
 from ulpscope.charts.errors import decades, layered, log_axis, marked_lines, zeros_left_out
+from ulpscope.charts.plot import Plot
 
 _USUAL_ERRORS = (1e-7, 1e-2)
 _BATCH_AXIS = {"field": "batch", "type": "ordinal", "axis": {"labelAngle": 0}}
@@ -20,13 +21,11 @@ def error_by_batch(batches: pd.DataFrame, chosen: int) -> theme.Chart:
     domain = decades(drawn["max_abs"], _USUAL_ERRORS)
     y = log_axis("max_abs", "First sample's worst error against float64", domain)
     return layered(
-        alt.Chart(pd.DataFrame({"batch": [chosen]}))
+        Plot(pd.DataFrame({"batch": [chosen]}))
         .mark_rect(color=theme.GREY, opacity=0.18)
         .encode(x=x),
         *marked_lines(drawn, list(dict.fromkeys(batches["series"])), x, y),
-        alt.Chart(drawn[drawn["tf32"]])
-        .mark_text(text="TF32", dy=-13, color=theme.INK)
-        .encode(x=x, y=y),
+        Plot(drawn[drawn["tf32"]]).mark_text(text="TF32", dy=-13, color=theme.INK).encode(x=x, y=y),
         height=theme.MAIN_HEIGHT,
         notes=zeros_left_out(batches["max_abs"]),
     )
@@ -61,12 +60,12 @@ def kernel_map(cells: pd.DataFrame, size: int, batch: int) -> theme.Chart:
     }
     kernels = theme.series("kernel", ["float32 (·)", "TF32 (T)"])
     return layered(
-        alt.Chart(data)
+        Plot(data)
         .mark_rect(fillOpacity=0.45, cursor="pointer")
         .encode(**position, **kernels)
         .add_params(alt.selection_point(name="cell", fields=["size", "batch"])),
-        alt.Chart(data).mark_text(color=theme.INK).encode(**position, text="mark:N"),
-        alt.Chart(data[(data["size"] == size) & (data["batch"] == batch)])
+        Plot(data).mark_text(color=theme.INK).encode(**position, text="mark:N"),
+        Plot(data[(data["size"] == size) & (data["batch"] == batch)])
         .mark_rect(filled=False, stroke=theme.INK, strokeWidth=2)
         .encode(**position),
         notes=["? is an estimate from the nearest recorded shape"] * bool(guessed.any()),
@@ -82,7 +81,7 @@ def first_sample_gaps(pixels: pd.DataFrame) -> theme.Chart:
         "legend": {"title": "Worst gap", "format": ".1e"},
     }
     return layered(
-        alt.Chart(pixels)
+        Plot(pixels)
         .mark_rect()
         .encode(
             x={**hidden, "field": "column", "title": "Output column"},

@@ -10,6 +10,7 @@ import pandas as pd
 from ulpscope.analysis.diagnose.report import Layer
 from ulpscope.charts import theme
 from ulpscope.charts.errors import decades, footnote, layered, log_axis, marked_lines
+from ulpscope.charts.plot import Plot
 
 _HEIGHT = 330
 _MOST_POINTS = 300
@@ -23,7 +24,7 @@ def gap_sizes(histogram: pd.DataFrame, equal: int, non_finite: int) -> theme.Cha
     notes = [f"{kind}, not drawn: {count:,}" for kind, count in apart.items() if count]
     counts = decades(histogram["count"], (0.1, 10))
     chart: theme.Chart = (
-        alt.Chart(histogram, height=_HEIGHT, title=footnote(notes))
+        Plot(histogram, height=_HEIGHT, title=footnote(notes))
         .mark_rect(color=theme.BLUE, clip=True)
         .encode(
             x=log_axis("low", "Gap between A and B", decades([*histogram.low, *histogram.high]), 6),
@@ -65,8 +66,8 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
         column=(broken.column + broken.column_end) / 2, row=(broken.row + broken.row_end) / 2
     )
     return layered(
-        alt.Chart(finite).mark_rect().encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
-        alt.Chart(centres).mark_text(text="×", color=theme.RED).encode(x=x, y=y),
+        Plot(finite).mark_rect().encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
+        Plot(centres).mark_text(text="×", color=theme.RED).encode(x=x, y=y),
         height=_HEIGHT,
         notes=["× marks NaN or infinity on one side"] if len(broken) else [],
     )
@@ -95,7 +96,7 @@ def layer_errors(layers: Sequence[Layer], marked: str | None) -> theme.Chart:
     }
     y = log_axis("error", "Relative error", decades(drawn["error"], (1e-8, 1e-3)))
     first = [(at, each.label) for at, each in enumerate(layers, 1) if each.name == marked][:1]
-    pointer = alt.Chart(pd.DataFrame(first, columns=["position", "label"])).encode(x=x)
+    pointer = Plot(pd.DataFrame(first, columns=["position", "label"])).encode(x=x)
     notes = ["Errors of 0 and infinite ones are not drawn"] * (len(drawn) < len(points))
     notes += [f"Each point is the largest of {group} layers"] * (group > 1)
     colours = theme.GPU_COLOUR, theme.GREY, theme.CPU_COLOUR

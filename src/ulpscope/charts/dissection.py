@@ -7,6 +7,7 @@ import pandas as pd
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.charts import theme
 from ulpscope.charts.errors import layered
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.wording import number
 
 _GRID_ROWS, _GRID_COLUMNS = 8, 32
@@ -31,7 +32,7 @@ def first_outputs(output: Floats) -> theme.Chart:
     )
     picked = {"param": "output", "empty": False}
     return layered(
-        alt.Chart(cells)
+        Plot(cells)
         .mark_rect(cursor="pointer", stroke=theme.INK)
         .encode(
             x=alt.X("column:O", title=None, axis={"labelAngle": 0, "labelOverlap": True}),
@@ -61,10 +62,8 @@ def error_sources(errors: dict[str, float]) -> theme.Chart:
     )
     y = alt.Y("source:N", title=None, sort=None)
     return layered(
-        alt.Chart(data).mark_bar(color=theme.GPU_COLOUR).encode(x=x, y=y),
-        alt.Chart(data)
-        .mark_text(align="left", dx=5, color=theme.INK)
-        .encode(x=x, y=y, text="text:N"),
+        Plot(data).mark_bar(color=theme.GPU_COLOUR).encode(x=x, y=y),
+        Plot(data).mark_text(align="left", dx=5, color=theme.INK).encode(x=x, y=y, text="text:N"),
         height=_SMALL_HEIGHT,
     )
 
@@ -80,8 +79,8 @@ def step_errors(steps: pd.DataFrame) -> theme.Chart:
     notes = [f"Each point adds up {group} steps"] * (group > 1)
     notes += ["A line starts a new slice or lane"] * (not dividers.empty)
     return layered(
-        alt.Chart(dividers).mark_rule(color=theme.GREY).encode(x="step:Q"),
-        alt.Chart(data)
+        Plot(dividers).mark_rule(color=theme.GREY).encode(x="step:Q"),
+        Plot(data)
         .mark_point(filled=True, color=theme.CPU_COLOUR, opacity=1)
         .encode(
             x=alt.X(

@@ -8,6 +8,7 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.charts import theme
+from ulpscope.charts.plot import Plot
 
 Domain = tuple[float, float]
 
@@ -73,8 +74,8 @@ def marked_lines(
     """Two layers: a line for each of `names` in the column "series", and its points."""
     cues = theme.series("series", names, colours=colours, shapes=True)
     return (
-        alt.Chart(data).mark_line(strokeWidth=1.5).encode(x=x, y=y, color=cues["color"]),
-        alt.Chart(data).mark_point(filled=True, size=80, opacity=1).encode(x=x, y=y, **cues),
+        Plot(data).mark_line(strokeWidth=1.5).encode(x=x, y=y, color=cues["color"]),
+        Plot(data).mark_point(filled=True, size=80, opacity=1).encode(x=x, y=y, **cues),
     )
 
 
@@ -132,10 +133,10 @@ def error_distribution(
     cues = theme.series("series", names, colours=colours, dashes=True)
     fill = {**cues["color"], "legend": None}
     chart: theme.Chart = layered(
-        alt.Chart(shaded[["series", "low", "high", "share"]])
+        Plot(shaded[["series", "low", "high", "share"]])
         .mark_rect(opacity=0.18)
         .encode(x=x, x2="high", y=y, y2=alt.datum(0), color=fill),
-        alt.Chart(points)
+        Plot(points)
         .mark_line(interpolate="step-after", strokeWidth=2)
         .encode(x=x, y=y, order="order:Q", **cues),
         height=height,

@@ -1,9 +1,8 @@
 """The Home page's chart: how far some outputs are from float64, on each side."""
 
-import altair as alt
-
 from ulpscope.charts import theme
 from ulpscope.charts.errors import decades, footnote, log_axis
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.base import Result
 from ulpscope.scenarios.wording import counted
 
@@ -14,7 +13,7 @@ def errors_by_output(result: Result) -> theme.Chart:
     zeros = len(errors) - len(drawn)
     left_out = [f"Not drawn: {counted(zeros, 'exact output')}"] if zeros else []
     chart: theme.Chart = (
-        alt.Chart(drawn, height=theme.DETAIL_HEIGHT, title=footnote(left_out))
+        Plot(drawn, height=theme.DETAIL_HEIGHT, title=footnote(left_out))
         .mark_point(filled=True, size=70, opacity=0.9)
         .encode(
             x={

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ulpscope.charts import theme
 from ulpscope.charts.errors import Domain, decades, layered, log_axis, zeros_left_out
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.wording import number
 
 ACROSS = {
@@ -68,7 +69,7 @@ def _scatter(
         channel["legend"]["columns"] = {"expr": "width < 480 ? 2 : 4"}
     picked = alt.selection_point(name="picked", fields=["trial"])
     layers = [
-        alt.Chart(drawn)
+        Plot(drawn)
         .mark_point(filled=True, opacity=0.85, cursor="pointer")
         .encode(
             x=log_axis(across, ACROSS[across], decades(trials[across])),
@@ -81,7 +82,7 @@ def _scatter(
         .add_params(picked)
     ]
     if line:
-        rule = alt.Chart(pd.DataFrame([line], columns=["value", "label"]))
+        rule = Plot(pd.DataFrame([line], columns=["value", "label"]))
         layers += [
             rule.mark_rule(color=theme.INK, strokeDash=[5, 4]).encode(y=y),
             rule.mark_text(align="left", dy=-9, color=theme.INK).encode(

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ulpscope.charts import theme
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.wording import number
 
 _HEIGHT = 480  # about square in a third of the page, and on a phone
@@ -38,9 +39,7 @@ def compared_maps(
             gradientThickness=10,
         )
         chart: theme.Chart = (
-            alt.Chart(
-                cells[[x, y, column]], title=alt.TitleParams(title, fontSize=14), height=_HEIGHT
-            )
+            Plot(cells[[x, y, column]], title=alt.TitleParams(title, fontSize=14), height=_HEIGHT)
             .mark_rect()
             .encode(
                 x=alt.X(f"{x}:O", axis=_ends(cells[x])),

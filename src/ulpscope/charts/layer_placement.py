@@ -8,6 +8,7 @@ import pandas as pd
 from ulpscope.charts import theme
 from ulpscope.charts.errors import decades, footnote, layered, log_axis
 from ulpscope.charts.heat_maps import compared_maps
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.base import Result
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.wording import duration
@@ -47,25 +48,25 @@ def route_diagram(result: Result) -> theme.Chart:
     )
     labels = pd.concat([boxes, arrows.assign(x=0.5 + (arrows.x - 0.5) * 0.5, y=arrows.y - 0.98)])
     return layered(
-        alt.Chart(edges)
+        Plot(edges)
         .mark_rect(cornerRadius=4, fillOpacity=0.25)
         .encode(
-            x,
-            y,
+            x=x,
+            y=y,
             x2="x2",
             y2="y2",
             fill=alt.Fill("colour:N", scale=None),
             stroke=alt.Stroke("colour:N", scale=None),
         ),
-        alt.Chart(wires).mark_rule(color=theme.INK, strokeWidth=1.5).encode(x, y, x2="x2", y2="y2"),
-        alt.Chart(arrows)
+        Plot(wires).mark_rule(color=theme.INK, strokeWidth=1.5).encode(x=x, y=y, x2="x2", y2="y2"),
+        Plot(arrows)
         .mark_point(
             shape="triangle-down", filled=True, color=theme.INK, opacity=1, size=70, yOffset=-4
         )
-        .encode(x, y),
-        alt.Chart(labels[["x", "y", "label"]])
+        .encode(x=x, y=y),
+        Plot(labels[["x", "y", "label"]])
         .mark_text(color=theme.INK)
-        .encode(x, y, text="label:N"),
+        .encode(x=x, y=y, text="label:N"),
         height=theme.MAIN_HEIGHT,
     )
 
@@ -118,7 +119,7 @@ def layer_errors(result: Result) -> theme.Chart:
     ]
     colours = (theme.GPU_COLOUR, theme.GREEN, theme.GREY)
     chart: theme.Chart = (
-        alt.Chart(
+        Plot(
             drawn,
             height=theme.MAIN_HEIGHT,
             title=footnote([f"Exactly 0: {'; '.join(zeros)}"] if zeros else []),
@@ -146,7 +147,7 @@ def stage_times(result: Result) -> theme.Chart:
     times = costs[["stage", "kind"]].assign(
         microseconds=costs.seconds * 1e6, label=costs.seconds.map(duration)
     )
-    bars = alt.Chart(times).encode(
+    bars = Plot(times).encode(
         x=alt.X(
             "microseconds:Q",
             title="Time (µs)",

@@ -5,6 +5,7 @@ import pandas as pd
 
 from ulpscope.charts import theme
 from ulpscope.charts.errors import decades, layered, log_axis
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.wording import number
 
 _MEASURES = {"mean_abs": "Mean gap", "max_abs": "Worst gap", "sum_abs": "Sum of gaps"}
@@ -36,16 +37,16 @@ def gaps_by_setting(settings: pd.DataFrame, conv_tf32: bool, matmul_tf32: bool) 
     cues = theme.series("series", list(_MEASURES.values()), shapes=True)
     is_worst = drawn["series"] == _MEASURES["max_abs"]
     return layered(
-        alt.Chart(pd.DataFrame({"setting": [_SETTINGS[conv_tf32, matmul_tf32]]}))
+        Plot(pd.DataFrame({"setting": [_SETTINGS[conv_tf32, matmul_tf32]]}))
         .mark_rect(color=theme.GREY, opacity=0.18)
         .encode(y=y),
-        alt.Chart(drawn).mark_point(filled=True, size=130, opacity=1).encode(x=x, y=y, **cues),
+        Plot(drawn).mark_point(filled=True, size=130, opacity=1).encode(x=x, y=y, **cues),
         # The worst gap can lie close to either neighbour, so its label goes on the other side.
         *(
-            alt.Chart(rows).mark_text(dy=shift, color=theme.INK).encode(x=x, y=y, text="label:N")
+            Plot(rows).mark_text(dy=shift, color=theme.INK).encode(x=x, y=y, text="label:N")
             for rows, shift in ((drawn[is_worst], 16), (drawn[~is_worst], -15))
         ),
-        alt.Chart(named[named["max_abs"] == 0][["setting"]])
+        Plot(named[named["max_abs"] == 0][["setting"]])
         .mark_text(text="No gap: every output is equal", align="left", color=theme.INK)
         .encode(x=alt.value(8), y=y),
         height=theme.MAIN_HEIGHT,

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ulpscope.charts import theme
 from ulpscope.charts.channels import bare, shrinking
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.base import Result
 from ulpscope.scenarios.mantissa import Params
 from ulpscope.scenarios.mantissa.one_number import ROLES, size_of
@@ -47,8 +48,8 @@ def format_bits(result: Result) -> theme.Chart:
     colours = (theme.PURPLE, theme.GREEN, theme.BLUE, theme.RED)
     chart: theme.Chart = alt.layer(
         *_bit_cells(boxes, place, ROLES, colours, columns=33),
-        alt.Chart(captions).mark_text(color=theme.INK, align="left").encode(**place, text="text:N"),
-        alt.Chart(boxes[boxes["format"] == "FP32"])
+        Plot(captions).mark_text(color=theme.INK, align="left").encode(**place, text="text:N"),
+        Plot(boxes[boxes["format"] == "FP32"])
         .mark_rect(opacity=0, cursor="pointer")
         .encode(**_corners(place))
         .add_params(alt.selection_point("flip", fields=["column"])),
@@ -88,17 +89,15 @@ def number_line(result: Result) -> theme.Chart:
     notes.loc[-1] = ["FP32", "too many to draw"]
     dense = pd.DataFrame({"format": ["FP32"], "value": [low], "end": [high]})
     chart: theme.Chart = alt.layer(
-        alt.Chart(dense)
-        .mark_rule(strokeWidth=16, opacity=0.3)
-        .encode(x=x, x2="end", y=y, color=colour),
-        alt.Chart(ticks[ticks["format"] != "FP32"])
+        Plot(dense).mark_rule(strokeWidth=16, opacity=0.3).encode(x=x, x2="end", y=y, color=colour),
+        Plot(ticks[ticks["format"] != "FP32"])
         .mark_tick(size=16, thickness=2, opacity=1)
         .encode(x=x, y=y, color=colour),
-        alt.Chart(pd.DataFrame({"value": [single]}))
+        Plot(pd.DataFrame({"value": [single]}))
         .mark_rule(color=theme.INK, strokeDash=[3, 3])
         .encode(x=x),
-        alt.Chart(stored[inside]).mark_circle(size=140, opacity=1).encode(x=x, y=y, color=colour),
-        alt.Chart(notes)
+        Plot(stored[inside]).mark_circle(size=140, opacity=1).encode(x=x, y=y, color=colour),
+        Plot(notes)
         .mark_text(color=theme.INK, align="left", dx=6, fontSize=12)
         .encode(x=alt.value(0), y=y, text="text:N"),
     ).properties(height=165)
@@ -165,13 +164,13 @@ def _bit_cells(
     colour = theme.series("kind", kinds, colours=colours)["color"]
     shade = {"condition": {"test": "datum.bit == 1", "value": 0.6}, "value": 0.16}
     return [
-        alt.Chart(boxes)
+        Plot(boxes)
         .mark_rect(cornerRadius=2)
         .encode(**_corners(place), color=colour, opacity=shade),
-        alt.Chart(boxes[boxes["kind"] == kinds[-1]])
+        Plot(boxes[boxes["kind"] == kinds[-1]])
         .mark_rule(color=theme.RED, strokeWidth=1)
         .encode(**_corners(place)),
-        alt.Chart(boxes)
+        Plot(boxes)
         .mark_text(color=theme.INK, fontSize=shrinking(13, columns), dy=1)
         .encode(**place, text="bit:N"),
     ]

@@ -10,6 +10,7 @@ from ulpscope.arithmetic.formats import FP32
 from ulpscope.charts import theme
 from ulpscope.charts.channels import bare, shrinking
 from ulpscope.charts.errors import decades, footnote, log_axis
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.base import Result
 from ulpscope.scenarios.other_causes import Params, division, fused, near_tie
 from ulpscope.scenarios.wording import number
@@ -51,7 +52,7 @@ def totals_by_run(result: Result) -> Any:
     reach = max(40, 1.1 * runs["error"].abs().max())
     x = _linear("run", "Run", scale={"domain": [0.5, len(runs) + 0.5]}, axis={"tickMinStep": 1})
     y = _linear("error", "The first total's error, in ULPs", scale={"domain": [-reach, reach]})
-    marks = alt.Chart(runs).encode(x=x, y=y)
+    marks = Plot(runs).encode(x=x, y=y)
     return alt.layer(
         marks.mark_rule(color=theme.GREY).encode(y2=alt.datum(0)),
         marks.mark_circle(color=theme.RED, size=130, opacity=1),
@@ -73,10 +74,10 @@ def quotients(result: Result) -> Any:
     cues = theme.series("outcome", division.OUTCOMES, colours=(theme.GREY, theme.RED, theme.BLUE))
     same = f"datum.outcome == '{division.OUTCOMES[0]}'"
     return alt.layer(
-        alt.Chart(cells)
+        Plot(cells)
         .mark_rect(width={"expr": "width / 16 - 2"}, height={"expr": "height / 16 - 2"})
         .encode(**place, **cues, opacity={"condition": {"test": same, "value": 0.1}, "value": 0.5}),
-        alt.Chart(cells)
+        Plot(cells)
         .mark_text(color=theme.INK, fontSize=shrinking(12, 52))
         .encode(**place, text="text:N"),
     ).properties(title=footnote(["Each cell is one value of x."]))
@@ -108,7 +109,7 @@ def margins(result: Result) -> Any:
     kept, flipped = (drawn[drawn["outcome"] == each] for each in near_tie.OUTCOMES)
     colours = (theme.GREY, theme.RED)
     return alt.layer(
-        alt.Chart(diagonal)
+        Plot(diagonal)
         .mark_line(color=theme.INK, strokeDash=[5, 4], strokeWidth=1)
         .encode(x=x, y=y),
         _scatter(kept, x, y, "outcome", near_tie.OUTCOMES, colours, size=25),
@@ -135,17 +136,17 @@ def gaps_by_precision(result: Result) -> Any:
     }
     colour = theme.series("precision", _PRECISIONS, colours=(theme.BLUE, theme.GREEN))["color"]
     names = gaps[["case", "start"]].drop_duplicates().assign(precision="")
-    mark = alt.Chart(pd.DataFrame({"start": [FP32.epsilon], "text": ["float32 rounding"]}))
+    mark = Plot(pd.DataFrame({"start": [FP32.epsilon], "text": ["float32 rounding"]}))
     return alt.layer(
         mark.mark_rule(color=theme.INK, strokeDash=[4, 4]).encode(x=x),
         mark.mark_text(color=theme.INK, dy=-9).encode(x=x, y=alt.value(0), text="text:N"),
-        alt.Chart(gaps)
+        Plot(gaps)
         .mark_rule(strokeWidth=28, opacity=0.5)
         .encode(x=x, x2="end", **rows, color={**colour, "legend": None}),
-        alt.Chart(gaps)
+        Plot(gaps)
         .mark_text(color=theme.INK, align="left", dx=6)
         .encode(x=x, **rows, text="text:N"),
-        alt.Chart(names)
+        Plot(names)
         .mark_text(color=theme.INK, align="left", dy=10, fontWeight="bold")
         .encode(x=x, **rows, text="case:N"),
     )
@@ -164,7 +165,7 @@ def gap_by_pixel(pixels: pd.DataFrame) -> Any:
         "legend": {"title": "Worst gap", "values": [1e-8, 1e-4, 1], "format": ".0e"},
     }
     return (
-        alt.Chart(pixels.assign(gap=pixels["gap"].clip(lower=1e-8)))
+        Plot(pixels.assign(gap=pixels["gap"].clip(lower=1e-8)))
         .mark_rect()
         .encode(
             x={"field": "column", "type": "ordinal", "axis": None},
@@ -190,13 +191,13 @@ def _scatter(
     size: int,
 ) -> Any:
     cues = theme.series(field, names, colours=colours, shapes=True)
-    return alt.Chart(rows).mark_point(filled=True, size=size, opacity=0.8).encode(x=x, y=y, **cues)
+    return Plot(rows).mark_point(filled=True, size=size, opacity=0.8).encode(x=x, y=y, **cues)
 
 
 def _by_side(rows: pd.DataFrame, x: Any, y: Any, size: int = 150, joined: bool = False) -> Any:
     """Hollow marks, so that both sides show where they coincide."""
     cues = theme.series("side", list(dict.fromkeys(rows["side"])), shapes=True)
-    base = alt.Chart(rows).encode(x=x, y=y)
+    base = Plot(rows).encode(x=x, y=y)
     if joined:
         links = base.mark_line(color=theme.GREY, strokeWidth=1).encode(detail="side:N")
     else:

@@ -4,6 +4,7 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.charts import theme, trees
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.base import Result
 from ulpscope.scenarios.reduction_order import Params
 from ulpscope.scenarios.reduction_order.parameters import ORDERS
@@ -53,10 +54,8 @@ def spread_over_shuffles(result: Result) -> theme.Chart:
         "axis": {"labelLimit": 200, "grid": True},
     }
     chart: theme.Chart = alt.layer(
-        alt.Chart(pd.DataFrame({"ulps": [0]})).mark_rule(color=theme.INK).encode(x=x),
-        alt.Chart(totals)
-        .mark_circle(color=theme.BLUE, opacity=0.7)
-        .encode(x=x, y=order, size=shuffles),
+        Plot(pd.DataFrame({"ulps": [0]})).mark_rule(color=theme.INK).encode(x=x),
+        Plot(totals).mark_circle(color=theme.BLUE, opacity=0.7).encode(x=x, y=order, size=shuffles),
     ).properties(height=trees.HEIGHT)
     return chart
 
@@ -69,7 +68,7 @@ def running_total(totals: pd.DataFrame) -> theme.Chart:
     }
     top = 1.3 * totals["exact"].max()
     chart: theme.Chart = (
-        alt.Chart(lines)
+        Plot(lines)
         .mark_line(strokeWidth=3)
         .encode(
             x={"field": "additions", "type": "quantitative", "title": "Additions", "axis": short},
@@ -95,6 +94,6 @@ def real_trees(result: Result) -> list[theme.Chart]:
         if len(own):
             charts.append(trees.revealed_tree(own, f"{side} ({source})", verdict, colours[side]))
         else:
-            notice = alt.Chart(pd.DataFrame({"text": [f"{side}: {verdict}"]}))
+            notice = Plot(pd.DataFrame({"text": [f"{side}: {verdict}"]}))
             charts.append(notice.mark_text(color=theme.INK).encode(text="text:N"))
     return charts

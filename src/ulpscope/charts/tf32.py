@@ -1,6 +1,5 @@
 """Charts for TF32 beside the other formats."""
 
-import altair as alt
 import pandas as pd
 
 from ulpscope.charts import theme
@@ -12,6 +11,7 @@ from ulpscope.charts.errors import (
     marked_lines,
     zeros_left_out,
 )
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.wording import times
 
 _COLOURS = list(theme.FORMAT_COLOURS.values())
@@ -55,9 +55,7 @@ def speed_ups(timings: pd.DataFrame) -> theme.Chart:
     }
     y = {"field": "label", "type": "nominal", "title": None, "sort": None}
     return layered(
-        alt.Chart(data).mark_bar(color=theme.FORMAT_COLOURS["TF32"]).encode(x=x, y=y),
-        alt.Chart(data)
-        .mark_text(align="left", dx=5, color=theme.INK)
-        .encode(x=x, y=y, text="text:N"),
+        Plot(data).mark_bar(color=theme.FORMAT_COLOURS["TF32"]).encode(x=x, y=y),
+        Plot(data).mark_text(align="left", dx=5, color=theme.INK).encode(x=x, y=y, text="text:N"),
         height=70 + 35 * len(data),
     )

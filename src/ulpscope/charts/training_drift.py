@@ -10,6 +10,7 @@ import pandas as pd
 from ulpscope.charts import theme
 from ulpscope.charts.errors import decades, layered, log_axis
 from ulpscope.charts.heat_maps import compared_maps
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.base import Result
 
 # Zero has no place on a log axis, so it gets the lowest tick, well below float64's rounding.
@@ -48,13 +49,13 @@ def _distances(
     y = log_axis("drawn", "Distance between the weights", decades(drawn, (_ZERO, 100)), 6)
     y["axis"]["labelExpr"] = f"datum.value < {_LEAST_DISTANCE} ? '0' : {y['axis']['labelExpr']}"
     y["axis"]["values"] = sorted({_ZERO, *y["axis"]["values"]})
-    unrelated = alt.Chart(pd.DataFrame({"drawn": [_UNRELATED]})).encode(y=y)
+    unrelated = Plot(pd.DataFrame({"drawn": [_UNRELATED]})).encode(y=y)
     return layered(
         unrelated.mark_rule(color=theme.GREY, opacity=0.6),
         unrelated.mark_text(
             text="unrelated networks", align="left", x=4, dy=-9, color=theme.INK, opacity=0.8
         ),
-        alt.Chart(lines[["line", "epoch", "distance"]].assign(drawn=drawn))
+        Plot(lines[["line", "epoch", "distance"]].assign(drawn=drawn))
         .mark_line(strokeWidth=2.5)
         .encode(x=_epoch_axis(epochs), y=y, **cues),
         height=height,
@@ -74,7 +75,7 @@ def _twin_curves(result: Result, epochs: int, column: str, title: str, height: i
     seed = curves["seed"].iloc[0]
     shown = curves[(curves["seed"] == seed) & (curves[column] > 0) & np.isfinite(curves[column])]
     chart: theme.Chart = (
-        alt.Chart(shown[["twin", "epoch", column]], height=height)
+        Plot(shown[["twin", "epoch", column]], height=height)
         .mark_line(strokeWidth=2)
         .encode(
             x=_epoch_axis(epochs),
@@ -89,7 +90,7 @@ def spread_over_seeds(result: Result) -> theme.Chart:
     """Within a row the twins differ, and between rows the seeds do."""
     curves = result.tables["curves"]
     last = curves[(curves["epoch"] == curves["epoch"].max()) & np.isfinite(curves["printed_error"])]
-    ends = alt.Chart(last[["seed", "twin", "printed_error"]]).encode(
+    ends = Plot(last[["seed", "twin", "printed_error"]]).encode(
         x=alt.X("printed_error:Q", title="Printed error at the last epoch"),
         y=alt.Y("seed:O", title="Seed"),
     )

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ulpscope.charts import theme
 from ulpscope.charts.channels import bare, shrinking
+from ulpscope.charts.plot import Plot
 from ulpscope.scenarios.wording import number
 
 HEIGHT = theme.MAIN_HEIGHT + 50  # the lesson shows no headline figures, which leaves room
@@ -84,10 +85,10 @@ def revealed_tree(nodes: pd.DataFrame, title: str, subtitle: str, colour: str) -
     }
     layers = [
         _branches(nodes, place, width=1.5 if numbered else 48 / count + 0.25),
-        alt.Chart(terms)
+        Plot(terms)
         .mark_rect(height=10, width={"expr": f"width / {count}"})
         .encode(**place, color=shade, tooltip=[{"field": "node", "title": "Term"}]),
-        alt.Chart(additions)
+        Plot(additions)
         .mark_circle(color=colour, opacity=1, size=min(90, 1800 / count))
         .encode(**place),
     ]
@@ -104,7 +105,7 @@ def _branches(
     below = nodes.assign(level=nodes["level"] + clearance).iloc[:-1]
     down = below[["x", "level"]].assign(to_x=below["x"], to_level=below["parent_level"])
     across = down.assign(level=below["parent_level"], to_x=below["parent_x"])
-    lines = alt.Chart(pd.concat([down, across]))
+    lines = Plot(pd.concat([down, across]))
     return lines.mark_rule(color=theme.GREY, strokeWidth=width, strokeCap="round").encode(
         **place, x2="to_x", y2="to_level"
     )
@@ -116,7 +117,7 @@ def _dots(additions: pd.DataFrame, place: dict[str, Any], legend: bool, size: in
         cues = {name: {**cue, "legend": None} for name, cue in cues.items()}
     kinds = [_KINDS[bool(rounding)] for rounding in additions["rounding"]]
     return (
-        alt.Chart(additions.assign(kind=kinds))
+        Plot(additions.assign(kind=kinds))
         .mark_point(filled=True, opacity=1, size=size)
         .encode(**place, **cues)
     )
@@ -124,7 +125,7 @@ def _dots(additions: pd.DataFrame, place: dict[str, Any], legend: bool, size: in
 
 def _text(rows: pd.DataFrame, place: dict[str, Any], field: str, **style: Any) -> Any:
     labels = rows[["x", "level", field]]
-    return alt.Chart(labels).mark_text(color=theme.INK, **style).encode(**place, text=f"{field}:N")
+    return Plot(labels).mark_text(color=theme.INK, **style).encode(**place, text=f"{field}:N")
 
 
 def _layered(*layers: Any, **properties: Any) -> theme.Chart:

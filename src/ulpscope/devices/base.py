@@ -73,11 +73,12 @@ class Device(ABC):
 
     def put(self, value: T) -> T:
         """Move tensors and modules here, in any nesting. Modules are copied first."""
-        moved = tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.torch_device), value)
-        copied = tree_map_only(
-            torch.nn.Module, lambda module: copy.deepcopy(module).to(self.torch_device), moved
-        )
-        return cast(T, copied)
+
+        def move(item: Any) -> Any:
+            is_module = isinstance(item, torch.nn.Module)
+            return (copy.deepcopy(item) if is_module else item).to(self.torch_device)
+
+        return cast(T, tree_map_only((torch.Tensor, torch.nn.Module), move, value))
 
     def run(
         self, function: Callable[..., T], *inputs: Any, flags: Flags = DEFAULT_FLAGS

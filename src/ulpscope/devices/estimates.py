@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ulpscope.arithmetic.architectures import find_core
-from ulpscope.arithmetic.formats import TF32, Doubles
+from ulpscope.arithmetic.formats import TF32, Floats
 from ulpscope.arithmetic.geometry import Geometry
 from ulpscope.arithmetic.plans import BiasPlace, Plan, Split
 from ulpscope.devices.calls import Call
@@ -59,15 +59,16 @@ class Estimator:
         if _family(call) not in self._families:
             return None
         entries, features = self._families[_family(call)]
-        return entries[int(np.abs(features - _features(call)).sum(axis=1).argmin())]
+        gaps = np.abs(features - np.array(_features(call), np.float32)[:, None])
+        return entries[int(gaps.sum(axis=0).argmin())]
 
     @cached_property
-    def _families(self) -> dict[tuple[object, ...], tuple[list[Entry], Doubles]]:
+    def _families(self) -> dict[tuple[object, ...], tuple[list[Entry], Floats]]:
         members = defaultdict(list)
         for call in self._recording.calls:
             members[_family(call)].append(call)
         return {
-            family: ([self._recording.calls[c] for c in calls], np.array([*map(_features, calls)]))
+            family: ([self._recording.calls[c] for c in calls], _columns(calls))
             for family, calls in members.items()
         }
 
@@ -84,6 +85,11 @@ def _family(call: Call) -> tuple[object, ...]:
     """Only calls that agree in all this are alike enough to borrow from."""
     shape = call.geometry
     return shape.op, call.dtype, call.tf32, _is_depthwise(shape), _is_matrix_vector(shape)
+
+
+def _columns(calls: list[Call]) -> Floats:
+    """One call's features in each column, which NumPy sums far faster than short rows."""
+    return np.ascontiguousarray(np.array([*map(_features, calls)], np.float32).T)
 
 
 def _features(call: Call) -> list[float]:

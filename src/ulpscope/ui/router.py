@@ -56,6 +56,11 @@ def _enter(draw: Callable[["Frame"], None]) -> None:
     # On a fresh server, Streamlit runs a deep link's file without app.py.
     if not getattr(_run, "is_routed", False):
         _dress()
+        # The next run goes through app.py and gives every widget a new identity, which would lose
+        # the visitor's first click or upload. So make that run now.
+        if not st.session_state.get("has-rerouted"):
+            st.session_state["has-rerouted"] = True
+            st.rerun()
     with st.empty():
         if not startup.is_ready():
             with st.spinner("Loading PyTorch"):

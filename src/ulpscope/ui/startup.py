@@ -1,6 +1,7 @@
 """Loading the heavy libraries once, while the server starts and the browser loads the page."""
 
 import gc
+import os
 import threading
 from importlib import import_module
 
@@ -21,6 +22,9 @@ def wait() -> None:
     with _LOCK:
         if _READY.is_set():
             return
+        # PyTorch's threads would spin between operations, on cores that the server and a browser
+        # on the same laptop need. On two cores that doubles the time of a run of small operations.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
         # Imports make a million objects and no garbage. Frozen, no later collection visits them.
         gc.disable()
         try:

@@ -114,12 +114,19 @@ def _follow(job: Job, label: str, bar: Any, on_partial: Callable[[Any], None] | 
     while True:
         # Streamlit cancels a run that has been replaced or left at calls like this one.
         bar.progress(*_status(job, label))
-        if on_partial and job.partial is not drawn and since_drawn >= _PARTIAL_SECONDS:
+        is_due = job.partial is not drawn and since_drawn >= _PARTIAL_SECONDS
+        if on_partial and is_due and not _ends_soon(job):
             drawn, since_drawn = job.partial, 0.0
             on_partial(drawn)
         if job.wait(_POLL_SECONDS):
             return
         since_drawn += _POLL_SECONDS
+
+
+def _ends_soon(job: Job) -> bool:
+    """Then a chart of the result so far would only delay the final one."""
+    done = job.progress.fraction if job.progress else 0.0
+    return job.seconds * (1 - done) < _PARTIAL_SECONDS * done
 
 
 def _status(job: Job, label: str) -> tuple[float, str]:
