@@ -18,7 +18,8 @@ TYPED = {
 # What the main chart draws, as text. It is empty until there are marks. Streamlit keeps a
 # replaced chart hidden for a while.
 DRAWN = f"""() => [...document.querySelectorAll('.st-key-main-chart {CHART} .role-mark')]
-    .filter(marks => marks.closest('{CHART}').offsetParent).map(marks => marks.innerHTML).join('')"""
+    .filter(marks => marks.closest('{CHART}').offsetParent)
+    .map(marks => marks.innerHTML).join('')"""
 
 
 def widget(page, key):

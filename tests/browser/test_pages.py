@@ -12,7 +12,7 @@ from ulpscope.scenarios.tour import SLIDES
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
 
-CLICKED = {"training_drift": "Apply the fix", "diagnose": "A planted bug", "tour": "Next"}
+CLICKED = {"training_drift": "Same weights", "diagnose": "A planted bug", "tour": "Next"}
 
 
 def query(page):

@@ -104,9 +104,9 @@ class Plan:
             chains, terms = chains * split.parts(terms), split.longest_part(terms)
         return chains
 
-    def describe(self) -> str:
-        """The plan in plain words."""
-        phrases = [self._unit_words()]
+    def describe(self, *, multiplies: bool = True) -> str:
+        """The plan in plain words. A plain sum is a plan too, with every weight 1."""
+        phrases = [self._unit_words() if multiplies else "float32 additions"]
         if self.taps > 1 and self.channels > 1:
             phrases.append(self._order_words())
         if self.interleave > 1:

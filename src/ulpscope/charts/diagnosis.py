@@ -15,7 +15,7 @@ from ulpscope.charts.plot import Plot
 _HEIGHT = 330
 _MOST_POINTS = 300
 _MOST_NAMED_LAYERS = 16
-_SERIES = {"added": "Added by the layer", "inherited": "Inherited", "cpu_added": "Added on the CPU"}
+_SERIES = {"added": "Added", "inherited": "Inherited", "cpu_added": "Added on the CPU"}
 
 
 def gap_sizes(histogram: pd.DataFrame, equal: int, non_finite: int) -> theme.Chart:

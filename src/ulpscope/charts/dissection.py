@@ -84,7 +84,10 @@ def step_errors(steps: pd.DataFrame) -> theme.Chart:
         .mark_point(filled=True, color=theme.CPU_COLOUR, opacity=1)
         .encode(
             x=alt.X(
-                "step:Q", title="Step", scale={"padding": 8}, axis={"format": "d", "tickMinStep": 1}
+                "step:Q",
+                title="Step",
+                scale={"padding": 8, "nice": False},
+                axis={"format": "d", "tickMinStep": 1},
             ),
             y=alt.Y("error:Q", title="Error added", axis={**_SCIENTIFIC, "tickCount": 4}),
         ),

@@ -51,7 +51,6 @@ def footnote(lines: Sequence[str]) -> Any:
         text=list(lines),
         orient="bottom",
         anchor="start",
-        fontSize=12,
         fontWeight="normal",
         color=theme.INK,
     )

@@ -171,7 +171,7 @@ def _bit_cells(
         .mark_rule(color=theme.RED, strokeWidth=1)
         .encode(**_corners(place)),
         Plot(boxes)
-        .mark_text(color=theme.INK, fontSize=shrinking(13, columns), dy=1)
+        .mark_text(color=theme.INK, fontSize=shrinking(15, columns), dy=1)
         .encode(**place, text="bit:N"),
     ]
 

@@ -47,12 +47,14 @@ def to_spec(chart: Chart) -> Spec:
 
 def with_type_size(spec: Spec, pixels: int) -> Spec:
     sizes = {"labelFontSize": pixels, "titleFontSize": pixels}
+    title = spec.get("title")
+    is_footnote = isinstance(title, dict) and title.get("orient") == "bottom"
     wanted = {
         "axis": sizes,
         "legend": sizes,
         "header": sizes,
         "text": {"fontSize": pixels},
-        "title": {"fontSize": pixels + 1, "subtitleFontSize": pixels - 1},
+        "title": {"fontSize": pixels + (-1 if is_footnote else 1), "subtitleFontSize": pixels - 1},
     }
     own = spec.get("config", {})
     config = {**own, **{part: {**each, **own.get(part, {})} for part, each in wanted.items()}}

@@ -45,7 +45,7 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
         "y": bare("level", 1.12 * depth, -0.06 * depth),
     }
     rounded = additions[additions["rounding"] != 0]
-    small = shrinking(13, 4 * len(terms))
+    small = shrinking(16, 4 * len(terms))
     return _layered(
         _branches(nodes, place),
         _text(
@@ -63,7 +63,7 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
             align="right",
             dx=-7,
             dy=11,
-            fontSize=shrinking(12, 2.8 * len(terms)),
+            fontSize=shrinking(15, 2.8 * len(terms)),
         ),
         _text(nodes.tail(1), place, "text", dy=31, fontSize=15, fontWeight="bold"),
     )

@@ -34,7 +34,7 @@ FLAG_NAMES = {
 }
 # Shapes for which a GPU with TF32 has a kernel that uses it.
 _PROBES = {
-    "Convolution": Call.conv2d((2, 64, 16, 16), (64, 64, 3, 3), padding=1),
+    "Conv": Call.conv2d((2, 64, 16, 16), (64, 64, 3, 3), padding=1),
     "Matmul": Call.linear(128, 512, 128),
 }
 _LIBRARIES = ("numpy", "numba", "pandas", "streamlit", "altair")

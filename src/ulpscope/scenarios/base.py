@@ -45,6 +45,7 @@ class Fix:
     values: Mapping[str, Value]  # the parameters that "apply the fix" sets
     code: str
     cost: str
+    summary: str = ""  # a few words, beside the switch
 
 
 @dataclass(frozen=True)

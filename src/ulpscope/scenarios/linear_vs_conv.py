@@ -264,6 +264,7 @@ SCENARIO = Scenario(
         "torch.backends.cuda.matmul.allow_tf32 = False  # already the default",
         "Large convs and matmuls can run several times slower without TF32. For this block, see "
         "the timings.",
+        summary="TF32 off",
     ),
     work=lambda params: 8 * params.batch * params.channels * params.hidden,
     details={"timings": _time_versions},

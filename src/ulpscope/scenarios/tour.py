@@ -30,7 +30,7 @@ SLIDES = (
         "reduction-order",
         "point-one",
         "A computer rounds after every addition. Here is plain Python's arithmetic, with no GPU.",
-        "In Python, is (0.1 + 0.2) + 0.3 equal to 0.1 + (0.2 + 0.3)?",
+        "In Python, are these equal?\n(0.1 + 0.2) + 0.3\n0.1 + (0.2 + 0.3)",
     ),
     Slide(
         "three-numbers",
@@ -48,7 +48,7 @@ SLIDES = (
         "stalled-total",
         "reduction-order",
         "stalled-total",
-        "The plain loop is the least accurate order of all. Adding in parallel often does better.",
+        "A plain loop is often the least accurate order. Adding in parallel tends to do better.",
         "Start a float32 total at 0, and add 1 to it 30 million times. Where does it end?",
     ),
     Slide(
@@ -81,13 +81,14 @@ SLIDES = (
         "batch-size",
         "shows-it",
         "A user's report: CPU and GPU agree at batch 1, yet differ in a larger batch.",
+        "Send one sample through a conv on a GPU, in batches of 1 to 64. "
+        "Does its error grow, stay the same, or come and go?",
     ),
     Slide(
         "no-threshold",
         "batch-size",
         "gone-again",
         "cuDNN picks a kernel for each shape, and only some kernels use TF32.",
-        "The same block again, with 32 samples in place of 4. Does the gap grow, stay or go?",
     ),
     Slide(
         "fuzzed-conv",
@@ -99,20 +100,20 @@ SLIDES = (
         "linear-vs-conv",
         "linear-vs-conv",
         "as-reported",
-        "The same maths, written twice. By default a conv may use TF32, and a Linear may not.",
+        "The same maths, written twice. By default, only the conv is allowed to use TF32.",
     ),
     Slide(
         "agree-but-wrong",
         "linear-vs-conv",
         "both-on",
         "Agreeing with each other is not being right. Score both sides against float64.",
-        "Allow TF32 in both layers. Do they agree now? And are they nearer the exact answer?",
+        "With TF32 allowed in both layers, they agree again. Are they now nearer the exact answer?",
     ),
     Slide(
         "one-ulp",
         "training-drift",
         "one-ulp",
-        "Training amplifies any difference, so runs can part with no GPU and no bug.",
+        "Training can amplify the least difference, so runs can part with no GPU and no bug.",
         "Train one network twice on a CPU, but change the last bit of one weight. "
         "Can you tell the runs apart after 2,000 epochs?",
     ),

@@ -51,7 +51,7 @@ def _reasons(page: Page[Any]) -> None:
         for note in dict.fromkeys(result.notes):
             st.info(plain.escape(note), icon=":material/info:")
     st.header("Why it happens")
-    st.markdown("\n\n".join(result.explanation))
+    plain.prose(result.explanation)
     source = f"Source: {result.provenance.source}. {result.provenance.meaning}"
     st.caption(plain.escape(" ".join((source, *page.device.limitations))))
 

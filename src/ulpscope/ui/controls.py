@@ -36,7 +36,7 @@ def parameter_control(scenario: Scenario[P], params: P, name: str, *, slide: boo
     }
     kind: Any = type(declared.default)
     if kind is bool:
-        st.toggle(value=value, **shared)
+        st.toggle(value=value, wrap=True, **shared)
     elif declared.options:
         options = list(declared.options)
         st.selectbox(
@@ -99,7 +99,8 @@ def fix_control(scenario: Scenario[P], params: P, fix: Fix) -> None:
             state.store(scenario, st.session_state.get(undo_key) or _unfixed(scenario, fix))
 
     is_applied = before == dict(fix.values)
-    st.toggle("**Apply the fix**", is_applied, **bound(f"fix:{scenario.name}", is_applied, flip))
+    label = "**Apply the fix**" + f": {fix.summary}" * bool(fix.summary)
+    st.toggle(label, is_applied, wrap=True, **bound(f"fix:{scenario.name}", is_applied, flip))
 
 
 def _unfixed(scenario: Scenario[Any], fix: Fix) -> Mapping[str, Value]:

@@ -37,7 +37,7 @@ def draw(
         else:
             st.vega_lite_chart(spec=sized, width="stretch")
         if CAN_RENDER and not presenting:
-            _offer_pictures(spec, name)
+            _offer_pictures(sized, name)
     return picked
 
 

@@ -82,8 +82,9 @@ def _show_call(page: Page[Any], found: _Found) -> None:
             else:
                 st.caption("No kernel name was traced. That needs a CUDA GPU.")
         with plan:
-            known = inspection.plan
-            page.text(f"Plan: {known.describe()}." if known else "No known plan fits this kernel.")
+            known, multiplies = inspection.plan, inspection.call.geometry.op != "sum"
+            words = known and f"Plan: {known.describe(multiplies=multiplies)}."
+            page.text(words or "No known plan fits this kernel.")
             st.caption(plain.escape(_check_in_words(inspection)))
 
 
@@ -107,6 +108,8 @@ def _follow_one_output(page: Page[Any], calls: list[_Found], key: tuple[str, ...
         return
     place = ", ".join(map(str, np.unravel_index(index, output.shape)))
     page.text(f"Output [{place}] {_errors_in_words(followed)}")
+    if inspection.call.geometry.op == "conv_transpose2d":
+        st.caption("Taps that meet no input count as terms of 0, which change nothing.")
     if inspection.call.dtype != "fp32":
         label = inspection.call.format.label
         st.caption(f"This call's inputs were already {label}: what that cast lost is not counted.")

@@ -32,6 +32,12 @@ def paragraph(text: str, style: str = "plain") -> None:
     st.html(f'<p class="ulp-{style}">{_unbroken(text)}</p>')
 
 
+def prose(paragraphs: Iterable[str]) -> None:
+    """The project's own Markdown, in which no line breaks inside a number such as 1e-3."""
+    text = "\n\n".join(paragraphs)
+    st.markdown(_EXPONENT.sub(lambda found: found[0].replace("-", f"-{_WORD_JOINER}"), text))
+
+
 def bullets(sentences: Iterable[str]) -> None:
     items = "".join(f"<li>{_unbroken(sentence)}</li>" for sentence in sentences)
     st.html(f'<ul class="ulp-list">{items}</ul>')

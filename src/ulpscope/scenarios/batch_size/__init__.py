@@ -94,6 +94,7 @@ SCENARIO = Scenario(
         "torch.backends.cudnn.allow_tf32 = False",
         "Convs that used TF32 tensor cores can run slower. The last bits may still change with "
         "the batch size, so compare outputs with a tolerance.",
+        summary="TF32 off",
     ),
     check=block.check,
     work=work,

@@ -94,6 +94,7 @@ SCENARIO = Scenario(
         _FIX,
         "The tolerance costs one more conv, and is a worst case, so a very small bug could pass "
         "it. Convs that used TF32 tensor cores can run slower.",
+        summary="TF32 off, and a scale-aware tolerance",
     ),
     check=trials.check,
     work=trials.work,

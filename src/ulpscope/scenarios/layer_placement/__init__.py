@@ -69,6 +69,7 @@ FIX = Fix(
         "Each transfer takes time, and one to the CPU also waits for the GPU to finish. That is "
         "fine for studying a layer. For speed, keep neighbouring layers on one device."
     ),
+    summary="add transfers",
 )
 
 SCENARIO = Scenario(

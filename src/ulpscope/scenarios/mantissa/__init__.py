@@ -68,6 +68,7 @@ SCENARIO = Scenario(
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: off by default",
         "Float32 work then stays off the tensor cores, so large matmuls and convolutions can take "
         "several times as long. FP16 and BF16 are dtypes: leave them by casting to float32.",
+        summary="use FP32",
     ),
     check=check,
     script=lambda params: (one_step if params.topic == "step" else one_number).script(params),

@@ -94,10 +94,7 @@ def run(params: Params, device: Device) -> Result:
         opening = "No input is shortened, and no tensor core is used."
     closing = f"The result is {work.result:.9g}, and the exact answer is {exact:.12g}."
     if checked:
-        closing += (
-            f" A matmul of the same numbers gave the same bits ({checked.source}, on the "
-            f"{checked.device_name})."
-        )
+        closing += f" A matmul of the same numbers gave the same bits ({checked.source})."
     losses = {"Rounding the inputs": input_error, **work.losses}
     return Result(
         finding,

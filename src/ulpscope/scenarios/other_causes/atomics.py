@@ -115,7 +115,7 @@ def _cost(device: Device, bins: torch.Tensor, values: torch.Tensor) -> tuple[str
         for mode in (False, True)
     )
     if free is None or ordered is None:
-        return f"The cost of deterministic mode was not recorded on the {device.name}.", None
+        return "The cost of deterministic mode was not recorded on this GPU.", None
     slowdown = ordered.value.seconds / free.value.seconds
     busy = " The GPU was busy, so these times are rough." * (free.value.busy or ordered.value.busy)
     return (

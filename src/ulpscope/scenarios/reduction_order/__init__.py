@@ -102,6 +102,7 @@ SCENARIO = Scenario(
         "torch.testing.assert_close(a, b)    # and compare with a tolerance, never with ==",
         "float64 makes each rounding about 500 million times smaller, but the order still "
         "matters. It is slow on most consumer GPUs, and MPS does not have it.",
+        summary="use float64",
     ),
     check=check,
     script=lambda params: _TOPICS[params.topic].script(params),

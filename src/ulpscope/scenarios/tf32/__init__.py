@@ -91,6 +91,7 @@ SCENARIO = Scenario(
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: already the default\n"
         "torch.backends.cudnn.allow_tf32 = False  # convs and RNNs: on by default",
         "On a GPU that has TF32, large matmuls and convs can run several times slower without it.",
+        summary="TF32 off",
     ),
     check=operation.check,
     work=operation.work,

@@ -73,6 +73,7 @@ FIX = Fix(
         "together, since training still amplifies rounding. Compare devices by the spread of their "
         "results over several seeds, not by one run each."
     ),
+    summary="same weights",
 )
 
 SCENARIO = Scenario(

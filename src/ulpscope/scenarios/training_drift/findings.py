@@ -14,7 +14,7 @@ from ulpscope.scenarios.base import Result
 from ulpscope.scenarios.training_drift.history import History
 from ulpscope.scenarios.training_drift.params import Params
 from ulpscope.scenarios.training_drift.twins import MAP_SIDE, Pair
-from ulpscope.scenarios.wording import counted, number, times
+from ulpscope.scenarios.wording import counted, number
 
 AMPLIFIED = 10  # growth from the first gap that counts as amplification
 CLEARLY_MORE = 3  # a few seeds can't tell spreads apart that are closer than this factor
@@ -241,8 +241,8 @@ def _growth(history: History, setting: Setting) -> str:
             "it more chance to grow."
         )
     return (
-        f"**Training amplifies it.** {feedback} In {_epochs(history)} the distance grew "
-        f"{times(final / gap[1])}, to {number(final)}. Neither twin is the right one."
+        f"**Training amplifies it.** {feedback} In {_epochs(history)} the distance grew by a "
+        f"factor of {number(final / gap[1])}, to {number(final)}. Neither twin is the right one."
     )
 
 

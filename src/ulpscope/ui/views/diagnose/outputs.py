@@ -58,7 +58,7 @@ def show_files(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None:
 def show_pasted(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None:
     hint = (
         "Paste what `print(x)` shows for a tensor or a NumPy array, then click outside the box. "
-        "For every digit, first call `torch.set_printoptions(precision=9, profile='full')`."
+        "For more digits, first call `torch.set_printoptions(precision=9, profile='full')`."
     )
     _show_own(frame, source, sources.pasted(frame, _SIDES), hint)
 

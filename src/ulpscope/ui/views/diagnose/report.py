@@ -29,7 +29,7 @@ def show_report(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
             st.caption("Run this where your model is:")
             st.code(_HOW, wrap_lines=True)
         file = st.file_uploader(
-            "Then open the report",
+            "Open a saved report",
             key="diagnose:report",
             max_upload_size=storage.MAX_BYTES // 10**6,
         )
@@ -74,7 +74,7 @@ def _show_details(report: Report) -> None:
         st.code(report.fix, wrap_lines=True)
         if cost := printing.cost(report):
             plain.paragraph(cost)
-    st.header("What is not rounding")
+    st.header("Checks for causes other than rounding")
     plain.bullets((*printing.check_lines(report), *report.notes))
     lesson_link(report.verdict)
     tables = {
