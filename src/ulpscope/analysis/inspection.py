@@ -85,7 +85,8 @@ def _explained(
 ) -> Inspection:
     call, arrays = found.call, found.operands.arrays()
     values = to_array(output).reshape(call.geometry.output_shape)
-    plan, matched = Search(call.geometry, call.format, *arrays, values, device.architecture).best()
+    search = Search(call.geometry, call.format, *arrays, values, device.architecture, kernels)
+    plan, matched = search.best()
     return Inspection(
         call,
         kernels,

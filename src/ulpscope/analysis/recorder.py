@@ -113,7 +113,8 @@ class Recorder(RealDevice):
         output = np.ascontiguousarray(to_array(torch.cat(parts)))
 
         hunches = self._plans[kernels, shape.channels, shape.taps, call.dtype, call.bias]
-        search = Search(stacked, call.format, *operands.arrays(), output, self.architecture)
+        arrays = *operands.arrays(), output
+        search = Search(stacked, call.format, *arrays, self.architecture, kernels)
         plan, matched = search.best(hunches)
         if matched == output.size:
             hunches[:] = list(dict.fromkeys([plan, *hunches]))[:_HUNCHES]

@@ -4,6 +4,7 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.charts import theme
+from ulpscope.charts.channels import shrinking
 from ulpscope.charts.errors import decades, layered, log_axis, marked_lines, zeros_left_out
 from ulpscope.charts.plot import Plot
 
@@ -25,7 +26,9 @@ def error_by_batch(batches: pd.DataFrame, chosen: int) -> theme.Chart:
         .mark_rect(color=theme.GREY, opacity=0.18)
         .encode(x=x),
         *marked_lines(drawn, list(dict.fromkeys(batches["series"])), x, y),
-        Plot(drawn[drawn["tf32"]]).mark_text(text="TF32", dy=-13, color=theme.INK).encode(x=x, y=y),
+        Plot(drawn[drawn["tf32"]])
+        .mark_text(text="TF32", dy=-13, color=theme.INK, fontSize=shrinking(15, 38))
+        .encode(x=x, y=y),
         height=theme.MAIN_HEIGHT,
         notes=zeros_left_out(batches["max_abs"]),
     )

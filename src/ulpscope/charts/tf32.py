@@ -22,7 +22,7 @@ def format_errors(errors: pd.DataFrame, allow_tf32: bool) -> theme.Chart:
     chosen = "TF32" if allow_tf32 else "FP32"
     return error_distribution(
         errors,
-        title=f"Absolute error against float64 (your setting, {chosen}, is shaded)",
+        title=f"Error against float64 ({chosen} is shaded)",
         colours=_COLOURS,
         filled=[chosen],
         height=theme.MAIN_HEIGHT,

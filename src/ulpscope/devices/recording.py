@@ -16,6 +16,7 @@ from ulpscope.arithmetic.plans import Plan
 from ulpscope.devices import codec
 from ulpscope.devices.calls import Call
 from ulpscope.errors import InputError
+from ulpscope.files import write_whole
 
 FORMAT = "ulpscope-recording"
 VERSION = 1
@@ -86,20 +87,7 @@ def parse_recording(data: bytes) -> Recording:
 
 
 def save_recording(recording: Recording, path: Path) -> None:
-    """Write the file whole or not at all."""
-    text = _layout(_encode(recording))
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
-    try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"can't write the recording {path}: {error.strerror}") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
+    write_whole(path, _layout(_encode(recording)), "recording")
 
 
 def _encode(recording: Recording) -> dict[str, Any]:

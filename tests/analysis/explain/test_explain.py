@@ -5,8 +5,9 @@ import torch
 import ulpscope
 from tests.analysis.explain.captured import CASES, arguments_of
 from tests.arithmetic.values import bits, draw
+from ulpscope.analysis.explain.search import Search
 from ulpscope.arithmetic.architectures import TENSOR_CORES
-from ulpscope.arithmetic.formats import TF32
+from ulpscope.arithmetic.formats import FP16, TF32
 from ulpscope.arithmetic.geometry import Geometry
 from ulpscope.arithmetic.plans import Plan, Split
 from ulpscope.arithmetic.replay import DTYPES
@@ -61,6 +62,21 @@ def test_data_that_cannot_tell_plans_apart_says_so():
     assert explanation.exact
     assert explanation.alternatives
     assert "can't tell" in str(explanation)
+
+
+def test_a_kernels_name_decides_where_the_data_cannot():
+    ones, geometry = np.ones((4, 2), np.float32), Geometry("linear", (4, 2), (4, 2))
+
+    def core(kernel):
+        return (
+            Search(geometry, FP16, ones, ones, None, ones @ ones.T, "hopper", [kernel])
+            .best()[0]
+            .core
+        )
+
+    assert core("implicit_convolve_sgemm<__half>") is None
+    assert core("cutlass_75_tensorop_f16_s1688gemm").block == 8
+    assert core("nvjet_sm90_hsh_8x64").block == 16
 
 
 def test_unrelated_numbers_match_nothing():

@@ -211,3 +211,24 @@ def test_a_column_takes_the_other_sides_shape_but_a_table_is_never_reshaped():
     assert compare(*aligned([read("0.5\n1.5\n2.5\n3.5"), tensor])).verdict == "identical"
     with pytest.raises(InputError, match="different shapes"):
         compare(*aligned([read("0.5,1.5\n2.5,3.5"), tensor]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",0.0,1.0\n0.0,1.5,2.5\n1.0,3.5,4.5",
+        ",0.1,0.2\n0,1.5,2.5\n1,3.5,4.5",
+        "```csv\n1.5,2.5\n3.5,4.5\n```",
+        "```\n[[1.5 2.5]\n [3.5 4.5]]\n```",
+    ],
+)
+def test_numbered_columns_and_code_fences_are_not_data(text):
+    assert open_bytes(text.encode(), "file").read().values.tolist() == [[1.5, 2.5], [3.5, 4.5]]
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"), [("#DIV/0!,2.5\n3.5,4.5", "#DIV/0!"), ("1.5,2.5,ok\n3.5,4.5,ok", "ok")]
+)
+def test_a_cell_that_is_no_number_is_named(text, cell):
+    with pytest.raises(InputError, match=f"line 1: '{cell}' is not a number"):
+        open_bytes(text.encode(), "file").read()

@@ -164,8 +164,14 @@ def relative_error(values: Doubles, truth: Doubles) -> float:
     if not peak:
         return 0.0
     truth = truth / peak  # squares must not overflow or vanish
-    error, size = float(np.linalg.norm(values / peak - truth)), float(np.linalg.norm(truth))
+    error, size = _length(values / peak - truth), _length(truth)
     return error / size if size else math.inf
+
+
+def _length(values: Doubles) -> float:
+    # np.linalg.norm wakes BLAS's threads, which then spin on the cores that torch needs next.
+    flat = np.ravel(values)
+    return math.sqrt(np.einsum("i,i", flat, flat))
 
 
 def _number(value: np.generic) -> float:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ulpscope.analysis.verdicts import Verdict
+from ulpscope.files import write_whole
 
 
 @dataclass(frozen=True)
@@ -78,9 +79,9 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON. It holds names and errors, but no weights, inputs or outputs."""
-        from ulpscope.analysis.diagnose.storage import write_report
+        from ulpscope.analysis.diagnose.storage import report_json
 
-        write_report(self, Path(path))
+        write_whole(Path(path), report_json(self), "report")
 
     def __repr__(self) -> str:
         from ulpscope.analysis.diagnose.printing import as_text

@@ -2,10 +2,8 @@
 
 import json
 import math
-import os
 from dataclasses import asdict, is_dataclass
 from functools import cache
-from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -23,19 +21,6 @@ _KINDS = {str: "text", bool: "true or false", int: "a whole number", dict: "an o
 def report_json(report: Report) -> str:
     document = {"format": FORMAT, "version": VERSION, **json_ready(asdict(report))}
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
-
-
-def write_report(report: Report, path: Path) -> None:
-    """Write the file whole or not at all."""
-    draft = Path(f"{path}.{os.getpid()}.tmp")
-    try:
-        draft.write_text(report_json(report), encoding="utf-8")
-        draft.replace(path)
-    except OSError as error:
-        raise InputError(f"can't write the report {path}: {error.strerror}") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def parse_report(data: bytes) -> Report:

@@ -5,6 +5,7 @@ fails, outputs that it got wrong become witnesses too. Only a full replay ever s
 """
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +33,8 @@ _MOST_ALTERNATIVES = 4
 # A way of rounding the inputs is dropped if it leaves gaps this much wider than the best way.
 _IMPLAUSIBLE = math.log(8)
 _LEAST = 2.0**-149
+# What a half-precision kernel's name says of the products that it adds in one step.
+_BLOCK_WORDS = {1: "sgemm|simt|ffma|gemv|gemmSN|depthwise|convolve|direct|c1_k1", 8: "s1688"}
 
 _Unit = tuple[TensorCore | None, Rounding]
 _Ending = tuple[Stored | None, BiasPlace | None]
@@ -56,6 +59,7 @@ class Search:
     bias: Floats | None
     output: Floats
     architecture: str | None = None  # try only this one's tensor cores
+    kernels: Sequence[str] = ()  # their names decide where the data can't
 
     def __post_init__(self) -> None:
         self._operands = lower(self.geometry, self.input, self.weight)
@@ -145,7 +149,11 @@ class Search:
         cores = [core for core in TENSOR_CORES if core.format == format]
         cores = [core for core in cores if self.architecture in (None, core.architecture)]
         if self.dtype != FP32:
-            return [*((core, "even") for core in cores), (None, "even")]
+            # With few terms, rounding to half precision can hide which unit added them.
+            names = " ".join(self.kernels)
+            named = [block for block, words in _BLOCK_WORDS.items() if re.search(words, names)]
+            ordered = sorted([*cores, None], key=lambda c: unit_of(c, "even").block not in named)
+            return [(core, "even") for core in ordered]
 
         inputs, weights, biases, outputs = self._witnesses
 

@@ -23,6 +23,7 @@ _MARKS = (
     (codecs.BOM_UTF8, "utf-8"),
 )
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_FENCES = re.compile(r"^ *```\w* *$", re.MULTILINE)  # from a chat or a bug report
 _CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _SPELLINGS = str.maketrans(
     {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "…": "...", "∞": "inf"}
@@ -119,4 +120,4 @@ def _decoded(data: bytes) -> str:
         raise InputError("it is damaged, or is not .npy, .npz, .pt, .safetensors or text")
     if not text.strip():
         raise InputError("it is empty")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return _FENCES.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))

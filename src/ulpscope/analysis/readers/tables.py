@@ -7,10 +7,11 @@ import csv
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import dropwhile
 from typing import NamedTuple
 
 from ulpscope.analysis.readers.limits import Entry, quoted
-from ulpscope.analysis.readers.numbers import WHOLE, is_number, parse_numbers
+from ulpscope.analysis.readers.numbers import REAL, WHOLE, is_number, parse_numbers
 from ulpscope.analysis.readers.printouts import SHORTENED
 from ulpscope.errors import InputError
 
@@ -56,6 +57,7 @@ def _delimiter_of(lines: list[str]) -> str:
         return 2 * sum(map(is_number, cells)) >= len(cells) > 0 and is_number(cells[-1])
 
     data = [re.sub(r'"[^"]*"', "", line) for line in lines[-200:] if is_data(line)]
+    data = data or lines[-1:]  # so that an error can name the cell that is not a number
     if len(data) > 1 and _is_text(re.split(r"[\s;|,]", data[0].strip())[0]):
         data = data[1:]  # "seed, 3"
     return next((each for each in "\t;|," if any(each in line for line in data)), " ")
@@ -66,7 +68,7 @@ def _split(text: str, notes: list[str]) -> tuple[list[Row], str]:
     lines = [
         (number, line)
         for number, line in enumerate(text.split("\n"), 1)
-        if line.strip() and not re.match(r'\s*(#(?![A-Z/]+[!?]|N/A)|"?sep=."?\s*$)', line)
+        if line.strip() and not re.match(r'\s*(#(?![A-Z/0]+[!?]|N/A)|"?sep=."?\s*$)', line)
     ]
     delimiter = _delimiter_of([line for _, line in lines])
     rows = []
@@ -119,6 +121,8 @@ def _take_header(rows: list[Row], notes: list[str]) -> tuple[list[str], list[Row
             return any(_is_text(x) and not _SPOILT_NUMBER.fullmatch(x) for x in filled)
         if len(cells) > 1 and not _is_numeric(cells[0]) and _counts(cells[1:]):
             return True  # pandas' column numbers, after the index's name
+        if not cells[0] and len(cells) == width > 1 and _is_over_an_index(cells, rows):
+            return True  # column names that are numbers
         if labelled:
             return len(cells) != width
         return _is_text(cells[0]) and (len(filled) != width or not _is_numeric(cells[-1]))
@@ -142,6 +146,15 @@ def _take_header(rows: list[Row], notes: list[str]) -> tuple[list[str], list[Row
     if count:
         notes.append(f"skipped the heading above line {rows[count].line}")
     return header, rows[count:]
+
+
+def _is_over_an_index(cells: list[str], rows: list[Row]) -> bool:
+    """Whether the first column of the rows below counts from 0, in any spelling."""
+    below = [row.cells[0] for row in dropwhile(lambda row: row.cells is not cells, rows)][1:]
+    numbers = (cell.replace(",", ".") for cell in below)
+    return len(below) > 1 and all(
+        REAL.fullmatch(cell) and float(cell) == count for count, cell in enumerate(numbers)
+    )
 
 
 def _rejoin_decimal_commas(rows: list[Row]) -> list[Row]:
