@@ -95,6 +95,8 @@ def main():
     torch.set_num_threads(2)
     paired = median_seconds(emulated(SIZE, ALL_TF32), 31)
     table.row("Emulated TF32, two threads", f"{paired * 1e3:.1f} ms, {tf32 / paired:.1f}× as fast")
+    paired = median_seconds(lambda: a @ b, 31)
+    table.row("Native, two threads", f"{paired * 1e3:.1f} ms, {native / paired:.1f}× as fast")
     share = extra_bytes(warmed_up, LARGE_SIZE) / operands(LARGE_SIZE).nbytes
     name = f"Extra memory at {LARGE_SIZE}³, the output included"
     table.row(name, f"{share:.1f}× the operands", "at most 4×", share <= 4)
