@@ -35,6 +35,11 @@ class Visit:
     seconds: float
 
 
+def is_last(message):
+    is_rerun = message.script_finished == ForwardMsg.FINISHED_EARLY_FOR_RERUN
+    return message.HasField("script_finished") and not is_rerun
+
+
 def visit(server, scenario, params):
     # Presentation mode leaves out the timings, which never repeat.
     request = BackMsg()
@@ -44,7 +49,7 @@ def visit(server, scenario, params):
     address = f"ws://127.0.0.1:{server.port}/_stcore/stream"
     with connect(address, max_size=None, proxy=None, open_timeout=120, ping_interval=None) as link:
         link.send(request.SerializeToString())
-        while not (message := ForwardMsg.FromString(link.recv(300))).HasField("script_finished"):
+        while not is_last(message := ForwardMsg.FromString(link.recv(300))):
             if message.delta.HasField("new_element"):
                 elements[tuple(message.metadata.delta_path)] = message.delta.new_element
 
@@ -62,7 +67,7 @@ def visit(server, scenario, params):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=16, help="13 fill the cache")
+    parser.add_argument("--rounds", type=int, default=40, help="13 fill the cache")
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--device", default="h100")
     arguments = parser.parse_args()

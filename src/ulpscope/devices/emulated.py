@@ -77,12 +77,12 @@ class EmulatedGpu(Device):
             log.note_call(call, plan.provenance.source)
             # An enclosing emulation must not see the conversions below.
             with torch._C._DisableTorchDispatch():
-                output = torch.from_numpy(call.replay(plan.value, operands)).view(shape)
-                layout = torch.contiguous_format
-                if call.layout == "channels_last" and len(shape) == 4:
-                    layout = torch.channels_last
-                like = operands.input
-                output = output.to(like.device, like.dtype, copy=True, memory_format=layout)
+                is_last = call.layout == "channels_last" and len(shape) == 4
+                layout = torch.channels_last if is_last else torch.contiguous_format
+                output = torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=layout)
+                # A copy by torch would leave its threads spinning on the emulator's cores.
+                output.numpy()[...] = call.replay(plan.value, operands).reshape(shape)
+                output = output.to(operands.input.device, operands.input.dtype)
             if observer:
                 observer(found._replace(call=call), output)
             return output
