@@ -50,8 +50,11 @@ def visit(server, scenario, params):
     with connect(address, max_size=None, proxy=None, open_timeout=120, ping_interval=None) as link:
         link.send(request.SerializeToString())
         while not is_last(message := ForwardMsg.FromString(link.recv(300))):
+            path = tuple(message.metadata.delta_path)
             if message.delta.HasField("new_element"):
-                elements[tuple(message.metadata.delta_path)] = message.delta.new_element
+                elements[path] = message.delta.new_element
+            elif message.delta.HasField("add_block"):
+                elements.pop(path, None)  # such as a chart of the result so far
 
     content, errors = [], []
     for _, element in sorted(elements.items()):
