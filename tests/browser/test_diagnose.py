@@ -82,6 +82,6 @@ def test_a_report_replaces_the_example(visit):
     example = wait_for_new_chart(page)
     upload(page, "diagnose:report", "r.json", (ROOT / "tests/data/report_v1.json").read_bytes())
     expect(finding(page)).to_contain_text("LSTM 'lstm' adds an error")
-    expect(page.get_by_text("recorded: NVIDIA H100")).to_be_visible()
+    expect(page.get_by_text("recorded: NVIDIA H100").first).to_be_visible()
     assert wait_for_new_chart(page, example)
     assert page.locator(FAILURES).all_inner_texts() == []
