@@ -105,3 +105,10 @@ def test_recording_never_overwrites_another_file(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         finish(record.record(open_device("cpu"), path))
     assert path.read_text() == text
+
+
+def test_no_multiply_add_kernel_was_recorded_with_a_tensor_core():
+    entries = shipped_recording().calls.values()
+    chains = [each for each in entries if each.exact and "sgemm" in " ".join(each.kernels)]
+    assert chains
+    assert [each for each in chains if each.plan.core] == []
