@@ -12,6 +12,7 @@ import time
 
 from tests.browser.controls import DRAWN, TYPED, wait_for_new_chart, widget
 from tests.browser.harness import APP, ROOT, STREAMLIT_RUN, ULPSCOPE, chromium, serving, settle
+from ulpscope.scenarios.tour import SLIDES
 
 TARGET_SECONDS = 0.5
 WINDOW = {"width": 1280, "height": 720}
@@ -90,6 +91,28 @@ def time_examples(browser, url):
     return readings
 
 
+def time_tour(browser, url):
+    """Each step that ends on a chart, after a pause far shorter than a speaker's."""
+    readings = []
+    with browser.new_context(viewport=WINDOW) as context:
+        page = context.new_page()
+        page.goto(url)
+        forward = page.locator(".st-key-tour-next button:visible")
+        for number, slide in enumerate(SLIDES):
+            if number and slide.prediction:
+                forward.click()
+                page.get_by_text("What do you predict?").wait_for()
+            settle(page)
+            page.wait_for_timeout(3000)
+            forward.evaluate(_START_CLOCK)
+            page.keyboard.press("Enter")
+            page.wait_for_function("clock.chart", polling=250)
+            settle(page)
+            page.wait_for_timeout(500)
+            readings.append(page.evaluate("clock"))
+    return readings
+
+
 def report(name, readings, part):
     times = [reading[part] for reading in readings]
     median = statistics.median(times)
@@ -115,6 +138,9 @@ def time_pages(browser, changes, only):
             url, key = f"{server.url}/{TRAINING}", "training-drift:seed"
             readings = time_changes(browser, url, key, changes, to_the_end=False)
             report("training_drift, first progress", readings, "first")
+    if not only or "tour" in only:
+        with serving() as server:
+            report("tour, each step", time_tour(browser, f"{server.url}/tour"), "chart")
 
 
 def cold_start(browser, command, env=None):
