@@ -19,7 +19,7 @@ SHORTENED = {"trials": 12, "epochs": 3}
 
 # Importing torch is slow, so one interpreter runs every script. It refuses to import ulpscope.
 RUNNER = """
-import contextlib, io, json, sys, traceback
+import contextlib, functools, io, json, sys, traceback
 import torch
 
 sys.modules["ulpscope"] = None
@@ -29,7 +29,8 @@ for key, (source, hide_gpu) in json.load(sys.stdin).items():
     torch._C._set_deterministic_algorithms(False)
     found = torch.cuda.is_available, torch.backends.mps.is_available
     if hide_gpu:
-        torch.cuda.is_available = torch.backends.mps.is_available = lambda: False
+        # Cached like the original: torch reads its __wrapped__.
+        torch.cuda.is_available = torch.backends.mps.is_available = functools.cache(lambda: False)
     printed, status = io.StringIO(), 0
     try:
         with contextlib.redirect_stdout(printed):
