@@ -1,3 +1,5 @@
+from functools import partial
+
 import pandas as pd
 import pytest
 import torch
@@ -60,8 +62,19 @@ def test_the_fix_passes_what_failed():
     broken, fixed = run("h100"), run("h100", **SCENARIO.fix.values)
     assert broken.metrics["failed_trials"] > 30
     assert broken.metrics["tf32_trials"] > 0
-    assert fixed.metrics["failed_absolute"] > 30
     assert fixed.metrics["failed_trials"] == fixed.metrics["tf32_trials"] == 0
+
+
+def test_turning_tf32_off_is_only_half_of_the_fix():
+    # How many fail depends on the order in which this CPU's conv adds, so count them here.
+    params, device = SCENARIO.params(conv_tf32=False), open_device("h100")
+    expected = 0
+    for index in range(params.trials):
+        trial, x, weight = draw_trial(params, index)
+        on_gpu = device.run(partial(convolve, trial), x, weight, flags=params.flags).value
+        expected += (on_gpu - convolve(trial, x, weight)).abs().max().item() >= params.atol
+    assert run("h100", conv_tf32=False).metrics["failed_trials"] == expected > 0
+    assert run("h100", **SCENARIO.fix.values).metrics["failed_absolute"] == expected
 
 
 def test_a_long_run_streams_results():
