@@ -44,6 +44,16 @@ _START_CLOCK = f"""box => {{
 }}"""
 
 
+def time_enter(page, *, to_the_end=True):
+    """Press Enter on the control that holds the clock, and read it once the page has answered."""
+    page.keyboard.press("Enter")
+    page.wait_for_function(f"clock.{'chart' if to_the_end else 'first'}", polling=250)
+    if to_the_end:
+        settle(page)
+        page.wait_for_timeout(500)
+    return page.evaluate("clock")
+
+
 def time_changes(browser, url, key, changes, *, to_the_end=True):
     """The clock's readings for each change but the first, which may load code."""
     readings = []
@@ -63,12 +73,7 @@ def time_changes(browser, url, key, changes, *, to_the_end=True):
             page.keyboard.type(str(value))
             page.evaluate("scrollTo(0, 0); document.querySelector('h1').scrollIntoView(false)")
             page.wait_for_timeout(300)
-            page.keyboard.press("Enter")
-            page.wait_for_function(f"clock.{'chart' if to_the_end else 'first'}", polling=250)
-            if to_the_end:
-                settle(page)
-                page.wait_for_timeout(500)
-            readings.append(page.evaluate("clock"))
+            readings.append(time_enter(page, to_the_end=to_the_end))
     return readings[1:]
 
 
@@ -83,11 +88,7 @@ def time_examples(browser, url):
                 settle(page)
                 page.wait_for_timeout(1500)
                 page.locator("button", has_text=label).evaluate(_START_CLOCK)
-                page.keyboard.press("Enter")
-                page.wait_for_function("clock.chart", polling=250)
-                settle(page)
-                page.wait_for_timeout(500)
-                readings.append(page.evaluate("clock"))
+                readings.append(time_enter(page))
     return readings
 
 
@@ -105,11 +106,7 @@ def time_tour(browser, url):
             settle(page)
             page.wait_for_timeout(3000)
             forward.evaluate(_START_CLOCK)
-            page.keyboard.press("Enter")
-            page.wait_for_function("clock.chart", polling=250)
-            settle(page)
-            page.wait_for_timeout(500)
-            readings.append(page.evaluate("clock"))
+            readings.append(time_enter(page))
     return readings
 
 
