@@ -56,8 +56,8 @@ def new_tab(visitor):
 def visit(new_tab, server):
     """`visit("tf32?k=64")` gives a Playwright page that has finished its first run."""
 
-    def open_path(path):
-        page = new_tab(f"{server.url}/{path}")
+    def open_path(path, on=server):
+        page = new_tab(f"{on.url}/{path}")
         settle(page)
         return page
 

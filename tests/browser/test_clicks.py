@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.browser.harness import CHART, MAIN_MARKS, settle
+from tests.browser.harness import CHART, MAIN_MARKS
 
 pytestmark = pytest.mark.browser
 
@@ -14,9 +14,8 @@ def mark(page, label):
     return page.locator(CHART).get_by_label(re.compile(label)).first
 
 
-def test_a_trial_as_a_servers_first_click_and_then_one_of_its_outputs(new_tab, fresh_server):
-    page = new_tab(f"{fresh_server.url}/fuzzed_conv?trials=1&first_trial=3")
-    settle(page)
+def test_a_trial_as_a_servers_first_click_and_then_one_of_its_outputs(visit, fresh_server):
+    page = visit("fuzzed_conv?trials=1&first_trial=3", on=fresh_server)
     page.locator(MAIN_MARKS).first.click()
     page.locator(".st-key-main-chart").get_by_text("Script for this trial").wait_for()
     mark(page, r"index: 2\b").click()

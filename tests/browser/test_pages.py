@@ -39,9 +39,8 @@ def downloaded(page, label):
 
 
 @pytest.mark.parametrize("path", [*map(module_name, NAMES), "home", "diagnose", "tour"])
-def test_a_deep_link_shows_a_chart_that_follows_a_control(new_tab, fresh_server, path):
-    page = new_tab(f"{fresh_server.url}/{path}")
-    settle(page)
+def test_a_deep_link_shows_a_chart_that_follows_a_control(visit, fresh_server, path):
+    page = visit(path, on=fresh_server)
     if path == "tour":
         page.get_by_role("button", name="Reveal").first.click()
     first = wait_for_new_chart(page)
@@ -119,9 +118,8 @@ def test_the_tour_answers_to_the_keyboard_and_fits_a_projector(visit):
         assert query(page)["slide"] == SLIDES[index].name
 
 
-def test_a_visitor_can_load_a_recording(visit, new_tab, fresh_server):
-    page = new_tab(f"{fresh_server.url}/environment")
-    settle(page)
+def test_a_visitor_can_load_a_recording(visit, fresh_server):
+    page = visit("environment", on=fresh_server)
     upload = page.locator("input[type=file]")
     upload.set_input_files({"name": "cut.json", "mimeType": "application/json", "buffer": b"{"})
     expect(page.locator(FAILURES)).to_contain_text("recording")
