@@ -59,11 +59,12 @@ def test_a_damaged_or_newer_file_is_named(data, cause):
 
 @given(st.data())
 def test_any_one_wrong_value_gives_a_recording_or_a_clear_error(data):
+    damaged = with_one_wrong_value(VERSION_1.read_bytes(), data.draw)
     try:
-        outcome = parse_recording(with_one_wrong_value(VERSION_1.read_bytes(), data.draw)).gpu_name
+        outcome = parse_recording(damaged).gpu_name
     except InputError as error:
         outcome = str(error)
-    assert "recording" in outcome or outcome in ("x", shipped_recording().gpu_name)
+    assert outcome == json.loads(damaged)["gpu"] or "recording" in outcome
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
