@@ -11,9 +11,9 @@ import torch
 
 import ulpscope
 from benchmarks.measuring import Table, extra_bytes, median_seconds
-from ulpscope.devices.flags import ALL_TF32, NO_TF32, applied
-from ulpscope.devices.resnet import resnet18
-from ulpscope.scenarios.draws import normal
+from ulpscope.lab.draws import normal
+from ulpscope.recordings.resnet import resnet18
+from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied
 
 SIZE = 512
 MMASIM_SIZE = 256

@@ -12,7 +12,7 @@ import time
 
 from tests.browser.controls import DRAWN, TYPED, wait_for_new_chart, widget
 from tests.browser.harness import APP, ROOT, STREAMLIT_RUN, ULPSCOPE, chromium, serving, settle
-from ulpscope.scenarios.tour import SLIDES
+from ulpscope.scenarios.tour.slides import SLIDES
 
 TARGET_SECONDS = 0.5
 WINDOW = {"width": 1280, "height": 720}

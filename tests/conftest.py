@@ -33,8 +33,8 @@ def require_program(pytestconfig):
 @pytest.fixture
 def make_host():
     """`make_host(device="cpu")` gives a host with those settings, and stops its worker after."""
-    from ulpscope.devices.host import Host
-    from ulpscope.settings import Settings
+    from ulpscope.service.host import Host
+    from ulpscope.service.settings import Settings
 
     hosts = []
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from ulpscope.devices.provenance import Provenance, Source
-from ulpscope.devices.steps import Progress
 from ulpscope.errors import InputError
-from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
-from ulpscope.scenarios.parameters import choice, integer, random_seed, real, switch, text
+from ulpscope.lab.parameters import choice, integer, random_seed, real, switch, text
+from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
+from ulpscope.steps import Progress
+from ulpscope.traces.provenance import Provenance, Source
 
 
 @dataclass(frozen=True)

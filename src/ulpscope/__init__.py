@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from ulpscope.analysis.compare import compare
     from ulpscope.analysis.diagnose import diagnose
     from ulpscope.analysis.explain import explain
-    from ulpscope.arithmetic.mma import mma
-    from ulpscope.devices.emulation import emulate
+    from ulpscope.devices.emulate import emulate
+    from ulpscope.ops.dot.mma import mma
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "compare", "diagnose", "emulate", "explain", "mma"]
@@ -22,9 +22,9 @@ __all__ = ["InputError", "compare", "diagnose", "emulate", "explain", "mma"]
 _HOMES = {
     "compare": "analysis.compare",
     "diagnose": "analysis.diagnose",
-    "emulate": "devices.emulation",
+    "emulate": "devices.emulate",
     "explain": "analysis.explain",
-    "mma": "arithmetic.mma",
+    "mma": "ops.dot.mma",
 }
 
 

@@ -5,26 +5,24 @@ import pytest
 import torch
 
 from ulpscope.analysis.dissection import dissect
-from ulpscope.analysis.inspection import inspect_calls
-from ulpscope.analysis.workload import Workload
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.flags import ALL_TF32, NO_TF32
 from ulpscope.errors import InputError
-from ulpscope.scenarios.draws import normal
+from ulpscope.lab.draws import normal
+from ulpscope.traces.flags import ALL_TF32, NO_TF32
 
 
 def inspected(device, flags):
     rng = np.random.default_rng(0)
     inputs = normal(rng, 2, 64, 16, 16), normal(rng, 64, 64, 3, 3)
-    workload = Workload("conv", partial(torch.conv2d, padding=1), inputs, flags)
-    (inspection,) = inspect_calls(open_device(device), workload)
-    return inspection, torch.conv2d(*(each.double() for each in inputs), padding=1)
+    conv = partial(torch.conv2d, padding=1)
+    (event,) = open_device(device).run(conv, *inputs, flags=flags, tensors=True).trace.calls
+    return event, torch.conv2d(*(each.double() for each in inputs), padding=1)
 
 
 @pytest.mark.parametrize(("flags", "steps"), [(ALL_TF32, 72), (NO_TF32, 576)])
 def test_an_outputs_error_is_split_between_its_inputs_and_its_sum(flags, steps):
-    inspection, exact = inspected("h100", flags)
-    followed = dissect(inspection, 1000)
+    event, exact = inspected("h100", flags)
+    followed = dissect(event, 1000)
 
     assert sorted(followed.terms["term"]) == list(range(576))
     assert len(followed.steps) == steps
@@ -37,8 +35,21 @@ def test_an_outputs_error_is_split_between_its_inputs_and_its_sum(flags, steps):
 
 def test_only_a_recorded_call_counts_as_checked():
     recorded, estimated = (inspected(gpu, ALL_TF32)[0] for gpu in ("h100", "a100"))
-    assert (recorded.provenance.source, recorded.checked) == ("emulated", (32768, 32768))
+    assert (recorded.source, recorded.checked) == ("emulated", (32768, 32768))
     assert any("tf32" in name for name in recorded.kernels)
-    assert (estimated.provenance.source, estimated.checked) == ("estimated", None)
+    assert (estimated.source, estimated.checked) == ("estimated", None)
     with pytest.raises(InputError, match="from 0 to 32767"):
         dissect(recorded, 32768)
+
+
+@pytest.mark.parametrize("name", ["h100", "cpu"])
+def test_a_sum_is_followed_with_no_weight(name):
+    x, device = normal(np.random.default_rng(0), 4, 2, 9, 16, 16), open_device(name)
+    ran = device.run(lambda x: x.sum(2), x, tensors=True)
+    device.find_plans(ran.trace)
+    (event,) = ran.trace.calls
+    followed = dissect(event, 300)
+    assert str(event.plan).startswith("float32 additions")
+    assert sorted(followed.terms["input"]) == sorted(x[0, 1, :, 2, 12].tolist())
+    assert "weight" not in followed.terms
+    assert followed.result == ran.value[0, 1, 2, 12]

@@ -1,19 +1,15 @@
 """One control on each page that changes its main chart, and ways to watch that chart."""
 
 from tests.browser.harness import CHART
+from ulpscope.lab.registry import NAMES, module_name
 
 # Each page's path, and the key of a box that takes any whole number from 2 up.
 TYPED = {
-    "home": "home:seed",
-    "batch_size": "batch-size:seed",
-    "fuzzed_conv": "fuzzed-conv:seed",
-    "linear_vs_conv": "linear-vs-conv:seed",
-    "tf32": "tf32:seed",
-    "layer_placement": "layer-placement:seed",
+    **{module_name(name): f"{name}:seed" for name in ("home", *NAMES)},
     "reduction_order": "reduction-order:c",
     "mantissa": "mantissa:number",
-    "other_causes": "other-causes:seed",
 }
+del TYPED["training_drift"]  # another seed trains for minutes
 
 # What the main chart draws, as text. It is empty until there are marks. Streamlit keeps a
 # replaced chart hidden for a while.

@@ -5,9 +5,9 @@ import pytest
 
 from tests.browser.controls import TYPED, wait_for_new_chart, widget
 from tests.browser.harness import CHART, FAILURES, settle
-from ulpscope.devices.recording import SHIPPED_PATH
-from ulpscope.scenarios.registry import NAMES, module_name
-from ulpscope.scenarios.tour import SLIDES
+from ulpscope.lab.registry import NAMES, module_name
+from ulpscope.recordings.recording import SHIPPED_PATH
+from ulpscope.scenarios.tour.slides import SLIDES
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
@@ -39,8 +39,8 @@ def downloaded(page, label):
 
 
 @pytest.mark.parametrize("path", [*map(module_name, NAMES), "home", "diagnose", "tour"])
-def test_a_deep_link_shows_a_chart_that_follows_a_control(visit, fresh_server, path):
-    page = visit(path, on=fresh_server)
+def test_a_deep_link_shows_a_chart_that_follows_a_control(visit, path):
+    page = visit(path)
     if path == "tour":
         page.get_by_role("button", name="Reveal").first.click()
     first = wait_for_new_chart(page)
@@ -118,8 +118,8 @@ def test_the_tour_answers_to_the_keyboard_and_fits_a_projector(visit):
         assert query(page)["slide"] == SLIDES[index].name
 
 
-def test_a_visitor_can_load_a_recording(visit, fresh_server):
-    page = visit("environment", on=fresh_server)
+def test_a_visitor_can_load_a_recording(visit):
+    page = visit("environment")
     upload = page.locator("input[type=file]")
     upload.set_input_files({"name": "cut.json", "mimeType": "application/json", "buffer": b"{"})
     expect(page.locator(FAILURES)).to_contain_text("recording")

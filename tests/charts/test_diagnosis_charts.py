@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from ulpscope.analysis.compare.sides import as_side
-from ulpscope.analysis.diagnose.storage import parse_report
-from ulpscope.charts import diagnosis
-from ulpscope.charts.specs import render, to_spec
-from ulpscope.scenarios.own_mismatch.judged import judge_sides
+from ulpscope.analysis.diagnose.report import parse_report
+from ulpscope.scenarios.diagnose import charts as diagnosis
+from ulpscope.scenarios.diagnose.judged import judge_sides
+from ulpscope.ui.charts.specs import render, to_spec
 
 pytest.importorskip("vl_convert")
 

@@ -4,13 +4,16 @@ import math
 
 import pytest
 
-from ulpscope.charts import batch_size, fuzzed_conv, linear_vs_conv, tf32
-from ulpscope.charts.errors import decades, error_distribution
-from ulpscope.charts.specs import to_spec
+from ulpscope.analysis.measures import log_histogram
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.steps import finish
-from ulpscope.scenarios.measures import log_histogram
-from ulpscope.scenarios.registry import load_scenario
+from ulpscope.lab.registry import load_scenario
+from ulpscope.scenarios.batch_size import charts as batch_size
+from ulpscope.scenarios.fuzzed_conv import charts as fuzzed_conv
+from ulpscope.scenarios.linear_vs_conv import charts as linear_vs_conv
+from ulpscope.scenarios.tf32 import charts as tf32
+from ulpscope.steps import finish
+from ulpscope.ui.charts.errors import decades, error_distribution
+from ulpscope.ui.charts.specs import to_spec
 
 
 def tables(name, device="h100", detail=None, **values):

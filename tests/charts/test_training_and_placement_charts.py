@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.steps import finish
 from ulpscope.scenarios import layer_placement, training_drift
+from ulpscope.scenarios.layer_placement import charts as placement_charts
 from ulpscope.scenarios.layer_placement.params import placing
-
-training_charts = pytest.importorskip("ulpscope.charts.training_drift")
-placement_charts = pytest.importorskip("ulpscope.charts.layer_placement")
+from ulpscope.scenarios.training_drift import charts as training_charts
+from ulpscope.steps import finish
 
 
 def run(scenario, preset=None, detail=None, **values):

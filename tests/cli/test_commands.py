@@ -7,7 +7,7 @@ import pytest
 from tests.toy import TOY
 from ulpscope.cli import main
 from ulpscope.cli import run as run_command
-from ulpscope.devices.recording import SHIPPED_PATH
+from ulpscope.recordings.recording import SHIPPED_PATH
 
 
 @pytest.fixture

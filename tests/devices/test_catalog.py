@@ -1,10 +1,13 @@
+from functools import partial
+
 import pytest
 import torch
+from torch.nn import functional
 
 from ulpscope.devices import catalog
-from ulpscope.devices.calls import Call
-from ulpscope.devices.real import RealDevice
+from ulpscope.devices.real_device import RealDevice
 from ulpscope.errors import InputError
+from ulpscope.traces.flags import ALL_TF32, NO_TF32
 
 
 @pytest.mark.parametrize(
@@ -33,17 +36,23 @@ def test_a_device_says_what_it_lacks(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "call", "tf32"),
+    ("gpu", "function", "shapes", "flags", "tf32"),
     [
-        ("h100", Call.conv2d((3, 72, 15, 15), (56, 72, 3, 3)), True),
-        ("h100", Call.conv2d((3, 72, 15, 15), (56, 72, 3, 3), tf32=False), False),
-        ("h100", Call.conv2d((3, 72, 15, 15), (72, 1, 3, 3), groups=72), False),
-        ("h100", Call.conv2d((1, 1, 99, 99), (1, 1, 3, 3)), False),
-        ("h100", Call.linear(1, 999, 999, tf32=True), False),
-        ("a100", Call.linear(500, 500, 500, tf32=True), True),
-        ("v100", Call.linear(500, 500, 500, tf32=True), False),
+        ("h100", functional.conv2d, [(3, 72, 15, 15), (56, 72, 3, 3)], ALL_TF32, True),
+        ("h100", functional.conv2d, [(3, 72, 15, 15), (56, 72, 3, 3)], NO_TF32, False),
+        (
+            "h100",
+            partial(functional.conv2d, groups=72),
+            [(3, 72, 15, 15), (72, 1, 3, 3)],
+            ALL_TF32,
+            False,
+        ),
+        ("h100", functional.conv2d, [(1, 1, 99, 99), (1, 1, 3, 3)], ALL_TF32, False),
+        ("h100", functional.linear, [(1, 999), (999, 999)], ALL_TF32, False),
+        ("a100", functional.linear, [(500, 500), (500, 500)], ALL_TF32, True),
+        ("v100", functional.linear, [(500, 500), (500, 500)], ALL_TF32, False),
     ],
 )
-def test_an_unrecorded_call_gets_a_labelled_estimate(gpu, call, tf32):
-    found = catalog.open_device(gpu).uses_tf32(call)
+def test_an_unrecorded_call_gets_a_labelled_estimate(gpu, function, shapes, flags, tf32):
+    found = catalog.open_device(gpu).first_call(function, *shapes, flags=flags).used_tf32
     assert (found.value, found.provenance.source) == (tf32, "estimated")

@@ -7,10 +7,10 @@ from torch import nn
 from torch.nn import functional
 
 import ulpscope
-from ulpscope.devices.flags import ALL_TF32, NO_TF32, applied
-from ulpscope.devices.recording import SHIPPED_PATH
-from ulpscope.devices.resnet import resnet18
-from ulpscope.scenarios.draws import normal
+from ulpscope.lab.draws import normal
+from ulpscope.recordings.recording import SHIPPED_PATH
+from ulpscope.recordings.resnet import resnet18
+from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied
 
 OPERATIONS = {
     "linear": (functional.linear, (3, 32, 64), (48, 64), (48,)),
@@ -93,13 +93,18 @@ def test_other_threads_and_float64_are_left_alone():
 
 
 @pytest.mark.parametrize("name", ["linear", "conv2d"])
-def test_gradients_flow(name):
+def test_gradients_flow_and_carry_tf32s_error(name):
     function, inputs = prepared(name)
-    inputs = [each.requires_grad_() for each in inputs]
-    wanted = torch.autograd.grad(function(*inputs).square().sum(), inputs)
-    with ulpscope.emulate("h100"):
-        found = torch.autograd.grad(function(*inputs).square().sum(), inputs)
-    assert max(map(error, found, wanted)) < 1e-3
+
+    def gradients(dtype):
+        leaves = [each.to(dtype).requires_grad_() for each in inputs]
+        return torch.autograd.grad(function(*leaves).square().sum(), leaves)
+
+    with applied(ALL_TF32), ulpscope.emulate("h100") as log:
+        found = gradients(torch.float32)
+    # Plain float32 would be within 1e-6 of float64.
+    assert all(1e-5 < each < 1e-3 for each in map(error, found, gradients(torch.float64)))
+    assert any(event.backward for event in log.calls) == (name == "linear")
 
 
 def test_autocast_runs_on_the_half_precision_core():
@@ -130,3 +135,12 @@ def test_the_recording_covers_resnet18():
 def test_a_bad_gpu_is_named(gpu, cause):
     with pytest.raises(ulpscope.InputError, match=cause), ulpscope.emulate(gpu):
         pass
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_short_sum_keeps_four_totals(dtype):
+    # The first total takes 2^24 and then -2^24, so no 1 is lost. One running total loses three.
+    x = torch.tensor([2.0**24, 1, 1, 1, -(2.0**24)]).expand(2, 5).T.contiguous().to(dtype)
+    with ulpscope.emulate("h100") as log:
+        assert x.sum(0, keepdim=True).tolist() == [[3, 3]]
+    assert str(log.estimated[0]).startswith("sum of 1×5×2")

@@ -6,8 +6,8 @@ import torch
 from pandas.testing import assert_frame_equal
 
 from tests.load.mix import VISITORS, requests
-from ulpscope.devices.flags import current_flags
-from ulpscope.scenarios.running import experiment_job
+from ulpscope.lab.running import experiment_job
+from ulpscope.traces.flags import current_flags
 
 
 def assert_crowd_equals_solo(host, round_number, epochs):

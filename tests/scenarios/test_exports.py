@@ -7,8 +7,9 @@ import pytest
 
 from tests.toy import TOY
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.devices.steps import finish
-from ulpscope.scenarios.exports import summary, to_csv, to_json, with_tables
+from ulpscope.lab.exports import summary, to_csv, with_tables
+from ulpscope.steps import finish
+from ulpscope.storage import to_json
 
 DATA = Path(__file__).parents[1] / "data"
 

@@ -1,12 +1,9 @@
-from functools import partial
-
 import pandas as pd
 import pytest
 import torch
 
 from ulpscope import InputError
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.steps import finish
 from ulpscope.scenarios.fuzzed_conv import SCENARIO
 from ulpscope.scenarios.fuzzed_conv.trials import (
     channel_counts,
@@ -14,6 +11,7 @@ from ulpscope.scenarios.fuzzed_conv.trials import (
     draw_trial,
     rounding_limit,
 )
+from ulpscope.steps import finish
 
 
 def run(device, preset=None, **values):
@@ -66,15 +64,15 @@ def test_the_fix_passes_what_failed():
 
 
 def test_turning_tf32_off_is_only_half_of_the_fix():
-    # How many fail depends on the order in which this CPU's conv adds, so count them here.
-    params, device = SCENARIO.params(conv_tf32=False), open_device("h100")
-    expected = 0
-    for index in range(params.trials):
-        trial, x, weight = draw_trial(params, index)
-        on_gpu = device.run(partial(convolve, trial), x, weight, flags=params.flags).value
-        expected += (on_gpu - convolve(trial, x, weight)).abs().max().item() >= params.atol
-    assert run("h100", conv_tf32=False).metrics["failed_trials"] == expected > 0
-    assert run("h100", **SCENARIO.fix.values).metrics["failed_absolute"] == expected
+    # How many fail depends on the order in which this CPU adds, so check why each one does.
+    result = run("h100", conv_tf32=False)
+    failed = result.tables["trials"].query("failed")
+    assert result.metrics["failed_trials"] == len(failed) > 0
+    assert not failed["tf32"].any()
+    # Float32 keeps 24 bits, and a sum of n terms loses at most log2(n) of them.
+    assert (failed["max_abs"] >= 1e-3).all()
+    assert (failed["max_abs"] < failed["terms"] * failed["largest"] * 2.0**-23).all()
+    assert run("h100", **SCENARIO.fix.values).metrics["failed_absolute"] == len(failed)
 
 
 def test_a_long_run_streams_results():

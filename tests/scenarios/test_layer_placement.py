@@ -6,16 +6,16 @@ import pytest
 import torch
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.real import RealDevice
-from ulpscope.devices.recording import Recording, shipped_recording
-from ulpscope.devices.steps import finish
+from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.errors import InputError
+from ulpscope.recordings.recording import Recording, shipped_recording
 from ulpscope.scenarios.layer_placement import SCENARIO
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import placing
+from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.route import every_stage, plan_route
 from ulpscope.scenarios.layer_placement.script import working_code
-from ulpscope.scenarios.layer_placement.trace import chrome_trace
+from ulpscope.steps import finish
 
 PLACEMENTS = [
     dict(zip(LAYER_NAMES, each, strict=True)) for each in product(("cpu", "gpu"), repeat=8)
@@ -74,7 +74,7 @@ def test_tf32_is_blamed_only_where_it_ran(device, conv_tf32):
     assert "TF32" not in result.finding
 
 
-def test_the_label_is_that_of_the_least_firm_layer():
+def test_the_label_is_that_of_the_weakest_layer():
     assert run("as-reported").provenance.source == "emulated"
     assert run("all-on-gpu").provenance.source == "estimated"
     assert str(run(**placing()).provenance) == "measured: CPU"
@@ -151,14 +151,7 @@ def test_damaged_figures_get_a_clear_error(damage):
 
 
 def test_recording_observes_plain_data_for_every_stage():
-    device, figures = RealDevice(torch.device("cpu")), {}
-
-    def observe(key, measure):
-        found = RealDevice.observe(device, key, measure)
-        figures[key] = json.dumps(found.value, allow_nan=False)
-        return found
-
-    device.observe = observe
+    device = RecordingDevice(torch.device("cpu"))
     finish(SCENARIO.record(device))
     for stage, kind, conv_tf32 in product(every_stage(), ("cost", "trace"), (True, False)):
-        assert stage.key(kind, conv_tf32) in figures
+        assert stage.key(kind, conv_tf32) in device.figures

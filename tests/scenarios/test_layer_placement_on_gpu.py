@@ -5,11 +5,11 @@ import tempfile
 import pytest
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.steps import finish
 from ulpscope.scenarios.layer_placement import SCENARIO
 from ulpscope.scenarios.layer_placement.params import placing
+from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.script import working_code
-from ulpscope.scenarios.layer_placement.trace import chrome_trace
+from ulpscope.steps import finish
 
 pytestmark = pytest.mark.gpu
 

@@ -2,12 +2,12 @@ import pytest
 import torch
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.provenance import Source
-from ulpscope.devices.steps import finish
 from ulpscope.scenarios import mantissa, other_causes
 from ulpscope.scenarios.other_causes.seeds import cuda_uniform, draw
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS
 from ulpscope.scenarios.reduction_order.revealing import reveal_matmul, reveal_sum
+from ulpscope.steps import finish
+from ulpscope.traces.provenance import Source
 
 pytestmark = pytest.mark.gpu
 

@@ -3,11 +3,11 @@ import statistics
 import pytest
 import torch
 
+from ulpscope.analysis.measures import in_float64
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.provenance import Source
-from ulpscope.devices.steps import finish
 from ulpscope.scenarios.linear_vs_conv import SCENARIO, make_inputs, with_conv, with_linear
-from ulpscope.scenarios.measures import in_float64
+from ulpscope.steps import finish
+from ulpscope.traces.provenance import Source
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
 

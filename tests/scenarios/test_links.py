@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from tests.toy import TOY, Params
 from ulpscope.errors import InputError
-from ulpscope.scenarios.links import PAGE_KEYS, read_link, write_link
-from ulpscope.scenarios.parameters import integer, parameters_of, values_of
-from ulpscope.scenarios.registry import NAMES, load_scenario
-from ulpscope.scenarios.running import check_size, experiment_job
-from ulpscope.settings import Settings
+from ulpscope.lab.links import PAGE_KEYS, read_link, write_link
+from ulpscope.lab.parameters import integer, parameters_of, values_of
+from ulpscope.lab.registry import NAMES, load_scenario
+from ulpscope.lab.running import check_size, experiment_job
+from ulpscope.service.settings import Settings
 
 OLD_LINKS = (Path(__file__).parents[1] / "data/links_v1.txt").read_text().split()
 

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 import ulpscope
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.provenance import Source
-from ulpscope.devices.steps import finish
 from ulpscope.errors import InputError
 from ulpscope.scenarios.mantissa import SCENARIO
 from ulpscope.scenarios.mantissa.one_number import float32_pattern, with_bit_flipped
+from ulpscope.steps import finish
+from ulpscope.traces.provenance import Source
 
 
 def run(preset=None, device="cpu", **values):

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.provenance import Source
-from ulpscope.devices.steps import finish
-from ulpscope.scenarios.registry import NAMES, load_scenario
+from ulpscope.lab.registry import NAMES, load_scenario
+from ulpscope.steps import finish
+from ulpscope.traces.provenance import Source
 
 PRESETS = [(name, preset.name) for name in NAMES for preset in load_scenario(name).presets]
 # Their figures come from matmuls and convs alone, so the shipped recording must cover them.

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.provenance import Source
-from ulpscope.devices.recording import shipped_recording
-from ulpscope.devices.steps import finish
 from ulpscope.errors import InputError
+from ulpscope.recordings.recording import shipped_recording
 from ulpscope.scenarios.reduction_order import SCENARIO, revealing
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS, ORDERS
+from ulpscope.steps import finish
+from ulpscope.traces.provenance import Source
 
 
 def run(preset=None, device="cpu", **values):

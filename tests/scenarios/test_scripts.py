@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import pytest
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.steps import finish
-from ulpscope.scenarios.registry import NAMES, load_scenario
-from ulpscope.scenarios.scripts import NO_GPU_MESSAGE, standalone_script
+from ulpscope.lab.registry import NAMES, load_scenario
+from ulpscope.lab.scripts import NO_GPU_MESSAGE, standalone_script
+from ulpscope.steps import finish
 
 CASES = [f"{name}/{preset.name}" for name in NAMES for preset in load_scenario(name).presets]
 SHORTENED = {"trials": 12, "epochs": 3}
@@ -26,7 +26,7 @@ sys.modules["ulpscope"] = None
 outcomes = {}
 for key, (source, hide_gpu) in json.load(sys.stdin).items():
     torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False
-    torch._C._set_deterministic_algorithms(False)
+    torch.use_deterministic_algorithms(False)
     found = torch.cuda.is_available, torch.backends.mps.is_available
     if hide_gpu:
         # Cached like the original: torch reads its __wrapped__.

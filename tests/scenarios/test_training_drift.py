@@ -1,19 +1,17 @@
-import json
 from dataclasses import replace
 
 import pytest
 import torch
 
-from ulpscope.devices.base import Labelled
 from ulpscope.devices.catalog import cpu_device, open_device
-from ulpscope.devices.flags import current_flags
-from ulpscope.devices.real import RealDevice
-from ulpscope.devices.recording import Recording
-from ulpscope.devices.steps import finish
+from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.errors import InputError
+from ulpscope.recordings.recording import Recording
 from ulpscope.scenarios.training_drift import SCENARIO, problem, recorded
 from ulpscope.scenarios.training_drift.params import TWINS
 from ulpscope.scenarios.training_drift.twins import checkpoint_epochs
+from ulpscope.steps import finish
+from ulpscope.traces.flags import current_flags
 
 TINY = {"epochs": 6, "width": 8, "depth": 1, "points": 50, "seeds": 2}
 
@@ -134,21 +132,9 @@ def test_a_network_too_large_to_share_the_device_is_refused():
         SCENARIO.params(width=128, points=4000)
 
 
-class KeepingCpu(RealDevice):
-    """Keeps what it observes, as `ulpscope record` does."""
-
-    def __init__(self):
-        super().__init__(torch.device("cpu"))
-        self.figures = {}
-
-    def observe(self, key, measure):
-        self.figures[key] = json.loads(json.dumps(measure(), allow_nan=False))
-        return Labelled(self.figures[key], self.provenance)
-
-
 @pytest.fixture(scope="module")
 def figures():
-    device = KeepingCpu()
+    device = RecordingDevice(torch.device("cpu"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(recorded, "_worker_count", lambda device: 1)
         finish(recorded.record(device, SCENARIO.params(**TINY)))
@@ -182,7 +168,7 @@ def test_what_the_recording_does_not_cover_trains_live(figures, change):
 @pytest.mark.parametrize("damage", [None, 3, "ab", [{}, {}], [{"epoch": [0, "x"]}] * 2])
 def test_damaged_runs_get_a_clear_error(damage):
     key = recorded.figure_key(SCENARIO.params(**TINY))
-    with pytest.raises(InputError, match="training runs are damaged"):
+    with pytest.raises(InputError, match="damaged: in the figure training-drift"):
         run(device=device_with({key: damage}))
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ulpscope.errors import InputError
-from ulpscope.scenarios.typed_numbers import read_number, shortest
+from ulpscope.lab.typed_numbers import read_number, shortest
 
 
 @pytest.mark.parametrize(

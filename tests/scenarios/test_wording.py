@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from ulpscope.scenarios.wording import counted, duration, listed, number, percent
+from ulpscope.text import counted, duration, listed, number, percent
 
 
 @pytest.mark.parametrize(

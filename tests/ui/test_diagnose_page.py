@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.ui.reading import words
-from ulpscope.scenarios.own_mismatch.examples import EXAMPLES
+from ulpscope.scenarios.diagnose.examples import EXAMPLES
 
 
 @pytest.mark.parametrize("device", ["h100", "cpu"])

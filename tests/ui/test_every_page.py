@@ -6,15 +6,15 @@ import pytest
 from tests.browser.harness import ROOT
 from tests.ui.reading import words
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.steps import finish
-from ulpscope.scenarios import first_look
-from ulpscope.scenarios.registry import NAMES, load_scenario
-from ulpscope.scenarios.tour import SLIDES
+from ulpscope.lab.registry import NAMES, load_scenario
+from ulpscope.scenarios.home import experiment as first_look
+from ulpscope.scenarios.tour.slides import SLIDES
+from ulpscope.steps import finish
 
 AppTest = pytest.importorskip("streamlit.testing.v1").AppTest
 
+from ulpscope.scenarios.home.view import symptom_links  # noqa: E402
 from ulpscope.ui.navigation import page_file  # noqa: E402
-from ulpscope.ui.views.home import SYMPTOMS  # noqa: E402
 
 
 def assert_whole(app):
@@ -33,7 +33,7 @@ def test_app_py_opens_on_home_and_reaches_other_pages():
 
 
 def test_the_symptoms_lead_to_every_page():
-    symptoms = [symptom for group in SYMPTOMS.values() for symptom in group]
+    symptoms = [symptom for group in symptom_links().values() for symptom in group]
     assert {page for _, page, _ in symptoms} == {*NAMES, "diagnose", "tour", "environment"}
     for _, page, preset in symptoms:
         assert page_file(page).exists()

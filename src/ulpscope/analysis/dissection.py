@@ -1,4 +1,4 @@
-"""One output's own dot product, step by step."""
+"""One output's own sum, step by step."""
 
 import math
 from dataclasses import dataclass
@@ -7,16 +7,14 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from ulpscope.analysis.inspection import Inspection
 from ulpscope.arithmetic.formats import TF32, round_to
-from ulpscope.arithmetic.geometry import lower, spread_bias, terms_at
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.arithmetic.reference import fused_multiply_add, trace_step
 from ulpscope.arithmetic.schedule import PADDING, schedule_of
 from ulpscope.errors import InputError
+from ulpscope.traces.events import Event
 
-_TERM_COLUMNS = ["term", "slice", "lane", "step", "input", "weight"]
-_TERM_COLUMNS += ["rounded_input", "rounded_weight", "product"]
+_PLACE_COLUMNS = ["slice", "lane", "step"]
 
 
 @dataclass(frozen=True)
@@ -38,46 +36,48 @@ class Dissection:
         return self.result - self.exact_of_rounded_inputs
 
 
-def dissect(inspection: Inspection, index: int) -> Dissection:
-    """Follow the output at this flat index through its plan."""
-    plan, geometry, output = inspection.plan, inspection.call.geometry, inspection.output
-    if plan is None:
+@np.errstate(invalid="ignore")
+def dissect(event: Event, index: int) -> Dissection:
+    """Follow the output at this flat index through its plan. The event must have its tensors."""
+    plan, output = event.plan, event.results[0]
+    if not 0 <= index < output.numel():
+        raise InputError(f"the output's index must be from 0 to {output.numel() - 1}, not {index}")
+    found = event.call.terms_of(event.operands, index) if event.call and plan else None
+    if found is None:
         raise InputError("no plan reproduces this call, so its steps are not known")
-    if not 0 <= index < output.size:
-        raise InputError(f"the output's index must be from 0 to {output.size - 1}, not {index}")
-    place = np.unravel_index(index, output.shape)
-    bias = 0.0 if inspection.bias is None else float(spread_bias(geometry, inspection.bias)[place])
-    operands = lower(geometry, inspection.input, inspection.weight)
-    given = np.concatenate(terms_at(geometry, operands, np.array([index])))
+    given, bias = found
     rounded = round_to(given, TF32, plan.rounding) if plan.uses_tf32 else given
-    (inputs, weights), (a, b) = given.tolist(), rounded.tolist()
+    # Float64 holds each product of float32 values exactly.
+    products = rounded.astype(np.float64).prod(axis=0)
 
     block = plan.core.block if plan.core else 1
     order, bounds, _ = schedule_of(plan, block)
-    term_rows, step_rows = [], []
+    places, steps = [], []
     for chain, (start, end) in enumerate(pairwise(bounds)):
         total = bias if chain == 0 and plan.bias == "first" else 0.0
-        steps = [[t for t in step if t != PADDING] for step in order[start:end].reshape(-1, block)]
-        for number, terms in enumerate(filter(None, steps)):
-            where = (*_slice_and_lane(plan, chain), number)
-            x, y = [a[t] for t in terms], [b[t] for t in terms]
-            before = total
+        taken = [[t for t in step if t != PADDING] for step in order[start:end].reshape(-1, block)]
+        for number, terms in enumerate(filter(None, taken)):
+            where, before = (*_slice_and_lane(plan, chain), number), total
             if plan.core:
-                total = trace_step(x, y, total, plan.core).result
+                a, b = rounded[:, terms].tolist()
+                total = trace_step(a, b, total, plan.core).result
             else:
-                total = fused_multiply_add(x[0], y[0], total)
-            term_rows += [
-                (t, *where, inputs[t], weights[t], a[t], b[t], a[t] * b[t]) for t in terms
-            ]
-            step_rows.append((*where, total, -_exact_sum(x, y, before, -total)))
+                total = fused_multiply_add(products[terms[0]], 1, total)
+            places += [(term, *where) for term in terms]
+            steps.append((*where, total, -_exact_sum(*products[terms], before, -total)))
 
+    table = pd.DataFrame(places, columns=["term", *_PLACE_COLUMNS])
+    columns = {"input": given[0]}
+    if len(given) == 2:
+        columns |= {"weight": given[1], "rounded_input": rounded[0], "rounded_weight": rounded[1]}
+        columns["product"] = products
     return Dissection(
-        pd.DataFrame(term_rows, columns=_TERM_COLUMNS),
-        pd.DataFrame(step_rows, columns=["slice", "lane", "step", "total", "error"]),
+        table.assign(**{name: each[table["term"]].astype(float) for name, each in columns.items()}),
+        pd.DataFrame(steps, columns=[*_PLACE_COLUMNS, "total", "error"]),
         bias,
-        _exact_sum(inputs, weights, bias),
-        _exact_sum(a, b, bias),
-        float(output[place]),
+        _exact_sum(*given.astype(np.float64).prod(axis=0), bias),
+        _exact_sum(*products, bias),
+        float(output.reshape(-1)[index]),
     )
 
 
@@ -95,7 +95,5 @@ def _slice_and_lane(plan: Plan, chain: int) -> tuple[int, int]:
     return numbers[0], numbers[1]
 
 
-def _exact_sum(a: list[float], b: list[float], *others: float) -> float:
-    """Float64 holds each product of float32 values exactly, and fsum rounds only once."""
-    addends = [*(x * y for x, y in zip(a, b, strict=True)), *others]
-    return math.fsum(addends) if all(map(math.isfinite, addends)) else sum(addends)
+def _exact_sum(*addends: float) -> float:
+    return math.fsum(addends) if all(map(math.isfinite, addends)) else sum(map(float, addends))

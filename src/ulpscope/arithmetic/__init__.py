@@ -1,1 +1,1 @@
-"""Number formats, rounding, summation orders, the tensor core and plans."""
+"""Number formats, summation orders, the tensor core and plans. Nothing here uses torch."""

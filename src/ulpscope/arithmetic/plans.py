@@ -104,9 +104,8 @@ class Plan:
             chains, terms = chains * split.parts(terms), split.longest_part(terms)
         return chains
 
-    def describe(self, *, multiplies: bool = True) -> str:
-        """The plan in plain words. A plain sum is a plan too, with every weight 1."""
-        phrases = [self._unit_words() if multiplies else "float32 additions"]
+    def __str__(self) -> str:
+        phrases = [self._unit_words()]
         if self.taps > 1 and self.channels > 1:
             phrases.append(self._order_words())
         if self.interleave > 1:
@@ -122,9 +121,6 @@ class Plan:
         if self.bias:
             phrases.append(_BIAS_WORDS[self.bias])
         return ", ".join(phrases)
-
-    def __str__(self) -> str:
-        return self.describe()
 
     def _unit_words(self) -> str:
         if self.core is None:

@@ -1,4 +1,4 @@
-"""Compute a whole call by a plan."""
+"""Compute many dot products by a plan, on several threads."""
 
 import itertools
 import os
@@ -6,36 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
-import torch
 
-from ulpscope.arithmetic.formats import FP32, Floats, Format
-from ulpscope.arithmetic.geometry import Geometry, Operand, as_output, lower
+from ulpscope.arithmetic.formats import Floats, Format
 from ulpscope.arithmetic.joining import ending_of
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.arithmetic.scalar import unit_of
 from ulpscope.arithmetic.schedule import schedule_of
-from ulpscope.arithmetic.tiles import CHAIN_BLOCK, WIDTH, count_tiles, tile_kernel
+from ulpscope.arithmetic.tiles import CHAIN_BLOCK, WIDTH, Operand, count_tiles, tile_kernel
 
-DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _WORK_PER_THREAD = 4_000_000  # multiply-adds; less is not worth waking a thread for
 
 
-def replay(
-    plan: Plan,
-    geometry: Geometry,
-    input: Floats,
-    weight: Floats,
-    bias: Floats | None = None,
-    dtype: Format = FP32,
-) -> Floats:
-    """The call's output by `plan`. Half-precision values go in and come out as float32."""
-    if bias is not None and geometry.is_conv:
-        bias = bias.reshape(geometry.groups, 1, -1)
-    return as_output(geometry, multiply(plan, *lower(geometry, input, weight), bias, dtype))
-
-
 def multiply(
-    plan: Plan, left: Operand, right: Operand, bias: Floats | None, dtype: Format = FP32
+    plan: Plan, left: Operand, right: Operand, bias: Floats | None, dtype: Format, threads: int
 ) -> Floats:
     """Every line of `left` against every line of `right`, as (group, left line, right line)."""
     shape = len(left.groups), len(left.lines), len(right.lines)
@@ -52,7 +35,7 @@ def multiply(
     kernel, schedule = tile_kernel(unit.block, plan.core is not None), schedule_of(plan, unit.block)
     ending = ending_of(plan.stored, None if bias is None else plan.bias or "last", dtype)
     tiles = count_tiles(output)
-    threads = min(torch.get_num_threads(), tiles, output.size * plan.terms // _WORK_PER_THREAD)
+    threads = min(threads, tiles, output.size * plan.terms // _WORK_PER_THREAD)
     edges = [tiles * i // threads for i in range(threads)] if threads > 1 else [0]
     own, *others = itertools.pairwise([*edges, tiles])
     pool = _pool(os.getpid())

@@ -6,11 +6,11 @@ schedule's order, so that a step reads memory that lies together.
 
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from ulpscope.arithmetic.formats import Floats
-from ulpscope.arithmetic.geometry import Operand
 from ulpscope.arithmetic.jit import add32, bits_of, compiled, float_of, fma, max32
 from ulpscope.arithmetic.joining import BIAS_FIRST, Ending, join_chains
 from ulpscope.arithmetic.scalar import EXPONENT_MASK, Unit, power_of, round_input, step
@@ -25,6 +25,19 @@ CHAIN_BLOCK = 4
 _SMALL, _LARGE = 2.0**-100, 2.0**100
 _SMALL_BITS = int(np.float32(_SMALL).view(np.int32))
 _ONE_BITS = int(np.float32(1).view(np.int32))
+
+
+class Operand(NamedTuple):
+    """Term t of line i in group g is `values[groups[g] + lines[i] + terms[t]]`.
+
+    Offsets stand in for an unfolded copy, which for a convolution is `taps` times larger.
+    """
+
+    values: Floats
+    groups: Indices
+    lines: Indices
+    terms: Indices
+
 
 TileKernel = Callable[[Operand, Operand, Floats, Unit, Schedule, Ending, int, int], None]
 

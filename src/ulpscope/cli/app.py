@@ -7,7 +7,7 @@ import re
 from ulpscope.cli.common import add_device_arguments
 from ulpscope.errors import InputError
 from ulpscope.location import APP_FOLDER
-from ulpscope.settings import Settings, read_settings
+from ulpscope.service.settings import Settings, read_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +35,6 @@ def _check(settings: Settings) -> None:
     if re.sub(r"^cuda:\d+$", "cuda", settings.device.lower()) not in names:
         raise InputError(f"device must be one of {', '.join(names)}, not {settings.device[:40]!r}")
     if settings.recording:
-        from ulpscope.devices.recording import load_recording
+        from ulpscope.recordings.recording import load_recording
 
         load_recording(settings.recording)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
-from ulpscope.settings import read_settings
+from ulpscope.service.settings import read_settings
 
 if TYPE_CHECKING:
-    from ulpscope.devices.host import Host
-    from ulpscope.devices.worker import Work
+    from ulpscope.service.host import Host
+    from ulpscope.service.worker import Work
 
 
 def add_device_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +33,7 @@ def started_host(**overrides: Any) -> Iterator["Host"]:
     given = {name: value for name, value in overrides.items() if value is not None}
     settings = dataclasses.replace(read_settings(), **given)
 
-    from ulpscope.devices.host import Host
+    from ulpscope.service.host import Host
 
     host = Host(settings)
     with closing(host.worker):

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ulpscope.analysis.compare import compare
-    from ulpscope.analysis.readers import aligned, open_path
+    from ulpscope.readers import aligned, open_path
 
     paths = {name: getattr(arguments, name) for name in ("a", "b", "reference")}
     paths = {name: path for name, path in paths.items() if path is not None}

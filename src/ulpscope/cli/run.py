@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from ulpscope.cli.common import add_device_arguments, run_with_progress, started_host
 from ulpscope.errors import InputError
-from ulpscope.scenarios.registry import NAMES, load_scenario
+from ulpscope.lab.registry import NAMES, load_scenario
 
 if TYPE_CHECKING:
-    from ulpscope.scenarios.base import Result
+    from ulpscope.lab.scenario import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +27,9 @@ def run(arguments: argparse.Namespace) -> int:
     scenario = load_scenario(arguments.scenario)
     params = scenario.params(arguments.preset, **values)
 
-    from ulpscope.scenarios.exports import summary, to_json
-    from ulpscope.scenarios.running import check_size
+    from ulpscope.lab.exports import summary
+    from ulpscope.lab.running import check_size
+    from ulpscope.storage import to_json
 
     with started_host(device=arguments.device, recording=arguments.recording) as host:
         check_size(scenario, params, host.settings.max_work)

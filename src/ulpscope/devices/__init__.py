@@ -1,1 +1,1 @@
-"""Real and emulated devices, their flags, kernel tracing and recordings."""
+"""Real and emulated devices."""

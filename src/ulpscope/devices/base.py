@@ -3,31 +3,29 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
+import msgspec
 import torch
-from torch.utils._pytree import tree_map_only
 
-from ulpscope.devices.calls import Call, CallLog
-from ulpscope.devices.flags import DEFAULT_FLAGS, Flags
-from ulpscope.devices.provenance import Provenance
+from ulpscope.ops.table import TABLE
+from ulpscope.torch_internals import tree_map_only
+from ulpscope.traces.calls import Call, Match
+from ulpscope.traces.capture import capturing
+from ulpscope.traces.events import Event, Trace, Traced
+from ulpscope.traces.flags import DEFAULT_FLAGS, Flags, applied
+from ulpscope.traces.modules import following
+from ulpscope.traces.provenance import Labelled, Source
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Labelled(Generic[T]):
-    """A value, and where it came from."""
-
-    value: T
-    provenance: Provenance
-
-
-@dataclass(frozen=True)
 class Timing:
-    seconds: float  # the median, after warm-up and with synchronisation
+    # The median, after warm-up and with synchronisation.
+    seconds: Annotated[float, msgspec.Meta(ge=1e-12, le=1e6)]
     busy: bool  # something else was using the GPU
 
 
@@ -42,8 +40,13 @@ class Device(ABC):
     architecture: str | None  # its row in the table of tensor cores
 
     @abstractmethod
-    def active(self, flags: Flags = DEFAULT_FLAGS) -> AbstractContextManager[CallLog]:
+    def active(
+        self, flags: Flags = DEFAULT_FLAGS, trace: Trace | None = None
+    ) -> AbstractContextManager[Trace]:
         """Inside the block, torch code on `put` tensors runs as this device with `flags`.
+
+        Every event goes into `trace`. Without one, a real device runs at full speed and notes
+        nothing, and an emulated one notes each kind of event once.
 
         An emulated device takes over every CPU tensor in the block, so compute the CPU's side
         outside it. Never yield from inside: the flags are process-wide.
@@ -51,14 +54,14 @@ class Device(ABC):
 
     @abstractmethod
     def uses_tf32(self, call: Call) -> Labelled[bool]:
-        """Whether the call's kernel rounds to TF32, judged from numbers and not from flags."""
+        """Whether the call's kernel rounds to TF32. A scenario asks its run's trace instead."""
 
     @abstractmethod
-    def observe(self, key: str, measure: Callable[[], T]) -> Labelled[T] | None:
-        """A figure that can't be emulated. It must be plain JSON data.
+    def observe(self, key: str, kind: type[T], measure: Callable[[], T]) -> Labelled[T] | None:
+        """A figure that can't be emulated. `kind` is its type, which msgspec must know.
 
         A real device calls `measure`, and `ulpscope record` keeps the value under `key`. An
-        emulated one returns that value, or None if it was never recorded.
+        emulated one returns that value, checked against `kind`, or None if it was never recorded.
         """
 
     @abstractmethod
@@ -66,10 +69,12 @@ class Device(ABC):
         """The device's name and the versions of the libraries that choose its kernels."""
 
     @abstractmethod
-    def time(
-        self, key: str, function: Callable[..., Any], *inputs: Any, flags: Flags = DEFAULT_FLAGS
-    ) -> Labelled[Timing] | None:
-        """Time one call, as `observe` does. `key` must name everything that the time depends on."""
+    def _measure(
+        self, function: Callable[..., Any], inputs: tuple[Any, ...], flags: Flags
+    ) -> Timing: ...
+
+    def find_plans(self, trace: Trace) -> None:  # noqa: B027
+        """Fill in the kernels and plans of a trace that kept its tensors, if they are not known."""
 
     def put(self, value: T) -> T:
         """Move tensors and modules here, in any nesting. Modules are copied first."""
@@ -81,13 +86,51 @@ class Device(ABC):
         return cast(T, tree_map_only((torch.Tensor, torch.nn.Module), move, value))
 
     def run(
-        self, function: Callable[..., T], *inputs: Any, flags: Flags = DEFAULT_FLAGS
-    ) -> Labelled[T]:
-        """Call a function or module here, without gradients, and bring its tensors back."""
+        self,
+        function: Callable[..., T],
+        *inputs: Any,
+        flags: Flags = DEFAULT_FLAGS,
+        tensors: bool = False,
+    ) -> Traced[T]:
+        """Call a function or module here, without gradients, and bring its outputs back.
+
+        With `tensors`, the trace keeps those of each call, and of each module's boundaries.
+        """
         function, inputs = self.put((function, inputs))
-        with torch.no_grad(), self.active(flags) as log:
-            output = function(*inputs)
-        return Labelled(tree_map_only(torch.Tensor, torch.Tensor.cpu, output), log.provenance)
+        trace = Trace(self.name, self.is_emulated, keeps_tensors=tensors)
+        followed: AbstractContextManager[Callable[..., Any]] = nullcontext(function)
+        if tensors and isinstance(function, torch.nn.Module):
+            followed = following(function, trace, self.torch_device)
+        with torch.no_grad(), followed as call, self.active(flags, trace):
+            output = call(*inputs)
+        self._judge_tf32(trace)
+        return Traced(tree_map_only(torch.Tensor, torch.Tensor.cpu, output), trace)
+
+    def first_call(
+        self, function: Callable[..., Any], *shapes: tuple[int, ...], flags: Flags = DEFAULT_FLAGS
+    ) -> Trace:
+        """The trace of the first call that `function` makes on float32 tensors of these shapes.
+
+        The call is not computed, so this is quick at any size.
+        """
+        trace = Trace(self.name, self.is_emulated)
+
+        def stop(match: Match, _: object) -> tuple[Any, Event]:
+            trace.events.append(Event(Source.ESTIMATED, match.call))
+            raise _ReachedError
+
+        try:
+            with torch.no_grad(), applied(flags), capturing(trace, TABLE, stop):
+                function(*map(torch.empty, shapes))
+        except _ReachedError:
+            self._judge_tf32(trace)
+        return trace
+
+    def time(
+        self, key: str, function: Callable[..., Any], *inputs: Any, flags: Flags = DEFAULT_FLAGS
+    ) -> Labelled[Timing] | None:
+        """Time one call, as `observe` does. `key` must name everything that the time depends on."""
+        return self.observe(key, Timing, lambda: self._measure(function, inputs, flags))
 
     @property
     def limitations(self) -> tuple[str, ...]:
@@ -98,3 +141,12 @@ class Device(ABC):
         if not self.has_float64:
             notes.append(f"The {self.name} has no float64, so float64 work runs on the CPU.")
         return tuple(notes)
+
+    def _judge_tf32(self, trace: Trace) -> None:
+        for event in trace.events:
+            if event.call and not event.used_tf32:
+                event.used_tf32 = self.uses_tf32(event.call)
+
+
+class _ReachedError(Exception):
+    """Ends a run at its first call."""

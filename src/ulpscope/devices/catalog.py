@@ -7,20 +7,20 @@ import torch
 
 from ulpscope.arithmetic.architectures import GPUS
 from ulpscope.devices.base import Device
-from ulpscope.devices.emulated import EmulatedGpu
-from ulpscope.devices.real import RealDevice
-from ulpscope.devices.recording import Recording, shipped_recording
+from ulpscope.devices.emulated_gpu import EmulatedGpu
+from ulpscope.devices.real_device import RealDevice
 from ulpscope.errors import InputError
+from ulpscope.recordings.recording import Recording, shipped_recording
 
 EMULATED_GPUS = tuple(GPUS)
-_SHIPPED_GPU = "h100"
+SHIPPED_GPU = "h100"
 
 
 def available_devices() -> list[str]:
     """What `open_device` accepts on this machine, the one that "auto" picks first."""
     real = [f"cuda:{index}" for index in range(_cuda_count())]
     real += ["mps"] * torch.backends.mps.is_available()
-    return list(dict.fromkeys([*real, _SHIPPED_GPU, *EMULATED_GPUS, "cpu"]))
+    return list(dict.fromkeys([*real, SHIPPED_GPU, *EMULATED_GPUS, "cpu"]))
 
 
 def open_device(name: str | torch.device = "auto", recording: Recording | None = None) -> Device:
@@ -52,7 +52,7 @@ def cpu_device() -> RealDevice:
 
 @cache
 def emulated_gpu(key: str) -> EmulatedGpu:
-    recording, own = shipped_recording(), key == _SHIPPED_GPU
+    recording, own = shipped_recording(), key == SHIPPED_GPU
     name = recording.gpu_name if own else f"NVIDIA {key.upper()}"
     return EmulatedGpu(key, name, GPUS[key], recording, own=own)
 

@@ -1,1 +1,1 @@
-"""The experiments behind the pages: parameters, presets and findings."""
+"""One folder for each page: its experiment, charts, view and recorded figures."""

@@ -10,20 +10,21 @@ from typing import Any
 
 import torch
 
-from ulpscope.analysis.recorder import Recorder
 from ulpscope.devices.base import Device
-from ulpscope.devices.flags import ALL_TF32, NO_TF32
-from ulpscope.devices.random_calls import random_calls
-from ulpscope.devices.recording import Recording, load_recording, save_recording
-from ulpscope.devices.resnet import resnet18
-from ulpscope.devices.steps import Progress, Steps, T
-from ulpscope.devices.survey import survey
+from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.errors import InputError
-from ulpscope.scenarios import first_look
-from ulpscope.scenarios.base import Scenario
-from ulpscope.scenarios.own_mismatch.examples import EXAMPLES, example_report, make_example
-from ulpscope.scenarios.parameters import Value, parameters_of
-from ulpscope.scenarios.registry import NAMES, load_scenario
+from ulpscope.lab.parameters import Value, parameters_of
+from ulpscope.lab.registry import NAMES, load_scenario
+from ulpscope.lab.scenario import Scenario
+from ulpscope.recordings.random_calls import random_calls
+from ulpscope.recordings.recorder import record_calls
+from ulpscope.recordings.recording import Recording, load_recording, save_recording
+from ulpscope.recordings.resnet import resnet18
+from ulpscope.scenarios.diagnose.examples import EXAMPLES, example_report, make_example
+from ulpscope.scenarios.environment.survey import survey
+from ulpscope.scenarios.home import experiment as first_look
+from ulpscope.steps import Progress, Steps, T
+from ulpscope.traces.flags import ALL_TF32, NO_TF32
 
 _RESNET_BATCHES = (1, 2, 4, 8, 16, 32)
 _RANDOM_CALLS = 400
@@ -37,10 +38,10 @@ def record(device: Device, path: Path, names: Sequence[str] | None = None) -> St
     recording = _starting_point(device, path)
     chosen = list(dict.fromkeys(names or PARTS))
     for number, name in enumerate(chosen):
-        recorder, share = Recorder(device.torch_device), 1 / len(chosen)
+        recorder, share = RecordingDevice(device.torch_device), 1 / len(chosen)
         yield from _within(PARTS[name](recorder), name, number * share, share / 2)
-        entries = yield from _within(recorder.entries(), name, (number + 0.5) * share, share / 2)
-        recording.calls |= entries
+        finding = record_calls(recorder.calls, device.torch_device, device.architecture)
+        recording.calls |= yield from _within(finding, name, (number + 0.5) * share, share / 2)
         recording.figures |= recorder.figures
         save_recording(recording, path)
     return recording
@@ -73,12 +74,12 @@ def _within(steps: Steps[T], name: str, start: float, share: float) -> Steps[T]:
         yield Progress(start + share * progress.fraction, f"{name}: {progress.label}")
 
 
-def _scenario(name: str, recorder: Recorder) -> Steps[None]:
+def _scenario(name: str, recorder: RecordingDevice) -> Steps[None]:
     scenario = load_scenario(name)
     yield from scenario.record(recorder) if scenario.record else _presets(scenario, recorder)
 
 
-def _presets(scenario: Scenario[Any], recorder: Recorder) -> Steps[None]:
+def _presets(scenario: Scenario[Any], recorder: RecordingDevice) -> Steps[None]:
     shown = [scenario.params(), *(scenario.params(preset.name) for preset in scenario.presets)]
     shown += _at_stops(scenario)
     fixed = [replace(params, **scenario.fix.values) for params in shown] if scenario.fix else []
@@ -98,7 +99,7 @@ def _at_stops(scenario: Scenario[Any]) -> Iterator[Any]:
                 yield scenario.params(**dict(zip(names, values, strict=True)))
 
 
-def _examples(recorder: Recorder) -> Steps[None]:
+def _examples(recorder: RecordingDevice) -> Steps[None]:
     """Those on the pages that are not scenarios."""
     for conv_tf32 in (True, False):
         yield from first_look.experiment(first_look.Params(conv_tf32), recorder)
@@ -108,7 +109,7 @@ def _examples(recorder: Recorder) -> Steps[None]:
     survey(recorder)
 
 
-def _resnet(recorder: Recorder) -> Steps[None]:
+def _resnet(recorder: RecordingDevice) -> Steps[None]:
     model = resnet18()
     for number, batch in enumerate(_RESNET_BATCHES):
         yield Progress(number / len(_RESNET_BATCHES), f"batch of {batch}")
@@ -116,14 +117,13 @@ def _resnet(recorder: Recorder) -> Steps[None]:
             recorder.run(model, torch.zeros(batch, 3, 224, 224), flags=flags)
 
 
-def _random_shapes(recorder: Recorder) -> Steps[None]:
+def _random_shapes(recorder: RecordingDevice) -> Steps[None]:
     """Calls of many shapes, for estimates to draw on."""
     yield Progress(0, "drawing shapes")
-    for call in islice(random_calls(seed=0), _RANDOM_CALLS):
-        recorder.add(call)
+    recorder.calls += islice(random_calls(seed=0), _RANDOM_CALLS)
 
 
-PARTS: dict[str, Callable[[Recorder], Steps[None]]] = {
+PARTS: dict[str, Callable[[RecordingDevice], Steps[None]]] = {
     **{name: partial(_scenario, name) for name in NAMES},
     "examples": _examples,
     "resnet-18": _resnet,

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from ulpscope.scenarios import exports
-from ulpscope.scenarios.base import Fix
-from ulpscope.scenarios.parameters import parameters_of
-from ulpscope.scenarios.registry import module_name
+from ulpscope.lab import exports
+from ulpscope.lab.parameters import parameters_of
+from ulpscope.lab.registry import module_name
+from ulpscope.lab.scenario import Fix
+from ulpscope.storage import to_json
 from ulpscope.ui import controls, parts, plain, waiting
 from ulpscope.ui.page import Page
 from ulpscope.ui.view import View, names_for
@@ -97,7 +98,7 @@ def _downloads(page: Page[Any]) -> None:
             "CSV", lambda: exports.to_csv(document()), f"ulpscope-{name}.csv", "text/csv"
         )
         parts.download(
-            "JSON", lambda: exports.to_json(document()), f"ulpscope-{name}.json", "application/json"
+            "JSON", lambda: to_json(document()), f"ulpscope-{name}.json", "application/json"
         )
         if not page.device.is_emulated:
             st.button(

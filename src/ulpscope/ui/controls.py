@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from ulpscope.scenarios.base import Fix, Scenario
-from ulpscope.scenarios.parameters import Value, parameters_of, values_of
+from ulpscope.lab.parameters import Value, parameters_of, values_of
+from ulpscope.lab.scenario import Fix, Scenario
 from ulpscope.ui import state
 
 P = TypeVar("P")

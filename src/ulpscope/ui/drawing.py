@@ -6,8 +6,8 @@ from typing import Any, Literal
 import streamlit as st
 from altair.utils.schemapi import disable_debug_mode
 
-from ulpscope.charts.specs import CAN_RENDER, Spec, render, to_spec, with_type_size
-from ulpscope.charts.theme import Chart
+from ulpscope.ui.charts.specs import CAN_RENDER, Spec, render, to_spec, with_type_size
+from ulpscope.ui.charts.theme import Chart
 
 # Otherwise Altair validates every channel as it is made, which takes most of a page's time.
 if st.runtime.exists():

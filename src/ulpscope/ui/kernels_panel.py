@@ -8,22 +8,23 @@ import pandas as pd
 import streamlit as st
 
 from ulpscope.analysis.dissection import Dissection, dissect
-from ulpscope.analysis.inspection import Inspection, inspect_calls
-from ulpscope.charts import dissection as charts
-from ulpscope.devices.provenance import Source
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.wording import counted, number
+from ulpscope.ops.tensors import DTYPE_NAMES, to_array
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import counted, number
+from ulpscope.traces.events import Event
+from ulpscope.traces.provenance import Provenance, Source
 from ulpscope.ui import parts, plain
+from ulpscope.ui.charts import dissection as charts
 from ulpscope.ui.page import Page
 
 
 @dataclass(frozen=True)
 class _Found:
     workload: str
-    inspection: Inspection
+    event: Event
 
     def __str__(self) -> str:
-        return f"{self.workload}: {self.inspection.call}"
+        return f"{self.workload}: {self.event.call}"
 
 
 def show_kernels(page: Page[Any]) -> None:
@@ -40,16 +41,16 @@ def show_kernels(page: Page[Any]) -> None:
     )
     for found in calls:
         _show_call(page, found)
-    if planned := [found for found in calls if found.inspection.plan]:
+    if planned := [found for found in calls if found.event.plan]:
         _follow_one_output(page, planned, key)
 
 
-def _check_in_words(inspection: Inspection) -> str:
+def _check_in_words(event: Event) -> str:
     """What is known of the plan. Only a full match on a real device is called bit for bit."""
-    if inspection.checked is None:
-        return "Not checked against a real device." if inspection.plan else ""
-    matched, total = inspection.checked
-    is_live = inspection.provenance.source == Source.MEASURED
+    if event.checked is None:
+        return "Not checked against a real device." if event.plan else ""
+    matched, total = event.checked
+    is_live = event.source == Source.MEASURED
     when = "just now" if is_live else "on the real GPU, with other inputs, when it was recorded"
     outputs = f"{matched:,} of {counted(total, 'output')}"
     if matched == total:
@@ -63,37 +64,39 @@ def _inspect(page: Page[Any]) -> Steps[list[_Found]]:
     calls = []
     for done, workload in enumerate(workloads):
         yield Progress(done / len(workloads), f"Tracing: {workload.label}")
-        calls += [_Found(workload.label, each) for each in inspect_calls(page.device, workload)]
+        ran = page.device.run(
+            workload.function, *workload.inputs, flags=workload.flags, tensors=True
+        )
+        page.device.find_plans(ran.trace)
+        calls += [_Found(workload.label, event) for event in ran.trace.calls]
     return calls
 
 
 def _show_call(page: Page[Any], found: _Found) -> None:
-    inspection = found.inspection
+    event = found.event
     with st.container(border=True, gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center"):
             st.markdown(f"**{plain.escape(str(found))}**", width="content")
-            page.badge(inspection.provenance)
+            page.badge(Provenance(event.source, page.device.name))
         names, plan = st.columns(2)
         with names:
-            if inspection.kernels:
-                st.code("\n".join(inspection.kernels), language=None, wrap_lines=True)
+            if event.kernels:
+                st.code("\n".join(event.kernels), language=None, wrap_lines=True)
             elif page.device.is_emulated:
                 st.caption("This call was not recorded, so its kernel's name is unknown.")
             else:
                 st.caption("No kernel name was traced. That needs a CUDA GPU.")
         with plan:
-            known, multiplies = inspection.plan, inspection.call.geometry.op != "sum"
-            words = known and f"Plan: {known.describe(multiplies=multiplies)}."
-            page.text(words or "No known plan fits this kernel.")
-            st.caption(plain.escape(_check_in_words(inspection)))
+            page.text(f"Plan: {event.plan}." if event.plan else "No known plan fits this kernel.")
+            st.caption(plain.escape(_check_in_words(event)))
 
 
 def _follow_one_output(page: Page[Any], calls: list[_Found], key: tuple[str, ...]) -> None:
     st.subheader("Follow one output")
     labels = [f"{position}. {found}" for position, found in enumerate(calls, 1)]
     position = labels.index(st.selectbox("Call", labels))
-    inspection = calls[position].inspection
-    output = inspection.output
+    event = calls[position].event
+    output = to_array(event.results[0])
     index = parts.clicked_or_typed(
         page,
         charts.first_outputs(output),
@@ -103,16 +106,15 @@ def _follow_one_output(page: Page[Any], calls: list[_Found], key: tuple[str, ...
         range(output.size),
         default=0,
     )
-    followed = page.compute((*key, position, index), lambda: dissect(inspection, index))
+    followed = page.compute((*key, position, index), lambda: dissect(event, index))
     if followed is None:
         return
     place = ", ".join(map(str, np.unravel_index(index, output.shape)))
     page.text(f"Output [{place}] {_errors_in_words(followed)}")
-    if inspection.call.geometry.op == "conv_transpose2d":
+    if str(event.call).startswith("conv_transpose"):
         st.caption("Taps that meet no input count as terms of 0, which change nothing.")
-    if inspection.call.dtype != "fp32":
-        label = inspection.call.format.label
-        st.caption(f"This call's inputs were already {label}: what that cast lost is not counted.")
+    if (dtype := DTYPE_NAMES[event.inputs[0].dtype].upper()) != "FP32":
+        st.caption(f"This call's inputs were already {dtype}: what that cast lost is not counted.")
     _show_sum(page, followed)
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import streamlit as st
 
+from ulpscope.lab.registry import CARDS, module_name
 from ulpscope.location import APP_FOLDER
-from ulpscope.scenarios.registry import SECTIONS, module_name
 
 _OTHER_PAGES = {"tour": "Tour", "diagnose": "Diagnose", "environment": "Environment"}
 
@@ -19,6 +19,9 @@ def menu() -> dict[str, list[st.Page]]:
         return [st.Page(page_file(name), title=title) for name, title in titles.items()]
 
     home = page_file("home")
+    sections: dict[str, dict[str, str]] = {}
+    for name, card in CARDS.items():
+        sections.setdefault(card.section, {})[name] = card.title
     return {
         "": [
             st.Page(home, title="Home", url_path="start", default=True),
@@ -26,7 +29,7 @@ def menu() -> dict[str, list[st.Page]]:
             st.Page(home, title="Home", visibility="hidden"),
             *pages(_OTHER_PAGES),
         ],
-        **{section: pages(titles) for section, titles in SECTIONS.items()},
+        **{section: pages(titles) for section, titles in sections.items()},
     }
 
 

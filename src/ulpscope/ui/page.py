@@ -4,13 +4,13 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
-from ulpscope.charts.theme import Chart
 from ulpscope.devices.base import Device
-from ulpscope.devices.provenance import Provenance
-from ulpscope.devices.steps import Steps
-from ulpscope.scenarios.base import Result, Scenario
-from ulpscope.scenarios.parameters import Value
+from ulpscope.lab.parameters import Value
+from ulpscope.lab.scenario import Result, Scenario
+from ulpscope.steps import Steps
+from ulpscope.traces.provenance import Provenance
 from ulpscope.ui import drawing, plain, state, waiting
+from ulpscope.ui.charts.theme import Chart
 
 P = TypeVar("P")
 T = TypeVar("T")

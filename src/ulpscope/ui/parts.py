@@ -4,10 +4,10 @@ from typing import Any
 
 import streamlit as st
 
-from ulpscope.charts.theme import Chart
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.wording import duration, times
+from ulpscope.lab.scenario import Result
+from ulpscope.text import duration, times
 from ulpscope.ui import plain
+from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.page import Frame
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import streamlit as st
 
-from ulpscope.devices.provenance import Provenance, Source
+from ulpscope.traces.provenance import Provenance, Source
 
 _BADGES: dict[Source, tuple[Literal["green", "blue", "violet", "orange"], str]] = {
     Source.MEASURED: ("green", ":material/speed:"),

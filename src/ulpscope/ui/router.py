@@ -39,8 +39,8 @@ def scenario_page(name: str) -> None:
 
 
 def custom_page(name: str) -> None:
-    """A page that is drawn by `show(frame)` in ui/views/NAME.py."""
-    _enter(lambda frame: import_module(f"ulpscope.ui.views.{name}").show(frame))
+    """A page that is drawn by `show(frame)` in scenarios/NAME/view.py."""
+    _enter(lambda frame: import_module(f"ulpscope.scenarios.{name}.view").show(frame))
 
 
 def _dress() -> st.Page:

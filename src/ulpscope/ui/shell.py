@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from ulpscope.charts.theme import Chart
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.registry import module_name
+from ulpscope.lab.registry import module_name
+from ulpscope.lab.scenario import Result
 from ulpscope.ui import below_fold, controls, drawing, plain, state, waiting
+from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.page import Frame, Page
 from ulpscope.ui.view import Figure, View, names_for
 
@@ -19,7 +19,7 @@ P = TypeVar("P")
 
 
 def load_view(name: str) -> View[Any]:
-    view: View[Any] = import_module(f"ulpscope.ui.views.{module_name(name)}").VIEW
+    view: View[Any] = import_module(f"ulpscope.scenarios.{module_name(name)}.view").VIEW
     return view
 
 

@@ -6,12 +6,12 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from ulpscope.devices.host import shared_host
 from ulpscope.errors import InputError
-from ulpscope.scenarios.base import Scenario
-from ulpscope.scenarios.links import PAGE_KEYS, read_link, write_link
-from ulpscope.scenarios.parameters import Value, build, values_of
-from ulpscope.scenarios.running import check_size
+from ulpscope.lab.links import PAGE_KEYS, read_link, write_link
+from ulpscope.lab.parameters import Value, build, values_of
+from ulpscope.lab.running import check_size
+from ulpscope.lab.scenario import Scenario
+from ulpscope.service.host import shared_host
 
 P = TypeVar("P")
 

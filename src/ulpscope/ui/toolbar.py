@@ -9,9 +9,9 @@ import streamlit as st
 
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import EMULATED_GPUS
-from ulpscope.devices.host import RECORDED, Choice, Host, is_real_gpu, shared_host
 from ulpscope.errors import InputError
-from ulpscope.scenarios.parameters import Parameter
+from ulpscope.lab.parameters import Parameter
+from ulpscope.service.host import RECORDED, Choice, Host, is_real_gpu, shared_host
 from ulpscope.ui import plain
 from ulpscope.ui.controls import bound
 from ulpscope.ui.page import Frame

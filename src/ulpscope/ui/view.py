@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from ulpscope.charts.theme import Chart
-from ulpscope.scenarios.base import Fix, Result, Scenario
+from ulpscope.lab.scenario import Fix, Result, Scenario
+from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.page import Page
 
 __all__ = ["Figure", "Page", "Section", "View"]

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from ulpscope.devices.base import Device
-from ulpscope.devices.faults import RunError
-from ulpscope.devices.host import shared_host
-from ulpscope.devices.worker import Job, Work
 from ulpscope.errors import InputError
-from ulpscope.scenarios.base import Result, Scenario
-from ulpscope.scenarios.running import experiment_job
-from ulpscope.scenarios.wording import counted
+from ulpscope.lab.running import experiment_job
+from ulpscope.lab.scenario import Result, Scenario
+from ulpscope.service.faults import RunError
+from ulpscope.service.host import shared_host
+from ulpscope.service.worker import Job, Work
+from ulpscope.text import counted
 from ulpscope.ui import plain
 
 P = TypeVar("P")

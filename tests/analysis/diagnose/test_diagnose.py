@@ -11,7 +11,8 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import ulpscope
 from ulpscope import InputError
-from ulpscope.devices.flags import ALL_TF32, NO_TF32, applied, current_flags
+from ulpscope.torch_internals import active_modes
+from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied, current_flags
 
 CUDNN_FIX = "torch.backends.cudnn.allow_tf32 = False"
 
@@ -50,7 +51,7 @@ class Apply(nn.Module):
 
 def wrong_on_the_device(spoil):
     """An emulated GPU's tensors are on the CPU, but its dispatch mode gives it away."""
-    return Apply(lambda _, x: spoil(x) if torch._C._len_torch_dispatch_stack() else x)
+    return Apply(lambda _, x: spoil(x) if active_modes()[0] else x)
 
 
 def test_tf32_is_traced_to_the_conv_that_adds_it_and_not_to_those_that_inherit_it():
@@ -240,7 +241,10 @@ def test_an_in_place_activation_whose_result_is_ignored_adds_no_error():
         lambda: (Apply(lambda m, x: m.fc(x.float() + torch.ones(8)), fc=nn.Linear(8, 8)), [(4, 8)]),
         lambda: (nn.utils.weight_norm(nn.Linear(8, 8)), [(4, 8)]),
         lambda: (nn.utils.parametrizations.spectral_norm(nn.Linear(8, 8)), [(4, 8)]),
-        lambda: (nn.Sequential(torch.jit.script(nn.Linear(8, 8)), nn.Tanh()), [(4, 8)]),
+        pytest.param(
+            lambda: (nn.Sequential(torch.jit.script(nn.Linear(8, 8)), nn.Tanh()), [(4, 8)]),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="no TorchScript"),
+        ),
         lambda: (nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), [(2, 3, 8)]),
         lambda: (Apply(lambda _, x: torch.fft.fft(x)), [(4, 8)]),
         lambda: (Apply(lambda m, x: m.fc(x.expand(4, 8)).argmax(1), fc=nn.Linear(8, 8)), [(1, 8)]),

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import ulpscope
-from ulpscope.devices.flags import current_flags
-from ulpscope.devices.resnet import resnet18
+from ulpscope.recordings.resnet import resnet18
+from ulpscope.traces.flags import current_flags
 
 pytestmark = pytest.mark.gpu
 CUDNN_FIX = "torch.backends.cudnn.allow_tf32 = False"

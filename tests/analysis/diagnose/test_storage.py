@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.damage import with_one_wrong_value
-from ulpscope.analysis.diagnose.storage import parse_report
+from ulpscope.analysis.diagnose.report import parse_report
 from ulpscope.errors import InputError
 
 # Written by the first release, on an H100. It must open for good, so never edit it.
@@ -33,7 +33,7 @@ def test_an_infinite_error_survives(tmp_path):
         (VERSION_1[:200], "cut short"),
         (b"[]", "not a report"),
         (b'{"format": "ulpscope-report", "version": 2}', "upgrade ulpscope"),
-        (b'{"format": "ulpscope-report", "version": 1}', "report.verdict must be"),
+        (b'{"format": "ulpscope-report", "version": 1}', "missing required field `verdict`"),
     ],
     ids=range(4),
 )

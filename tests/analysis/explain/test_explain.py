@@ -5,13 +5,13 @@ import torch
 import ulpscope
 from tests.analysis.explain.captured import CASES, arguments_of
 from tests.arithmetic.values import bits, draw
-from ulpscope.analysis.explain.search import Search
 from ulpscope.arithmetic.architectures import TENSOR_CORES
 from ulpscope.arithmetic.formats import FP16, TF32
-from ulpscope.arithmetic.geometry import Geometry
 from ulpscope.arithmetic.plans import Plan, Split
-from ulpscope.arithmetic.replay import DTYPES
-from ulpscope.devices.calls import Call, Operands
+from ulpscope.ops.dot.call import DotCall, DotOperands
+from ulpscope.ops.dot.geometry import Linear
+from ulpscope.ops.dot.search import Search
+from ulpscope.ops.tensors import DTYPES
 
 
 def name_of(case):
@@ -41,13 +41,13 @@ def test_an_output_moved_by_one_ulp_is_refused(case):
 @pytest.mark.parametrize("core", TENSOR_CORES)
 def test_each_architectures_plan_is_found_and_holds_for_another_input(core):
     dtype = "fp32" if core.format == TF32 else core.format.name
-    call = Call(Geometry("linear", (96, 192), (96, 192)), dtype)
+    call = DotCall(Linear((96, 192), (96, 192)), dtype)
     plan = Plan(192, core=core, splits=(Split(64),))
     tensors = torch.from_numpy(draw("ordinary", np.random.default_rng(0), 3, 96, 192))
     input, other, weight = tensors.to(DTYPES[dtype])
 
     def output(input):
-        return torch.from_numpy(call.replay(plan, Operands(input, weight))).to(input.dtype)
+        return call.replay(plan, DotOperands(input, weight))[0]
 
     explanation = ulpscope.explain("linear", output(input), input, weight)
     assert explanation.exact
@@ -65,7 +65,7 @@ def test_data_that_cannot_tell_plans_apart_says_so():
 
 
 def test_a_kernels_name_decides_where_the_data_cannot():
-    ones, geometry = np.ones((4, 2), np.float32), Geometry("linear", (4, 2), (4, 2))
+    ones, geometry = np.ones((4, 2), np.float32), Linear((4, 2), (4, 2))
 
     def core(kernel):
         return (

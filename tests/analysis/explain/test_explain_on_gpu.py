@@ -11,12 +11,12 @@ import pytest
 import torch
 
 import ulpscope
-from ulpscope.analysis.explain.search import mismatches
-from ulpscope.devices.calls import Operands, to_array
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.flags import applied
-from ulpscope.devices.random_calls import random_calls
-from ulpscope.devices.recording import shipped_recording
+from ulpscope.ops.dot.geometry import Conv2d
+from ulpscope.ops.reduce import SumCall
+from ulpscope.ops.tensors import mismatches, to_array
+from ulpscope.recordings.random_calls import random_calls
+from ulpscope.recordings.recording import shipped_recording
 
 pytestmark = pytest.mark.gpu
 
@@ -25,18 +25,19 @@ SEED = int(os.environ.get("ULPSCOPE_TEST_SEED", "2026"))
 
 
 def normal_operands(call, generator):
+    if isinstance(call, SumCall):
+        return call.revealing_operands(generator, torch.device("cuda"))
     shape = call.geometry
     input, weight, bias = (
         torch.from_numpy(generator.standard_normal(size, np.float32))
         for size in (shape.input_shape, shape.weight_shape, shape.output_shape[1])
     )
-    weight = torch.ones_like(weight) if shape.op == "sum" else weight
-    return call.place(Operands(input, weight, bias if call.bias else None), torch.device("cuda"))
+    return call.place((input, weight, bias if call.bias else None), torch.device("cuda"))
 
 
 def explained(call, operands, output):
     shape = call.geometry
-    names = ("stride", "padding", "dilation", "groups") if shape.is_conv else ()
+    names = ("stride", "padding", "dilation", "groups") if isinstance(shape, Conv2d) else ()
     return ulpscope.explain(shape.op, output, *operands, **{n: getattr(shape, n) for n in names})
 
 
@@ -44,8 +45,7 @@ def test_fresh_random_calls_are_explained_in_every_bit():
     generator, exact, seconds = np.random.default_rng(SEED), 0, []
     for number, call in enumerate(islice(random_calls(SEED), 400)):
         operands = normal_operands(call, generator)
-        with applied(call.flags):
-            output = call.run(operands).contiguous()
+        output = call.run(operands)[0].contiguous()
         start = time.perf_counter()
         explanation = explained(call, operands, output)
         seconds.append(time.perf_counter() - start)
@@ -65,15 +65,12 @@ def test_estimates_mostly_know_whether_a_fresh_call_uses_tf32():
         pytest.skip("the estimates are an H100's")
     generator, counts, emulator = np.random.default_rng(SEED), Counter(), open_device("h100")
     for call in islice(random_calls(SEED), 400):
-        plan, operands = emulator.plan(call), normal_operands(call, generator)
-        with applied(call.flags):
-            real = to_array(call.run(operands))
-        counts.update(
-            calls=1, same_bits=not len(mismatches(real, call.replay(plan.value, operands)))
-        )
+        plan, operands = emulator.foresee(call).plan, normal_operands(call, generator)
+        real, replayed = (to_array(x[0]) for x in (call.run(operands), call.replay(plan, operands)))
+        counts.update(calls=1, same_bits=not len(mismatches(real, replayed)))
         if call.tf32:
             used = open_device("cuda").uses_tf32(call).value
-            counts.update(tf32_allowed=1, tf32_used=used, tf32_right=used == plan.value.uses_tf32)
+            counts.update(tf32_allowed=1, tf32_used=used, tf32_right=used == plan.uses_tf32)
     print(dict(counts))
     assert counts["tf32_right"] > 0.75 * counts["tf32_allowed"]
 
@@ -93,11 +90,10 @@ def test_recorded_calls_match_their_emulation_on_a_new_seed():
         if not entry.exact:
             continue
         operands = normal_operands(call, generator)
-        with applied(call.flags):
-            real = to_array(call.run(operands))
-            on_cpu = call.place(operands, torch.device("cpu"))
-            with ulpscope.emulate("h100") as log:
-                emulated = to_array(call.run(on_cpu))
+        real = to_array(call.run(operands)[0])
+        on_cpu = tuple(each if each is None else each.cpu() for each in operands)
+        with ulpscope.emulate("h100") as log:
+            emulated = to_array(call.run(on_cpu)[0])
         counts.update(replayed=1, outputs=real.size)
         if log.emulated != [call] or len(mismatches(real, emulated)):
             wrong.append(f"{call}: {len(mismatches(real, emulated))} differ; {entry}")

@@ -12,7 +12,10 @@ from ulpscope.analysis.compare.evidence import Element
 from ulpscope.analysis.compare.gaps import Gaps
 from ulpscope.analysis.compare.rules import Judgement, judge
 from ulpscope.analysis.compare.sides import Side, as_side, check_comparable
+from ulpscope.analysis.measures import relative_l2
 from ulpscope.analysis.verdicts import Verdict
+from ulpscope.storage import json_data
+from ulpscope.text import number
 
 FORMAT_VERSION = 1
 Closer = Literal["a", "b", "neither"]
@@ -44,7 +47,7 @@ class Comparison:
 
     def to_dict(self) -> dict[str, Any]:
         """Strict JSON data: a number that is not finite becomes "nan", "inf" or "-inf"."""
-        return {"version": FORMAT_VERSION, **json_ready(asdict(self)), "lesson": self.lesson}
+        return {"version": FORMAT_VERSION, **json_data(asdict(self)), "lesson": self.lesson}
 
     def __repr__(self) -> str:
         lines = [textwrap.fill(f"{self.verdict}: {self.summary}", 100)]
@@ -112,11 +115,11 @@ def _closer(first: Side, second: Side, reference: Side) -> tuple[Closer, str]:
         return "neither", "The reference has no finite value, so it cannot say which is closer."
     values = [np.asarray(side.values, np.float64) for side in (first, second)]
     measure = "relative L2 error"
-    a, b = (evidence.relative_error(each, truth) for each in values)
+    a, b = (relative_l2(each, truth) for each in values)
     if not truth.any():
         measure = "largest error"
         a, b = (float(np.nan_to_num(np.abs(each), nan=np.inf).max()) for each in values)
-    errors = f"the {measure} is {wording.figure(a)} for A and {wording.figure(b)} for B"
+    errors = f"the {measure} is {number(a)} for A and {number(b)} for B"
     if a * _CLEARLY_CLOSER < b:
         return "a", f"A is closer to the reference: {errors}."
     if b * _CLEARLY_CLOSER < a:
@@ -145,12 +148,3 @@ def _test_that_fits(
     if not gaps.finite.all() and np.isnan(first.values).any():
         options.append("equal_nan=True")
     return rtol, atol, f"torch.testing.assert_close(a, b, {', '.join(options)})"
-
-
-def json_ready(data: Any) -> Any:
-    """Tuples as lists, and numbers that JSON lacks as text."""
-    if isinstance(data, dict):
-        return {key: json_ready(value) for key, value in data.items()}
-    if isinstance(data, tuple):
-        return [json_ready(each) for each in data]
-    return str(data) if isinstance(data, float) and not math.isfinite(data) else data

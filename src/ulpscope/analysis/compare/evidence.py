@@ -8,7 +8,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps, common_part
-from ulpscope.analysis.compare.sides import Doubles
 
 _MAP_CELLS = (24, 48)
 
@@ -42,18 +41,6 @@ def worst_elements(gaps: Gaps, count: int = 5) -> tuple[Element, ...]:
     first, second = (side.values for side in gaps.sides)
     positions = (gaps.position(int(index)) for index in chosen)
     return tuple(Element(at, _number(first[at]), _number(second[at])) for at in positions)
-
-
-def histogram(gaps: Gaps) -> pd.DataFrame:
-    """Counts of the nonzero gaps, in bins of equal width on a log scale."""
-    nonzero = gaps.gap[(gaps.gap > 0) & np.isfinite(gaps.gap)]
-    if not len(nonzero):
-        return pd.DataFrame({"low": [], "high": [], "count": []})
-    logs = np.log10(nonzero, out=nonzero)
-    low, high = math.floor(logs.min()), math.floor(logs.max()) + 1
-    counts, edges = np.histogram(logs, min(4 * (high - low), 80), (low, high))
-    edges = 10.0 ** np.clip(edges, -323, 308)
-    return pd.DataFrame({"low": edges[:-1], "high": edges[1:], "count": counts}).query("count > 0")
 
 
 def gap_map(gaps: Gaps) -> pd.DataFrame:
@@ -113,11 +100,11 @@ def region_of(marked: NDArray[np.intp], shape: tuple[int, ...]) -> str | None:
 
 def lean_of(gaps: Gaps) -> tuple[float, str] | None:
     """The share of gaps that point the same way, and that way, if it is far beyond chance."""
-    live = gaps.live
-    signs = np.sign(live.a - live.b)
+    informative = gaps.informative
+    signs = np.sign(informative.a - informative.b)
     ways = {
         ("higher", "lower"): signs,
-        ("further from zero", "nearer zero"): signs * np.sign(live.common),
+        ("further from zero", "nearer zero"): signs * np.sign(informative.common),
     }
     leans = []
     for words, votes in ways.items():
@@ -145,33 +132,12 @@ def argmax_flips(gaps: Gaps) -> Flips | None:
 def fitting_atol(gaps: Gaps, rtol: float) -> float:
     """An `atol` with which either side passes against the other with room to spare."""
     needed = 2 * gaps.gap
-    if gaps.blur is not None:
-        needed += gaps.blur
+    if gaps.print_error is not None:
+        needed += gaps.print_error
     allowed = np.abs(common_part(gaps.a, gaps.b))
     allowed *= rtol
     needed -= allowed
     return _round_up(float(needed.max()))
-
-
-def relative_error(values: Doubles, truth: Doubles) -> float:
-    """The relative L2 error where `truth` is finite. It is infinite if `values` is not, there."""
-    known = np.isfinite(truth)
-    if not known.all():
-        values, truth = values[known], truth[known]
-    if not np.isfinite(values).all():
-        return math.inf
-    peak = max(float(np.abs(each).max(initial=0.0)) for each in (values, truth))
-    if not peak:
-        return 0.0
-    truth = truth / peak  # squares must not overflow or vanish
-    error, size = _length(values / peak - truth), _length(truth)
-    return error / size if size else math.inf
-
-
-def _length(values: Doubles) -> float:
-    # np.linalg.norm wakes BLAS's threads, which then spin on the cores that torch needs next.
-    flat = np.ravel(values)
-    return math.sqrt(np.einsum("i,i", flat, flat))
 
 
 def _number(value: np.generic) -> float:

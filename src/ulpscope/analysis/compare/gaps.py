@@ -18,13 +18,13 @@ FEW = 8  # fewer elements than this have no median worth the name
 # A value that both sides share in this many places is a mask, a ReLU's zero or a clamp.
 _PLATEAU_SHARE = 1 / 50
 # This near either end of the range, a sigmoid or a softmax has flattened the error away.
-_PINNED_SHARE = 1 / 64
+_EDGE_SHARE = 1 / 64
 # A common offset is rounded too, but it does not amplify error as the terms of a sum do.
 _OFFSET_WEIGHT = 1 / 8
 
 
 def common_part(a: Doubles, b: Doubles) -> Doubles:
-    """Of each pair, the value nearer zero, or zero if the signs differ. Junk cannot inflate it."""
+    """Of each pair, the value nearer zero, or zero if the signs differ. So both reach it."""
     return np.asarray(np.clip(0.0, np.minimum(a, b), np.maximum(a, b)))
 
 
@@ -34,15 +34,15 @@ def ratio(top: NDArray[Any], bottom: NDArray[Any] | float) -> Doubles:
         return np.asarray(np.divide(top, bottom, out=np.zeros_like(top), where=top != 0))
 
 
-def size_of(values: Doubles) -> Doubles:
+def magnitude_of(values: Doubles) -> Doubles:
     """Each magnitude plus the typical one: a sum near zero keeps the error of its terms."""
     magnitudes = np.abs(values)
     return magnitudes + float(np.median(magnitudes))
 
 
 def variation_of(values: Doubles) -> Doubles:
-    """Like `size_of`, but an offset that all values share counts for little."""
-    return size_of(values - np.median(values)) + _OFFSET_WEIGHT * np.abs(values)
+    """Like `magnitude_of`, but an offset that all values share counts for little."""
+    return magnitude_of(values - np.median(values)) + _OFFSET_WEIGHT * np.abs(values)
 
 
 @dataclass(frozen=True)
@@ -53,22 +53,24 @@ class Sample:
     a: Doubles
     b: Doubles
     gap: Doubles  # what printing and underflow cannot account for
-    blur: Doubles
+    print_error: Doubles
 
     def __len__(self) -> int:
         return len(self.index)
 
     def __getitem__(self, keep: Mask) -> "Sample":
-        return Sample(self.index[keep], self.a[keep], self.b[keep], self.gap[keep], self.blur[keep])
+        return Sample(
+            self.index[keep], self.a[keep], self.b[keep], self.gap[keep], self.print_error[keep]
+        )
 
     @cached_property
     def common(self) -> Doubles:
         return common_part(self.a, self.b)
 
-    def pinned(self, values: Doubles) -> Mask:
+    def saturated(self, values: Doubles) -> Mask:
         """Which of `values` lie at either end of the range."""
         low, high = self.common.min(), self.common.max()
-        margin = high * _PINNED_SHARE - low * _PINNED_SHARE
+        margin = high * _EDGE_SHARE - low * _EDGE_SHARE
         return np.asarray((np.abs(values - low) <= margin) | (np.abs(values - high) <= margin))
 
 
@@ -93,8 +95,10 @@ class Gaps:
             # float64 cannot tell neighbouring integers apart beyond 2^53.
             np.maximum(self.gap, (first.values != second.values).reshape(-1), out=self.gap)
         self.differing = int(np.count_nonzero(self.gap))
-        blurs = [side.blur.reshape(-1) for side in self.sides if side.blur is not None]
-        self.blur: Doubles | None = np.sum(blurs, axis=0) if blurs else None
+        print_errors = [
+            side.print_error.reshape(-1) for side in self.sides if side.print_error is not None
+        ]
+        self.print_error: Doubles | None = np.sum(print_errors, axis=0) if print_errors else None
 
     @cached_property
     def _drawn(self) -> NDArray[np.intp]:
@@ -116,16 +120,16 @@ class Gaps:
     def excess(self) -> Doubles:
         """The part of each gap that printing, or storing a subnormal number, cannot account for."""
         excess = self.gap - max(storage.least for storage in self.storage)
-        if self.blur is not None:
-            excess -= self.blur * (1 + 1e-6)  # decimal steps are not exact in binary
+        if self.print_error is not None:
+            excess -= self.print_error * (1 + 1e-6)  # decimal steps are not exact in binary
         return np.maximum(excess, 0.0, out=excess)
 
     @cached_property
-    def live(self) -> Sample:
-        """A fixed sample of the finite elements, less those on a plateau."""
+    def informative(self) -> Sample:
+        """A fixed sample of the finite elements, less those that a mask or a ReLU made equal."""
         index = self._drawn
-        blur = np.zeros(len(index)) if self.blur is None else self.blur[index]
-        sample = Sample(index, self.a[index], self.b[index], self.excess[index], blur)
+        print_error = np.zeros(len(index)) if self.print_error is None else self.print_error[index]
+        sample = Sample(index, self.a[index], self.b[index], self.excess[index], print_error)
         equal = self.gap[index] == 0
         values, counts = np.unique(sample.a[equal], return_counts=True)
         plateaus = values[counts >= max(3, _PLATEAU_SHARE * len(index))]
@@ -133,16 +137,18 @@ class Gaps:
         return sample[keep] if sample.common[keep].any() else sample
 
     @cached_property
-    def unpinned(self) -> Sample:
-        """The live elements that an activation has not flattened on both sides."""
-        live = self.live
-        return live[~(live.pinned(live.a) & live.pinned(live.b))]
+    def unsaturated(self) -> Sample:
+        """The informative elements that an activation has not flattened on both sides."""
+        informative = self.informative
+        return informative[
+            ~(informative.saturated(informative.a) & informative.saturated(informative.b))
+        ]
 
     @cached_property
     def peak(self) -> float:
         """The largest magnitude that both sides reach, masks apart."""
         worst = [int(self.gap.argmax())]
-        reached = np.append(self.live.common, common_part(self.a[worst], self.b[worst]))
+        reached = np.append(self.informative.common, common_part(self.a[worst], self.b[worst]))
         return float(np.abs(reached).max())
 
     def position(self, flat_index: int) -> tuple[int, ...]:

@@ -11,22 +11,21 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpscope.analysis.compare.gaps import FEW, Gaps, Sample, ratio, size_of, variation_of
+from ulpscope.analysis.compare.gaps import FEW, Gaps, Sample, magnitude_of, ratio, variation_of
 from ulpscope.analysis.compare.sides import Doubles
+from ulpscope.analysis.measures import FP32_LIMIT
 from ulpscope.analysis.verdicts import Verdict
 
-Rule = Literal["equal", "non-finite", "whole", "large", "strays", "trend", "size"]
+Rule = Literal["equal", "non-finite", "whole", "large", "outliers", "trend", "size"]
 
-# 128 steps of float32, which long sums and deep networks reach, yet 1/64 of one step of TF32.
-FP32_LIMIT = 2.0**-16
 # Two steps of BF16, the coarsest format in common use, in the typical element.
 ROUNDING_LIMIT = 2.0**-6
-# A stray has this many times the typical relative gap, even set against the largest value.
-STRAY_FACTOR = 16
-# And this many times the median gap, which a saturating activation's steep part can approach.
-STRAY_MEDIANS = 48
+# An outlier is an element whose gap, divided by the largest value, is this many typical gaps.
+OUTLIER_FACTOR = 16
+# Its gap is also this many median gaps. Rounding nears that on the steep part of a sigmoid.
+OUTLIER_MEDIANS = 48
 # One TF32 input that falls on the other side of a tie moves a few outputs by about this much.
-STRAY_FLOOR = 2.0**-14
+OUTLIER_FLOOR = 2.0**-14
 # A trend must account for all but this part of the typical gap.
 TREND_REMAINDER = 1 / 8
 # Tensor cores cut toward zero, so long sums do shrink a little: by less than half a TF32 step.
@@ -47,7 +46,7 @@ class Judgement:
     rule: Rule  # the one that decided
     to_size: float = 0.0  # the typical gap against the size of the values
     to_variation: float = 0.0  # and against how much they vary
-    strays: NDArray[np.intp] | None = None  # flat indices
+    outliers: NDArray[np.intp] | None = None  # flat indices
     trend: Trend | None = None
 
 
@@ -57,7 +56,7 @@ def judge(gaps: Gaps) -> Judgement:
         return Judgement("non-finite", "non-finite")
     if not gaps.differing:
         return Judgement("identical", "equal")
-    to_size = _typical_gap(gaps, size_of)
+    to_size = _typical_gap(gaps, magnitude_of)
     to_variation = _typical_gap(gaps, variation_of)
     if all(side.is_whole for side in gaps.sides):
         return Judgement("not-rounding", "whole", to_size, to_variation)
@@ -65,9 +64,9 @@ def judge(gaps: Gaps) -> Judgement:
     step = max(storage.step for storage in gaps.storage)
     if not to_size <= max(ROUNDING_LIMIT, step):
         return Judgement("not-rounding", "large", to_size, to_variation)
-    strays = _strays(gaps, max(STRAY_FACTOR * to_size, STRAY_FLOOR, 4 * step))
-    if len(strays):
-        return Judgement("not-rounding", "strays", to_size, to_variation, strays=strays)
+    outliers = _outliers(gaps, max(OUTLIER_FACTOR * to_size, OUTLIER_FLOOR, 4 * step))
+    if len(outliers):
+        return Judgement("not-rounding", "outliers", to_size, to_variation, outliers=outliers)
     if to_variation > FP32_LIMIT and (trend := _trend(gaps, to_size)):
         return Judgement("not-rounding", "trend", to_size, to_variation, trend=trend)
     if to_variation > FP32_LIMIT or _differs_by_narrow_steps(gaps):
@@ -76,36 +75,38 @@ def judge(gaps: Gaps) -> Judgement:
 
 
 def _typical_gap(gaps: Gaps, yardstick: Callable[[Doubles], Doubles]) -> float:
-    """The median relative gap: of all live elements, or of the unpinned ones if that is more."""
-    live = gaps.live
-    if len(live) < FEW:
-        return float(ratio(live.gap, 2 * gaps.peak).max())
-    unpinned = gaps.unpinned
-    if len(unpinned) >= FEW:
-        return max(_median_gap(live, yardstick), _median_gap(unpinned, yardstick))
-    largest = ratio(unpinned.gap, 2 * gaps.peak).max(initial=0.0)
-    return max(_median_gap(live, yardstick), float(largest))
+    """The median relative gap: of the sample, or of its unsaturated part if that is more."""
+    informative = gaps.informative
+    if len(informative) < FEW:
+        return float(ratio(informative.gap, 2 * gaps.peak).max())
+    unsaturated = gaps.unsaturated
+    if len(unsaturated) >= FEW:
+        return max(_median_gap(informative, yardstick), _median_gap(unsaturated, yardstick))
+    largest = ratio(unsaturated.gap, 2 * gaps.peak).max(initial=0.0)
+    return max(_median_gap(informative, yardstick), float(largest))
 
 
 def _median_gap(sample: Sample, yardstick: Callable[[Doubles], Doubles]) -> float:
     scale = yardstick(sample.common)
     median = float(np.median(ratio(sample.gap, scale)))
-    if not sample.blur.any():
+    if not sample.print_error.any():
         return median
     # Gaps below the last printed digit still show, in how often they flip it.
     printed = np.abs(sample.a - sample.b)
-    flipped = printed > 0.99 * sample.blur
+    flipped = printed > 0.99 * sample.print_error
     if np.count_nonzero(flipped) < 3:
         return median
-    hidden = np.where(flipped, np.minimum(printed, sample.blur), 0.0)
-    return max(median, min(float(ratio(hidden, scale + sample.blur).mean()), ROUNDING_LIMIT))
+    hidden = np.where(flipped, np.minimum(printed, sample.print_error), 0.0)
+    return max(median, min(float(ratio(hidden, scale + sample.print_error).mean()), ROUNDING_LIMIT))
 
 
-def _strays(gaps: Gaps, limit: float) -> NDArray[np.intp]:
+def _outliers(gaps: Gaps, limit: float) -> NDArray[np.intp]:
     """Elements whose gap would be too large even for the largest value."""
-    median = float(np.median(gaps.unpinned.gap)) if len(gaps.unpinned) >= FEW else 0.0
-    allowed = max(limit * gaps.peak, STRAY_MEDIANS * median)
-    return np.flatnonzero(gaps.excess > allowed + (0.0 if gaps.blur is None else 4 * gaps.blur))
+    median = float(np.median(gaps.unsaturated.gap)) if len(gaps.unsaturated) >= FEW else 0.0
+    allowed = max(limit * gaps.peak, OUTLIER_MEDIANS * median)
+    return np.flatnonzero(
+        gaps.excess > allowed + (0.0 if gaps.print_error is None else 4 * gaps.print_error)
+    )
 
 
 def _differs_by_narrow_steps(gaps: Gaps) -> bool:
@@ -113,15 +114,17 @@ def _differs_by_narrow_steps(gaps: Gaps) -> bool:
     if not any(storage.is_narrow for storage in gaps.storage):
         return False
     worst = gaps.gap.argmax()
-    unexplained = gaps.gap[worst] - (0.0 if gaps.blur is None else gaps.blur[worst])
+    unexplained = gaps.gap[worst] - (0.0 if gaps.print_error is None else gaps.print_error[worst])
     return bool(unexplained > FP32_LIMIT * max(abs(gaps.a[worst]), abs(gaps.b[worst])))
 
 
 def _trend(gaps: Gaps, to_size: float) -> Trend | None:
-    live = gaps.live
-    sample = live[~(live.pinned(live.a) | live.pinned(live.b))]
+    informative = gaps.informative
+    sample = informative[
+        ~(informative.saturated(informative.a) | informative.saturated(informative.b))
+    ]
     if len(sample) < FEW:
-        sample = live
+        sample = informative
     if len(sample) < FEW or not gaps.peak:
         return None
     values = (sample.a / gaps.peak + sample.b / gaps.peak) / 2

@@ -18,7 +18,7 @@ class Side:
     values: NDArray[Any]  # real; complex numbers have a last dimension for their two parts
     dtype: str  # as PyTorch names it: "float32", "bfloat16", "int64"
     # For text: the most that printing can have moved each value.
-    blur: Doubles | None = None
+    print_error: Doubles | None = None
     # A table cannot say whether it is N, N×1 or 1×N.
     from_table: bool = False
     notes: tuple[str, ...] = ()  # what a reader skipped or assumed

@@ -7,8 +7,10 @@ import numpy as np
 
 from ulpscope.analysis.compare.evidence import Element, Flips, lean_of, region_of
 from ulpscope.analysis.compare.gaps import FEW, Gaps
-from ulpscope.analysis.compare.rules import FP32_LIMIT, ROUNDING_LIMIT, Judgement
+from ulpscope.analysis.compare.rules import ROUNDING_LIMIT, Judgement
+from ulpscope.analysis.measures import FP32_LIMIT
 from ulpscope.analysis.verdicts import Verdict
+from ulpscope.text import number
 
 TITLES: dict[Verdict, str] = {
     "identical": "Identical",
@@ -27,17 +29,9 @@ LESSONS: dict[Verdict, str] = {
 }
 
 
-def figure(value: float) -> str:
-    """Two significant digits: 0.25, 3.1e-4, 1.2e6."""
-    if value == 0 or not math.isfinite(value) or 0.01 <= abs(value) < 1000:
-        return f"{float(f'{value:.2g}'):g}"
-    digits, power = f"{value:.1e}".split("e")
-    return f"{digits.removesuffix('.0')}e{int(power)}"
-
-
 def summary(gaps: Gaps, judgement: Judgement, bits: float | None) -> str:
     size = gaps.gap.size
-    printed = gaps.blur is not None
+    printed = gaps.print_error is not None
     match judgement.rule:
         case "equal":
             every = "The one element is" if size == 1 else f"All {size:,} elements are"
@@ -54,8 +48,8 @@ def summary(gaps: Gaps, judgement: Judgement, bits: float | None) -> str:
         case "large":
             agreement = f"only about {bits:.0f} bits" if bits and bits >= 1.5 else "a bit at most"
             return f"Typical elements agree to {agreement}, fewer than even BF16 would leave."
-        case "strays":
-            count = 0 if judgement.strays is None else len(judgement.strays)
+        case "outliers":
+            count = 0 if judgement.outliers is None else len(judgement.outliers)
             return (
                 f"The gap is far larger in {count:,} of {size:,} elements than in the rest, "
                 "whereas rounding treats all alike."
@@ -109,13 +103,13 @@ def evidence(
     elif 0 < judgement.to_size < judgement.to_variation / 2 < math.inf:
         yield (
             "The values share an offset, which flatters their agreement. Against how much they "
-            f"vary, the typical gap is {figure(judgement.to_variation)}; float32 rounding stays "
-            f"under {figure(FP32_LIMIT)}."
+            f"vary, the typical gap is {number(judgement.to_variation)}; float32 rounding stays "
+            f"under {number(FP32_LIMIT)}."
         )
     if flips and flips.count:
         yield (
             f"The argmax along the last dimension flips in {flips.count:,} of {flips.rows:,} "
-            f"rows, where the winner led by at most {figure(flips.widest_margin)}."
+            f"rows, where the winner led by at most {number(flips.widest_margin)}."
         )
     elif flips:
         yield "The argmax along the last dimension never flips."
@@ -136,7 +130,7 @@ def _non_finite(gaps: Gaps) -> Iterator[str]:
         for values in (side.values for side in gaps.sides)
     )
     if largest > 65504 and any(storage.name == "float16" for storage in gaps.storage):
-        yield f"Finite values reach {figure(largest)}, and float16 overflows above 65,504."
+        yield f"Finite values reach {number(largest)}, and float16 overflows above 65,504."
 
 
 def _distribution(gaps: Gaps) -> str:
@@ -144,13 +138,13 @@ def _distribution(gaps: Gaps) -> str:
     median, high = np.quantile(nonzero[:: max(1, len(nonzero) // 2**16)], [0.5, 0.99])
     return (
         f"{gaps.differing:,} of {gaps.gap.size:,} elements differ. The median of those gaps is "
-        f"{figure(median)}, 99% are within {figure(high)}, and the largest is "
-        f"{figure(gaps.gap.max())}, on values of up to {figure(gaps.peak)}."
+        f"{number(median)}, 99% are within {number(high)}, and the largest is "
+        f"{number(gaps.gap.max())}, on values of up to {number(gaps.peak)}."
     )
 
 
 def _place(gaps: Gaps, judgement: Judgement) -> str:
-    marked, subject = judgement.strays, "The elements that stand out"
+    marked, subject = judgement.outliers, "The elements that stand out"
     if marked is None:
         marked, subject = np.flatnonzero(gaps.gap > gaps.gap.max() / 8), "The larger gaps"
     if region := region_of(marked, gaps.shape):
@@ -175,7 +169,7 @@ def caveats(gaps: Gaps, judgement: Judgement) -> Iterator[str]:
     if rule == "non-finite":
         yield "Outputs cannot show where this arose: ulpscope.diagnose finds the layer."
         return
-    if gaps.blur is not None:
+    if gaps.print_error is not None:
         yield _printing(gaps)
     if rule == "whole":
         yield "If an argmax, a threshold or quantising made these, compare the floats before it."
@@ -184,7 +178,7 @@ def caveats(gaps: Gaps, judgement: Judgement) -> Iterator[str]:
             "Outputs alone cannot tell a bug from rounding that a deep network, training or "
             "cancellation amplified. ulpscope.diagnose can: it gives each layer identical inputs."
         )
-    elif rule == "strays":
+    elif rule == "outliers":
         small = gaps.gap.max() <= ROUNDING_LIMIT * gaps.peak
         yield (
             "Rounding can do this too, if only that part ran in reduced precision."
@@ -213,28 +207,31 @@ def caveats(gaps: Gaps, judgement: Judgement) -> Iterator[str]:
         yield "This gap lies near the most that rounding explains."
     elif verdict == "reduced-precision" and _gap_swamps_variation(gaps):
         yield "The sides share little but an offset. If the variation matters, treat it as lost."
-    if len(gaps.live) < FEW:
+    if len(gaps.informative) < FEW:
         yield "So few values show the size of the gap, but not its pattern."
     if all(side.dtype == "float64" for side in gaps.sides) and judgement.to_size > 2**-36:
         yield "Both sides are float64, whose own rounding is far smaller than this gap."
 
 
 def _gap_swamps_variation(gaps: Gaps) -> bool:
-    live = gaps.live
-    spread = np.median(np.abs(live.common - np.median(live.common)))
-    return len(live) >= FEW and bool(np.median(live.gap) > spread / 2)
+    informative = gaps.informative
+    spread = np.median(np.abs(informative.common - np.median(informative.common)))
+    return len(informative) >= FEW and bool(np.median(informative.gap) > spread / 2)
 
 
 def _printing(gaps: Gaps) -> str:
-    live = gaps.live
-    blur, size = float(np.median(live.blur)), float(np.median(np.abs(live.common)))
-    if blur > 2**-11 * size:
+    informative = gaps.informative
+    print_error, size = (
+        float(np.median(informative.print_error)),
+        float(np.median(np.abs(informative.common))),
+    )
+    if print_error > 2**-11 * size:
         hidden = "too coarse to show float32 rounding, or all of TF32's"
-    elif blur > FP32_LIMIT * size:
+    elif print_error > FP32_LIMIT * size:
         hidden = "too coarse to show float32 rounding"
     else:
         hidden = "too coarse to show that the last bits match"
     return (
-        f"The printed digits hide gaps under about {figure(blur)}, which was allowed for. They "
-        f"are {hidden}. Save the tensors with torch.save to see every bit."
+        f"The printed digits hide gaps under about {number(print_error)}, which was allowed for. "
+        f"They are {hidden}. Save the tensors with torch.save to see every bit."
     )

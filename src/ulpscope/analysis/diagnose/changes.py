@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ulpscope.analysis.diagnose.runner import Inputs
-from ulpscope.analysis.diagnose.values import copied, tensors_in
-from ulpscope.devices.flags import Flags
+from ulpscope.torch_internals import is_scripted
+from ulpscope.traces.flags import Flags
+from ulpscope.traces.values import copied, tensors_in
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def contiguous(model: nn.Module) -> Iterator[Callable[..., Any]]:
             undo.callback(setattr, weight, "data", weight.data)
             weight.data = weight.data.contiguous()
         for module in model.modules():
-            if not isinstance(module, torch.jit.ScriptModule):
+            if not is_scripted(module):
                 undo.callback(module.register_forward_pre_hook(on_entry).remove)
         yield model
 

@@ -1,199 +1,98 @@
 """The error that each layer adds, and the error that it inherits.
 
-One pass on the device records the tensors that cross every module's boundary. Another pass is then
-guided along it: at each boundary its own tensors are measured against the record, and overwritten
-with it. So whatever differs at a boundary arose since the last one, from identical inputs. A gap
-on the way into a module belongs to the code of the module that called it.
+One trace on the device keeps the tensors at every module's boundary. The float64 and CPU runs are
+guided along it, so whatever differs at a boundary arose since the last one, from identical inputs.
+A gap on the way into a module belongs to the code of the module that called it.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
-import torch
-from torch import Tensor, nn
-from torch.nn.utils.parametrize import ParametrizationList
+from torch import nn
 
-from ulpscope.analysis.diagnose import randomness
-from ulpscope.analysis.diagnose.report import Layer
+from ulpscope.analysis.diagnose.findings import LayerErrors
 from ulpscope.analysis.diagnose.runner import Runner
-from ulpscope.analysis.diagnose.values import (
-    alike,
-    error_of,
-    is_narrow,
-    snapshot,
-    tensors_in,
-    verdict_of,
-)
+from ulpscope.analysis.diagnose.scores import error_of, verdict_of
+from ulpscope.analysis.measures import is_as_exact_as_cpu
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32, severity
-from ulpscope.devices.flags import Flags
-
-# An error within this factor of the CPU's own is float32's doing, however ill-conditioned.
-CPU_ERROR_FACTOR = 4
-
-
-@dataclass(frozen=True)
-class _Call:
-    name: str
-    number: int  # a reused module is called more than once
+from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
+from ulpscope.traces.flags import Flags
+from ulpscope.traces.values import is_narrow
 
 
 @dataclass(frozen=True)
-class _Boundary:
-    call: _Call
-    leaving: bool
-    owner: _Call | None  # whose code ran since the boundary before
+class _Added:
+    """The error that arose between one boundary and the one before it."""
 
-
-@dataclass
-class _Crossing:
-    tensors: list[Tensor]
-    drew_random: bool
     verdict: Verdict = "identical"
-    added: float = 0.0
-    cpu_added: float = 0.0
-    total: float = 0.0
-    truth: list[Tensor] = field(default_factory=list)
+    on_device: float = 0.0
+    on_cpu: float = 0.0
 
 
-Visitor = Callable[[_Boundary, object], None]
-
-
-@contextmanager
-def _watched(visit: Visitor, model: nn.Module) -> Iterator[Callable[..., Any]]:
-    counts: Counter[str] = Counter()
-    stack: list[_Call] = []
-
-    def enter(name: str, _module: object, args: object, kwargs: object) -> None:
-        counts[name] += 1
-        call = _Call(name, counts[name])
-        visit(_Boundary(call, False, stack[-1] if stack else None), (args, kwargs))
-        stack.append(call)
-
-    def leave(_module: object, _args: object, output: object) -> None:
-        call = stack.pop()
-        visit(_Boundary(call, True, call), output)
-
-    def whole(*args: Any, **kwargs: Any) -> Any:
-        enter("", model, args, kwargs)
-        output = model(*args, **kwargs)
-        leave(model, args, output)
-        return output
-
-    # TorchScript takes no hooks, and a parametrization is part of the layer whose weight it makes.
-    lists = [each for each in model.modules() if isinstance(each, ParametrizationList)]
-    hidden = {part for each in lists for part in each.modules()}
-    with ExitStack() as hooks:
-        for name, module in model.named_modules():
-            if name and module not in hidden and not isinstance(module, torch.jit.ScriptModule):
-                on_entry = module.register_forward_pre_hook(partial(enter, name), with_kwargs=True)
-                hooks.callback(on_entry.remove)
-                hooks.callback(module.register_forward_hook(leave, always_call=True).remove)
-        yield whole
-
-
-def trace_layers(
+def measure_layers(
     on_device: Runner, on_cpu: Runner, in_float64: Runner, flags: Flags
-) -> tuple[Layer, ...]:
+) -> tuple[LayerErrors, ...]:
     """One row for each call of a module that computes something, in the order they finish."""
-    record = _record(on_device, flags)
-
-    def follow(
-        runner: Runner, measure: Callable[[_Crossing, list[Tensor]], None], guide: bool
-    ) -> None:
-        def visit(boundary: _Boundary, value: object) -> None:
-            if crossing := record.get(boundary):
-                tensors = tensors_in(value)
-                measure(crossing, tensors)
-                if guide:
-                    _overwrite(tensors, crossing.tensors)
-
-        runner.run(flags, partial(_watched, visit))
-
-    def measure_total(crossing: _Crossing, truth: list[Tensor]) -> None:
-        crossing.total = error_of(crossing.tensors, truth)
-
-    def measure_added(crossing: _Crossing, truth: list[Tensor]) -> None:
-        crossing.added = error_of(crossing.tensors, truth)
-        if crossing.added:
-            crossing.verdict = verdict_of(crossing.tensors, truth)
-            crossing.truth = snapshot(truth)
-
-    def measure_cpu(crossing: _Crossing, tensors: list[Tensor]) -> None:
-        crossing.cpu_added = error_of(tensors, crossing.truth or crossing.tensors)
-        crossing.truth = []
-
-    follow(in_float64, measure_total, guide=False)
-    follow(in_float64, measure_added, guide=True)
-    follow(on_cpu, measure_cpu, guide=True)
-    return _rows(record, on_device.model)
+    trace = on_device.trace(flags)
+    totals = _total_errors(trace, in_float64.trace(flags))
+    added = _added_errors(trace, in_float64.trace(flags, trace), on_cpu.trace(flags, trace))
+    return _rows(trace, totals, added, on_device.model)
 
 
-def _record(runner: Runner, flags: Flags) -> dict[_Boundary, _Crossing]:
-    record: dict[_Boundary, _Crossing] = {}
-    state = randomness.fingerprint(runner.device.torch_device)
-
-    def visit(boundary: _Boundary, value: object) -> None:
-        nonlocal state
-        before, state = state, randomness.fingerprint(runner.device.torch_device)
-        record[boundary] = _Crossing(snapshot(value), drew_random=state != before)
-
-    runner.run(flags, partial(_watched, visit))
-    return record
+def _total_errors(trace: Trace, exact: Trace) -> dict[Boundary, float]:
+    return {
+        at: error_of(handover.tensors, exact.handovers[at].tensors) if at in exact.handovers else 0
+        for at, handover in trace.handovers.items()
+    }
 
 
-def _overwrite(tensors: list[Tensor], recorded: list[Tensor]) -> None:
-    """In place, so that views, skip connections and in-place activations see the same values."""
-    if not alike(tensors, recorded):
-        return
-    for tensor, values in zip(tensors, recorded, strict=True):
-        with suppress(RuntimeError):  # sparse tensors may refuse
-            # An expanded dimension has one element behind it, and only that can be written.
-            own = tuple(slice(None if stride else 1) for stride in tensor.stride())
-            tensor[own] = values[own].to(tensor.dtype)
+def _added_errors(trace: Trace, exact: Trace, on_cpu: Trace) -> dict[Boundary, _Added]:
+    """`exact` and `on_cpu` were guided along `trace`."""
+
+    def added(at: Boundary, found: Handover) -> _Added:
+        truth = exact.handovers.get(at, found).tensors
+        error = error_of(found.tensors, truth)
+        cpu_error = error_of(on_cpu.handovers[at].tensors, truth) if at in on_cpu.handovers else 0
+        verdict: Verdict = verdict_of(found.tensors, truth) if error else "identical"
+        could_be_float32 = verdict == "reduced-precision" and not is_narrow(found.tensors)
+        if could_be_float32 and is_as_exact_as_cpu(error, cpu_error):
+            verdict = "fp32-rounding"
+        elif found.drew_random and beyond_fp32(verdict):
+            verdict = "not-rounding"
+        return _Added(verdict, error, cpu_error)
+
+    return {at: added(at, handover) for at, handover in trace.handovers.items()}
 
 
-def _own_verdict(crossing: _Crossing) -> Verdict:
-    as_on_cpu = crossing.added <= CPU_ERROR_FACTOR * crossing.cpu_added
-    if crossing.verdict == "reduced-precision" and as_on_cpu and not is_narrow(crossing.tensors):
-        return "fp32-rounding"
-    if crossing.drew_random and beyond_fp32(crossing.verdict):
-        return "not-rounding"
-    return crossing.verdict
-
-
-def _rows(record: dict[_Boundary, _Crossing], model: nn.Module) -> tuple[Layer, ...]:
-    modules = dict(model.named_modules())
-    inherited = {at.call: crossing.total for at, crossing in record.items() if not at.leaving}
-    callers = {at.owner for at in record if not at.leaving}
-    owned: dict[_Call, list[tuple[int, _Crossing]]] = {}
-    for time, (boundary, crossing) in enumerate(record.items()):
-        if boundary.owner:
-            owned.setdefault(boundary.owner, []).append((time, crossing))
+def _rows(
+    trace: Trace, totals: dict[Boundary, float], added: dict[Boundary, _Added], model: nn.Module
+) -> tuple[LayerErrors, ...]:
+    modules, handovers = dict(model.named_modules()), trace.handovers
+    callers = {handover.author for at, handover in handovers.items() if not at.leaving}
+    by_author: dict[ModuleCall, list[tuple[int, Boundary]]] = {}
+    for time, (at, handover) in enumerate(handovers.items()):
+        if handover.author:
+            by_author.setdefault(handover.author, []).append((time, at))
 
     rows = []
-    for call, crossings in owned.items():
-        times, own = zip(*crossings, strict=True)
-        verdicts = [_own_verdict(crossing) for crossing in own]
-        drew_random = any(crossing.drew_random for crossing in own)
+    for call, boundaries in by_author.items():
+        times, own = zip(*boundaries, strict=True)
+        verdicts = [added[at].verdict for at in own]
+        drew_random = any(handovers[at].drew_random for at in own)
         verdict = max(verdicts, key=severity)
         if call in callers and verdict == "identical" and not drew_random:
             continue  # a container that only passes tensors along
         # A parent's fault comes before the errors of the children that it then calls.
         time = times[verdicts.index(verdict)] if beyond_fp32(verdict) else times[-1]
-        layer = Layer(
+        layer = LayerErrors(
             name=call.name,
             kind=type(modules[call.name]).__name__,
             call=call.number,
             verdict=verdict,
-            added=max(crossing.added for crossing in own),
-            cpu_added=max(crossing.cpu_added for crossing in own),
-            inherited=inherited[call],
-            total=own[-1].total,
-            narrow=any(is_narrow(crossing.tensors) for crossing in own),
+            added=float(max(added[at].on_device for at in own)),
+            cpu_added=float(max(added[at].on_cpu for at in own)),
+            inherited=float(totals[Boundary(call, leaving=False)]),
+            total=float(totals[own[-1]]),
+            narrow=any(is_narrow(handovers[at].tensors) for at in own),
             drew_random=drew_random,
         )
         rows.append((time, layer))

@@ -4,9 +4,9 @@ import textwrap
 from html import escape
 
 from ulpscope.analysis.compare.comparison import section
-from ulpscope.analysis.compare.wording import figure
-from ulpscope.analysis.diagnose.report import Layer, Report
+from ulpscope.analysis.diagnose.findings import Findings, LayerErrors
 from ulpscope.analysis.verdicts import beyond_fp32, severity
+from ulpscope.text import number
 
 Table = list[tuple[str, ...]]  # the first row is the header
 LAYERS_NOTE = (
@@ -16,15 +16,15 @@ LAYERS_NOTE = (
 _MOST_ROWS = 24
 
 
-def overview(report: Report) -> str:
+def overview(report: Findings) -> str:
     return (
-        f"The output differs from the CPU's by {figure(report.gap)} (relative L2). Against "
-        f"float64, the CPU is off by {figure(report.cpu_error)} and the device by "
-        f"{figure(report.device_error)}."
+        f"The output differs from the CPU's by {number(report.gap)} (relative L2). Against "
+        f"float64, the CPU is off by {number(report.cpu_error)} and the device by "
+        f"{number(report.device_error)}."
     )
 
 
-def cost(report: Report) -> str | None:
+def cost(report: Findings) -> str | None:
     before, after = report.seconds, report.seconds_with_fix
     if not before or after is None:
         return None
@@ -34,26 +34,26 @@ def cost(report: Report) -> str | None:
     )
 
 
-def layer_table(layers: tuple[Layer, ...]) -> Table:
+def layer_table(layers: tuple[LayerErrors, ...]) -> Table:
     header: Table = [("layer", "type", "added", "CPU added", "inherited", "verdict")]
     return header + [
-        (x.label, x.kind, figure(x.added), figure(x.cpu_added), figure(x.inherited), x.verdict)
+        (x.label, x.kind, number(x.added), number(x.cpu_added), number(x.inherited), x.verdict)
         for x in layers
     ]
 
 
-def trial_table(report: Report) -> Table:
+def trial_table(report: Findings) -> Table:
     rows: Table = [("change", "gap to the CPU", "result", "source")]
     for trial in report.trials:
         if trial.gap is None:
             rows.append((trial.label, "", f"not run: {trial.skipped}", ""))
         else:
             result = f"{trial.verdict}{', closes the gap' if trial.closes else ''}"
-            rows.append((trial.label, figure(trial.gap), result, trial.source or ""))
+            rows.append((trial.label, number(trial.gap), result, trial.source or ""))
     return rows
 
 
-def _notable(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+def _notable(layers: tuple[LayerErrors, ...]) -> tuple[LayerErrors, ...]:
     """All of a small model's rows. Of a large one's, the gravest, in their order."""
     if len(layers) <= _MOST_ROWS:
         return layers
@@ -63,11 +63,11 @@ def _notable(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
     return tuple(layer for layer in layers if layer in chosen)
 
 
-def _heading(report: Report) -> str:
+def _heading(report: Findings) -> str:
     return f"{report.model}: CPU against {report.device} ({report.source})"
 
 
-def check_lines(report: Report) -> tuple[str, ...]:
+def check_lines(report: Findings) -> tuple[str, ...]:
     return tuple(f"{'OK' if each.passed else 'Warning'}: {each.text}" for each in report.checks)
 
 
@@ -76,7 +76,7 @@ def _aligned(table: Table) -> list[str]:
     return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
 
 
-def as_text(report: Report) -> str:
+def as_text(report: Findings) -> str:
     lines = [_heading(report), "", textwrap.fill(f"{report.verdict}: {report.summary}", 100)]
     lines.append(textwrap.fill(overview(report), 100))
     if report.fix:
@@ -94,7 +94,7 @@ def as_text(report: Report) -> str:
     return "\n".join(lines + section("Notes", report.notes))
 
 
-def as_html(report: Report) -> str:
+def as_html(report: Findings) -> str:
     def tag(name: str, text: str) -> str:
         return f'<{name} style="text-align: left">{escape(text)}</{name}>'
 

@@ -7,19 +7,21 @@ from typing import Any
 import torch
 from torch import nn
 
-from ulpscope.analysis.compare.wording import figure
 from ulpscope.analysis.diagnose import changes as known
-from ulpscope.analysis.diagnose import randomness
-from ulpscope.analysis.diagnose.layers import trace_layers
-from ulpscope.analysis.diagnose.report import Check, Layer, Report
+from ulpscope.analysis.diagnose.findings import Check, LayerErrors
+from ulpscope.analysis.diagnose.layers import measure_layers
+from ulpscope.analysis.diagnose.report import Report
 from ulpscope.analysis.diagnose.runner import Inputs, Runner
+from ulpscope.analysis.diagnose.scores import error_of, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench, Changes
-from ulpscope.analysis.diagnose.values import error_of, verdict_of
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32, severity
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device, open_device
-from ulpscope.devices.flags import current_flags
 from ulpscope.errors import InputError
+from ulpscope.text import number
+from ulpscope.torch_internals import AnyBatchNorm, AnyDropout
+from ulpscope.traces import randomness
+from ulpscope.traces.flags import current_flags
 
 
 def diagnose(
@@ -59,28 +61,28 @@ def diagnose_on(target: Device, model: nn.Module, given: Inputs, timings: bool) 
 
 
 @dataclass(frozen=True)
-class _Findings:
+class _Evidence:
     output: Verdict  # the device against the CPU
     repeat: Verdict  # the device against itself
     accuracy: Verdict  # the device against float64
-    layers: tuple[Layer, ...]
+    layers: tuple[LayerErrors, ...]
     training: list[str]
 
     @property
-    def random(self) -> list[Layer]:
+    def random(self) -> list[LayerErrors]:
         return [layer for layer in self.layers if layer.drew_random]
 
-    def first(self, least: Verdict) -> Layer | None:
+    def first(self, least: Verdict) -> LayerErrors | None:
         return next((x for x in self.layers if severity(x.verdict) >= severity(least)), None)
 
 
 def _examine(bench: Bench, timed: bool) -> Report:
     model = bench.on_cpu.model
-    found = _Findings(
+    found = _Evidence(
         output=verdict_of(bench.device, bench.cpu),
         repeat=verdict_of(bench.device, bench.again),
         accuracy=verdict_of(bench.device, bench.truth),
-        layers=trace_layers(bench.on_device, bench.on_cpu, bench.in_float64, bench.flags),
+        layers=measure_layers(bench.on_device, bench.on_cpu, bench.in_float64, bench.flags),
         training=[name for name, module in model.named_modules() if _acts_on_training(module)],
     )
     checks = tuple(_checks(found, bench))
@@ -130,9 +132,9 @@ def _examine(bench: Bench, timed: bool) -> Report:
 
 def _acts_on_training(module: nn.Module) -> bool:
     """Whether it is a stock layer that is in training mode, and computes something else there."""
-    if isinstance(module, nn.modules.dropout._DropoutNd):
+    if isinstance(module, AnyDropout):
         acts = module.p > 0
-    elif isinstance(module, nn.modules.batchnorm._NormBase):
+    elif isinstance(module, AnyBatchNorm):
         acts = module.track_running_stats
     elif isinstance(module, nn.RNNBase | nn.MultiheadAttention):
         acts = module.dropout > 0
@@ -146,7 +148,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(unique[:4]) + (f" and {len(unique) - 4} more" if len(unique) > 4 else "")
 
 
-def _checks(found: _Findings, bench: Bench) -> Iterator[Check]:
+def _checks(found: _Evidence, bench: Bench) -> Iterator[Check]:
     if found.training:
         text = (
             f"In training mode: {_listed(found.training)}. There, dropout draws masks and batch "
@@ -167,11 +169,11 @@ def _checks(found: _Findings, bench: Bench) -> Iterator[Check]:
         yield Check("repeatable", True, "Two runs on the device gave the same values.")
     else:
         size = "more than float32 rounding" if beyond_fp32(found.repeat) else "float32 rounding"
-        gap = figure(error_of(bench.device, bench.again))
+        gap = number(error_of(bench.device, bench.again))
         yield Check("repeatable", False, f"Two runs on the device differ by {gap}: {size}.")
 
 
-def _find_fix(bench: Bench, found: _Findings, after_eval: bool) -> Changes:
+def _find_fix(bench: Bench, found: _Evidence, after_eval: bool) -> Changes:
     repeat = verdict_of(bench.device, bench.again) if after_eval else found.repeat
     if found.random and beyond_fp32(repeat):
         return ()  # while the model draws random numbers, no flip can be told from another
@@ -189,8 +191,8 @@ def _by_precision(fix: Changes) -> bool:
     return bool(fix) and all(change in known.PRECISION_CHANGES for change in fix)
 
 
-def _culprit(found: _Findings, bench: Bench, fix: Changes) -> Layer | None:
-    """The first layer whose error is not rounding. An error that more precision removes is."""
+def _culprit(found: _Evidence, bench: Bench, fix: Changes) -> LayerErrors | None:
+    """The first layer whose error is not rounding. None if more precision closes the gap."""
     if found.random and beyond_fp32(found.repeat):
         return next((x for x in found.random if beyond_fp32(x.verdict)), found.random[0])
     if "non-finite" in (found.output, found.accuracy):
@@ -205,11 +207,11 @@ def _culprit(found: _Findings, bench: Bench, fix: Changes) -> Layer | None:
     layers = found.layers
     if bench.tf32_switches:
         flags = known.flags_with(bench.flags, bench.tf32_switches)
-        layers = trace_layers(bench.on_device, bench.on_cpu, bench.in_float64, flags)
+        layers = measure_layers(bench.on_device, bench.on_cpu, bench.in_float64, flags)
     return next((layer for layer in layers if beyond_fp32(layer.verdict)), None)
 
 
-def _conclusion(found: _Findings, culprit: Layer | None, fix: Changes) -> tuple[Verdict, str]:
+def _conclusion(found: _Evidence, culprit: LayerErrors | None, fix: Changes) -> tuple[Verdict, str]:
     """The output says how large the gap is. The layers and the fix say what kind it is."""
     first = found.first("reduced-precision")
     if culprit and culprit.drew_random and beyond_fp32(found.repeat):
@@ -222,7 +224,7 @@ def _conclusion(found: _Findings, culprit: Layer | None, fix: Changes) -> tuple[
         if culprit.verdict == "reduced-precision":
             why = "stays with TF32 off: a bug, unless it lowers the precision itself"
         return "not-rounding", (
-            f"From identical inputs, {culprit.title} adds an error of {figure(culprit.added)} "
+            f"From identical inputs, {culprit.title} adds an error of {number(culprit.added)} "
             f"that {why}."
         )
     if culprit and found.accuracy == "not-rounding":
@@ -244,7 +246,7 @@ def _conclusion(found: _Findings, culprit: Layer | None, fix: Changes) -> tuple[
         count = len({layer.name for layer in found.layers if beyond_fp32(layer.verdict)})
         others = f", the first of {count} such layers" if count > 1 else ""
         return "reduced-precision", (
-            f"{first.title} adds an error of {figure(first.added)}, as TF32, FP16 or BF16 "
+            f"{first.title} adds an error of {number(first.added)}, as TF32, FP16 or BF16 "
             f"would{others}.{amplified}"
         )
     if _by_precision(fix):

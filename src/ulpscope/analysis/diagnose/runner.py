@@ -1,7 +1,7 @@
 """A private copy of the user's model on one device. The original is never run or changed."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ulpscope.analysis.diagnose.values import copied, moved, snapshot, tensors_in
-from ulpscope.devices.base import Device, Labelled
-from ulpscope.devices.flags import Flags
+from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
+from ulpscope.traces.events import Trace, Traced
+from ulpscope.traces.flags import Flags
+from ulpscope.traces.modules import following
+from ulpscope.traces.values import copied, moved, snapshot, tensors_in
 
 
 @dataclass(frozen=True)
@@ -53,22 +55,35 @@ class Runner:
     def run(
         self,
         flags: Flags,
-        watched: Callable[[nn.Module], AbstractContextManager[Callable[..., Any]]] = nullcontext,
-    ) -> Labelled[list[Tensor]]:
-        """One forward pass from the original buffers. `watched` wraps the model for that pass."""
+        wrapped: Callable[[nn.Module], AbstractContextManager[Callable[..., Any]]] = nullcontext,
+    ) -> Traced[list[Tensor]]:
+        """One forward pass from the original buffers. `wrapped` changes the model for that pass."""
+        return self._run(flags, lambda _: wrapped(self.model))
+
+    def trace(self, flags: Flags, guide: Trace | None = None) -> Trace:
+        """A pass that keeps each module's tensors. See `following` for `guide`."""
+        place = self.device.torch_device
+        return self._run(flags, lambda trace: following(self.model, trace, place, guide)).trace
+
+    def _run(
+        self, flags: Flags, wrapped: Callable[[Trace], AbstractContextManager[Callable[..., Any]]]
+    ) -> Traced[list[Tensor]]:
         try:
             for buffer, original in self._buffers:
                 buffer.copy_(original)
             inputs = self.placed_inputs()
-            with watched(self.model) as model, self.device.active(flags) as log, self._precision():
-                output = model(*inputs.args, **inputs.kwargs)
-            return Labelled(snapshot(output), log.provenance)
+            with self.device.active(flags) as trace, ExitStack() as stack:
+                with trace.paused():
+                    model = stack.enter_context(wrapped(trace))
+                with self._precision():
+                    output = model(*inputs.args, **inputs.kwargs)
+            return Traced(snapshot(output), trace)
         except InputError:
             raise
         except Exception as error:
             if self.dtype == torch.float64 and not self._hold_float64:
                 self._hold_float64 = True
-                return self.run(flags, watched)
+                return self._run(flags, wrapped)
             where = "in float64" if self.dtype == torch.float64 else f"on the {self.device.name}"
             raise InputError(f"model failed {where}: {_one_line(error)}") from error
 

@@ -11,14 +11,15 @@ from torch import Tensor
 
 from ulpscope.analysis.diagnose import changes as known
 from ulpscope.analysis.diagnose.changes import Change
-from ulpscope.analysis.diagnose.layers import CPU_ERROR_FACTOR
-from ulpscope.analysis.diagnose.report import Trial
+from ulpscope.analysis.diagnose.findings import Trial
 from ulpscope.analysis.diagnose.runner import Inputs, Runner
-from ulpscope.analysis.diagnose.values import alike, error_of, is_narrow, tensors_in, verdict_of
+from ulpscope.analysis.diagnose.scores import error_of, verdict_of
+from ulpscope.analysis.measures import is_as_exact_as_cpu
 from ulpscope.analysis.verdicts import beyond_fp32
 from ulpscope.devices.base import Timing
-from ulpscope.devices.flags import Flags
 from ulpscope.errors import InputError
+from ulpscope.traces.flags import Flags
+from ulpscope.traces.values import alike, is_narrow, tensors_in
 
 Changes = tuple[Change, ...]
 
@@ -64,7 +65,9 @@ class Bench:
         error = error_of(device, truth)
         if not beyond_fp32(verdict_of(device, cpu)):
             return math.isfinite(error) or not self.is_narrow  # both sides may have overflowed
-        return not self.is_narrow and error <= CPU_ERROR_FACTOR * error_of(cpu, truth) < 1
+        cpu_error = error_of(cpu, truth)
+        # Where even the CPU is off by a quarter, being no worse than it says nothing.
+        return not self.is_narrow and cpu_error < 1 / 4 and is_as_exact_as_cpu(error, cpu_error)
 
     @cached_property
     def has_gap(self) -> bool:
@@ -127,9 +130,9 @@ class Bench:
             cpu, truth = self._single.cpu, self._single.truth
         if known.FLOAT32 in changes:
             cpu = truth  # the CPU's narrow result is no longer the thing to match
-        watched = known.contiguous if known.CONTIGUOUS in changes else nullcontext
+        wrapped = known.contiguous if known.CONTIGUOUS in changes else nullcontext
         try:
-            result = self._runner_for(changes).run(known.flags_with(self.flags, changes), watched)
+            result = self._runner_for(changes).run(known.flags_with(self.flags, changes), wrapped)
         except InputError as error:
             return Trial(names, label, skipped=str(error))
         return Trial(
@@ -176,8 +179,8 @@ class Bench:
         runner = self._runner_for(changes)
         inputs = runner.placed_inputs()
         passes = self._single.batch_size if known.BATCH_OF_ONE in changes and self._single else 1
-        watched = known.contiguous if known.CONTIGUOUS in changes else nullcontext
-        with watched(runner.model) as model:
+        wrapped = known.contiguous if known.CONTIGUOUS in changes else nullcontext
+        with wrapped(runner.model) as model:
             timing = runner.device.time(
                 "diagnose",
                 lambda: model(*inputs.args, **inputs.kwargs),

@@ -1,13 +1,13 @@
 """A sample's output changes with the size of its batch, because the kernel does."""
 
-from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
+from ulpscope.analysis.measures import FP32_LIMIT
+from ulpscope.lab.draws import default_weights, normal
+from ulpscope.lab.scenario import Fix, Preset, Result, Scenario, metric
+from ulpscope.lab.scripts import standalone_script
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
 from ulpscope.scenarios.batch_size.experiment import experiment, work
 from ulpscope.scenarios.batch_size.kernel_map import map_kernels
-from ulpscope.scenarios.draws import default_weights, normal
-from ulpscope.scenarios.measures import metric
-from ulpscope.scenarios.scripts import standalone_script
 
 __all__ = ["SCENARIO", "Params"]
 
@@ -42,7 +42,7 @@ def _shows(result: Result, *, alone: bool, in_batch: bool) -> bool:
     """Whether TF32 was used, and left a gap of its size, just where it is expected."""
     return all(
         result.metrics[f"used_tf32{suffix}"] == expected
-        and (metric(result, f"max_abs{suffix}") > 1e-4) == expected
+        and (metric(result, f"max_abs{suffix}") > FP32_LIMIT) == expected
         for suffix, expected in (("_alone", alone), ("", in_batch))
     )
 

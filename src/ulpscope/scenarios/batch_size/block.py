@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.analysis.workload import Workload
-from ulpscope.devices.calls import Call
-from ulpscope.devices.flags import Flags
 from ulpscope.errors import InputError
-from ulpscope.scenarios.draws import default_weights, normal
-from ulpscope.scenarios.geometry import conv_output_size, require_fits
-from ulpscope.scenarios.parameters import integer, random_seed, real, switch
+from ulpscope.lab.draws import default_weights, normal
+from ulpscope.lab.parameters import integer, random_seed, real, switch
+from ulpscope.lab.sizes import conv_output_size, require_fits
+from ulpscope.lab.workload import Workload
+from ulpscope.traces.flags import Flags
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 STAGES = ("1×1 conv", "Depthwise conv", "Sum over depth", "Bias")
@@ -61,11 +60,13 @@ def run_block(
     return mixed, filtered, summed, summed + float(np.float32(params.bias))
 
 
-def pointwise_call(params: Params) -> Call:
-    return Call.conv2d(
+def input_shapes(params: Params) -> tuple[tuple[int, ...], ...]:
+    """Those of the tensors from `make_inputs`."""
+    hidden = params.out_channels * params.depth
+    return (
         (params.batch, params.in_channels, params.size, params.size),
-        (params.out_channels * params.depth, params.in_channels, 1, 1),
-        tf32=params.conv_tf32,
+        (hidden, params.in_channels, 1, 1),
+        (hidden, 1, params.kernel, params.kernel),
     )
 
 

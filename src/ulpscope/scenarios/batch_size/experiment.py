@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.devices.provenance import least_firm
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import device_word, side_label
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
-from ulpscope.scenarios.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
-from ulpscope.scenarios.wording import counted, device_word, number, side_label
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import counted, number
+from ulpscope.traces.provenance import weakest
 
 # The sweep leaves out batches past these, so that the chart stays quick.
 _SWEEP_BATCH = 64
@@ -50,7 +51,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     for batch in batches:
         on_cpu = cpu_device().run(stages, x[:batch], *weights).value
         on_device = device.run(stages, x[:batch], *weights, flags=params.flags)
-        tf32 = device.uses_tf32(block.pointwise_call(replace(params, batch=batch)))
+        tf32 = on_device.trace.used_tf32
         provenances.append(on_device.provenance)
         output = on_device.value[-1]
         runs[batch] = _Run(tf32.value, measure_gap(output, on_cpu[-1]), output[0].clone())
@@ -78,7 +79,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     final = by_stage[by_stage["stage"] == block.STAGES[-1]]["max_abs"].tolist()
     return Result(
         finding=_finding(params, device, alone, chosen),
-        provenance=least_firm(*provenances),
+        provenance=weakest(*provenances),
         metrics={
             "max_abs": chosen.from_cpu.max_abs,
             "max_abs_alone": alone.from_cpu.max_abs,

@@ -1,16 +1,18 @@
 """Which shapes give the 1×1 conv a TF32 kernel."""
 
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
 from ulpscope.devices.base import Device
-from ulpscope.devices.provenance import Provenance, least_firm
-from ulpscope.devices.steps import Progress, Steps
 from ulpscope.errors import InputError
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.batch_size.block import BATCHES, Params, check, pointwise_call
-from ulpscope.scenarios.wording import counted, device_word
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import device_word
+from ulpscope.scenarios.batch_size.block import BATCHES, Params, check, input_shapes, run_block
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import counted
+from ulpscope.traces.provenance import Labelled, Provenance, weakest
 
 SIZES = (4, 8, 16, 32)
 
@@ -24,7 +26,7 @@ def map_kernels(params: Params, device: Device) -> Steps[Result]:
     cells = list(filter(_is_possible, cells))
     answers = []
     for cell in cells:
-        answers.append(device.uses_tf32(pointwise_call(cell)))
+        answers.append(_first_conv_uses_tf32(cell, device))
         yield Progress(len(answers) / len(cells), f"Size {cell.size}, batch {cell.batch}")
     table = pd.DataFrame(
         [
@@ -40,7 +42,7 @@ def map_kernels(params: Params, device: Device) -> Steps[Result]:
         finding += ", and no threshold describes them: a larger batch can switch back to float32"
     return Result(
         finding=finding + ".",
-        provenance=least_firm(*(answer.provenance for answer in answers)),
+        provenance=weakest(*(answer.provenance for answer in answers)),
         metrics={"tf32_shapes": found, "shapes": len(cells), "monotonic": monotonic},
         tables={"map": table},
     )
@@ -58,7 +60,7 @@ def find_batch(params: Params, device: Device) -> Steps[Result]:
     provenances: list[Provenance] = []
 
     def uses_tf32(cell: Params) -> bool:
-        answer = device.uses_tf32(pointwise_call(cell))
+        answer = _first_conv_uses_tf32(cell, device)
         provenances.append(answer.provenance)
         return answer.value
 
@@ -79,13 +81,18 @@ def find_batch(params: Params, device: Device) -> Steps[Result]:
                 return Result(
                     f"{moved}At size {size}, batch {cell.batch} switches the 1×1 conv to "
                     f"{'float32' if alone else 'TF32'}.",
-                    least_firm(provenances[0], provenances[-1]),
+                    weakest(provenances[0], provenances[-1]),
                     metrics={"batch": cell.batch, "size": size},
                 )
     return Result(
         "No batch size tried changes the 1×1 conv's precision with these channels.",
-        least_firm(*provenances),
+        weakest(*provenances),
     )
+
+
+def _first_conv_uses_tf32(params: Params, device: Device) -> Labelled[bool]:
+    block = partial(run_block, params)
+    return device.first_call(block, *input_shapes(params), flags=params.flags).used_tf32
 
 
 def _is_possible(params: Params) -> bool:

@@ -1,12 +1,11 @@
 """Random convs fail a CPU-against-GPU test, mostly because its tolerance ignores their size."""
 
-from ulpscope.scenarios.base import Fix, Preset, Scenario
-from ulpscope.scenarios.draws import normal
+from ulpscope.lab.draws import normal
+from ulpscope.lab.scenario import Fix, Preset, Scenario, metric
+from ulpscope.lab.scripts import standalone_script
 from ulpscope.scenarios.fuzzed_conv import trials
 from ulpscope.scenarios.fuzzed_conv.experiment import experiment
 from ulpscope.scenarios.fuzzed_conv.trials import Params
-from ulpscope.scenarios.measures import metric
-from ulpscope.scenarios.scripts import standalone_script
 
 __all__ = ["SCENARIO", "Params", "script"]
 

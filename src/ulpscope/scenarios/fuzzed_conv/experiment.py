@@ -7,16 +7,16 @@ from typing import Any
 
 import pandas as pd
 
+from ulpscope.analysis.measures import in_float64, log_histogram, measure_gap
 from ulpscope.arithmetic.formats import FP32
 from ulpscope.devices.base import Device
-from ulpscope.devices.calls import Call
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.devices.provenance import Provenance, Source, least_firm
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import device_word, side_label
 from ulpscope.scenarios.fuzzed_conv.trials import Params, convolve, draw_trial, rounding_limit
-from ulpscope.scenarios.measures import in_float64, log_histogram, measure_gap
-from ulpscope.scenarios.wording import counted, device_word, number, side_label
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import counted, number
+from ulpscope.traces.provenance import Provenance, Source, weakest
 
 _STEP_SECONDS = 0.1
 
@@ -32,12 +32,12 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         if time.monotonic() - step_began > _STEP_SECONDS and len(rows) < params.trials:
             # A summary reads every trial so far, so make fewer as the run grows.
             if len(rows) > 1.2 * summarised:
-                partial_result = _summarise(params, device, rows, least_firm(*provenances))
+                partial_result = _summarise(params, device, rows, weakest(*provenances))
                 summarised = len(rows)
             label = f"Trial {len(rows):,} of {params.trials:,}"
             yield Progress(len(rows) / params.trials, label, partial_result)
             step_began = time.monotonic()
-    return _summarise(params, device, rows, least_firm(*provenances))
+    return _summarise(params, device, rows, weakest(*provenances))
 
 
 def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, Any], Provenance]:
@@ -46,9 +46,6 @@ def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, An
     on_cpu = cpu_device().run(conv, x, weight).value
     on_device = device.run(conv, x, weight, flags=params.flags)
     exact = in_float64(conv, x, weight)
-    call = Call.conv2d(
-        tuple(x.shape), tuple(weight.shape), stride=trial["stride"], dilation=trial["dilation"]
-    )
     gap, limit = measure_gap(on_device.value, on_cpu), rounding_limit(trial, x, weight)
     failed = {"absolute": gap.max_abs >= params.atol, "scaled": gap.max_abs > limit}
     row = {
@@ -62,7 +59,7 @@ def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, An
         "cpu_error": (on_cpu - exact).abs().max().item(),
         "device_error": (on_device.value - exact).abs().max().item(),
         "rounding_limit": limit,
-        "tf32": params.conv_tf32 and device.has_tf32 and device.uses_tf32(call).value,
+        "tf32": on_device.trace.used_tf32.value,
         "failed_absolute": failed["absolute"],
         "failed_scaled": failed["scaled"],
         "failed": failed[params.tolerance],

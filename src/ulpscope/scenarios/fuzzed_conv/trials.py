@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.analysis.workload import Workload
-from ulpscope.devices.flags import Flags
 from ulpscope.errors import InputError
-from ulpscope.scenarios.draws import normal
-from ulpscope.scenarios.geometry import conv_output_size, require_fits
-from ulpscope.scenarios.parameters import choice, integer, random_seed, real, switch
+from ulpscope.lab.draws import normal
+from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
+from ulpscope.lab.sizes import conv_output_size, require_fits
+from ulpscope.lab.workload import Workload
+from ulpscope.traces.flags import Flags
 
 RANGES = ("channels", "size", "padding", "kernel", "dilation", "stride")
 _CHANNEL_STOPS = (1, 2, 3, 4, 5, 8, 16, 32, 64, 128)

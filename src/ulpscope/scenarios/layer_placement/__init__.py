@@ -1,20 +1,20 @@
 """Layer placement: some of a model's layers on the GPU, and the rest on the CPU."""
 
-from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
+from ulpscope.analysis.measures import FP32_LIMIT
+from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
 from ulpscope.scenarios.layer_placement.costs import costs
 from ulpscope.scenarios.layer_placement.experiment import experiment, workloads
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import Params, placing
 from ulpscope.scenarios.layer_placement.recorded import record
 from ulpscope.scenarios.layer_placement.script import script
-from ulpscope.scenarios.measures import REDUCED_PRECISION_ERROR
 
 __all__ = ["SCENARIO", "Params"]
 
 
 def _shows(result: Result, transfers: int, tf32_layers: list[str]) -> bool:
     layers = result.tables["layers"]
-    coarse = layers.layer[layers.added > REDUCED_PRECISION_ERROR]
+    coarse = layers.layer[layers.tf32 & (layers.added > FP32_LIMIT)]
     return result.metrics["transfers"] == transfers and list(coarse) == tf32_layers
 
 

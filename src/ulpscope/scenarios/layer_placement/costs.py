@@ -1,28 +1,30 @@
 """Each stage's kernels and time, measured on its own, so that any route can be added up."""
 
-import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
 
-from ulpscope.devices.base import Device
+from ulpscope.devices.base import Device, Timing
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.devices.flags import applied
-from ulpscope.devices.provenance import Provenance, Source, least_firm
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.devices.tracing import kernel_names
-from ulpscope.errors import InputError
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.sources import measured_or_recorded
 from ulpscope.scenarios.layer_placement.generator import activations, build_generator
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Stage, plan_route
-from ulpscope.scenarios.observing import measured_or_recorded
-from ulpscope.scenarios.wording import duration, percent
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import duration, percent
+from ulpscope.traces.flags import applied
+from ulpscope.traces.kernels import kernel_names
+from ulpscope.traces.provenance import Provenance, Source, weakest
 
-DAMAGED = "the recording's layer-placement figures are damaged: record them again"
+
+@dataclass(frozen=True)
+class Cost(Timing):
+    kernels: tuple[str, ...]
 
 
 class PlacedGenerator:
@@ -44,14 +46,14 @@ class PlacedGenerator:
         x = self._inputs[stage.position]
         return self.device.put(x) if starts_on_gpu else x
 
-    def measure(self, stage: Stage) -> dict[str, Any]:
+    def measure(self, stage: Stage) -> Cost:
         call = partial(self.function(stage), self.input(stage))
         place = self.device if stage.on_gpu or stage.is_transfer else cpu_device()
         timing = place.time(stage.key("time", self.flags.conv_tf32), call, flags=self.flags)
         assert timing is not None  # only an emulated device can lack one
         with applied(self.flags):
-            kernels = kernel_names(place, call)
-        return {"seconds": timing.value.seconds, "busy": timing.value.busy, "kernels": [*kernels]}
+            kernels = kernel_names(place.torch_device, call)
+        return Cost(timing.value.seconds, timing.value.busy, kernels)
 
 
 def costs(params: Params, device: Device) -> Steps[Result]:
@@ -61,7 +63,7 @@ def costs(params: Params, device: Device) -> Steps[Result]:
     for index, stage in enumerate(stages):
         yield Progress(index / len(stages), f"Timing {stage.name}")
         key = stage.key("cost", params.conv_tf32)
-        found = measured_or_recorded(device, key, partial(generator.measure, stage))
+        found = measured_or_recorded(device, key, Cost, partial(generator.measure, stage))
         if found is None:
             unrecorded = Provenance(Source.RECORDED, device.name)
             return Result("Kernels and timings were not recorded for this GPU.", unrecorded)
@@ -77,7 +79,7 @@ def costs(params: Params, device: Device) -> Steps[Result]:
     )
     return Result(
         f"Timed one by one, the stages add up to {duration(total)}. {transfers}",
-        least_firm(*provenances),
+        weakest(*provenances),
         metrics={"total_seconds": total, "transfer_seconds": moving},
         tables={"costs": table.drop(columns="busy")},
         notes=("Something else was using the GPU, so these times may be too long.",)
@@ -85,13 +87,6 @@ def costs(params: Params, device: Device) -> Steps[Result]:
     )
 
 
-def _row(stage: Stage, cost: Any) -> dict[str, Any]:
-    try:
-        seconds, busy = float(cost["seconds"]), bool(cost["busy"])
-        kernels = "\n".join(cost["kernels"])
-    except (KeyError, TypeError, ValueError, OverflowError):
-        raise InputError(DAMAGED) from None
-    if not 0 < seconds < math.inf:
-        raise InputError(DAMAGED)
+def _row(stage: Stage, cost: Cost) -> dict[str, Any]:
     kind = "Transfer" if stage.is_transfer else f"Layer on the {stage.place}"
-    return {"stage": stage.name, "kind": kind, "seconds": seconds, "busy": busy, "kernels": kernels}
+    return {"stage": stage.name, "kind": kind, **vars(cost), "kernels": "\n".join(cost.kernels)}

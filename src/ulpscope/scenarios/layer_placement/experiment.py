@@ -1,24 +1,28 @@
 """Run the generator along its route, and score each layer against float64."""
 
 import copy
+from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
 import torch
 
-from ulpscope.analysis.workload import Workload
-from ulpscope.devices.base import Device, Labelled
+from ulpscope.analysis.measures import doubles, measure_gap, relative_l2
+from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.devices.provenance import Provenance, Source, least_firm
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.sources import measured_or_recorded
+from ulpscope.lab.workload import Workload
 from ulpscope.scenarios.layer_placement import findings
 from ulpscope.scenarios.layer_placement.generator import activations, build_generator
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Route, Stage, plan_route
-from ulpscope.scenarios.measures import doubles, measure_gap
-from ulpscope.scenarios.observing import measured_or_recorded
+from ulpscope.steps import Progress, Steps
+from ulpscope.traces.events import Boundary, ModuleCall, Trace
+from ulpscope.traces.provenance import Labelled, Provenance, Source, weakest
 
 SATURATION = 1e-3  # an output this close to 0 or 1 is saturated
 
@@ -31,27 +35,30 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     with cpu_device().active():
         exact, on_cpu = activations(exact_model, x.double()), activations(model, x)
     rows, provenances = [], []
-    for stage in route.layers:
+    for stage, trace in _run_route(route, model, x, params, device):
         at = stage.position
-        output = _run_layer(stage, model[at], x, params, device)
-        exact_from_here = exact_model[at](x.double())
+        given, x = (
+            trace.handovers[Boundary(ModuleCall(stage.name), leaving)].tensors[0]
+            for leaving in (False, True)
+        )
+        exact_from_here = exact_model[at](given.double())
         rows.append(
             {
                 "layer": stage.name,
                 "device": stage.place,
-                "added": measure_gap(output.value, exact_from_here).rel_l2,
-                "inherited": measure_gap(exact_from_here, exact[at + 1]).rel_l2,
-                "total": measure_gap(output.value, exact[at + 1]).rel_l2,
-                "total_all_on_cpu": measure_gap(on_cpu[at + 1], exact[at + 1]).rel_l2,
-                "source": str(output.provenance),
+                "added": relative_l2(x, exact_from_here),
+                "inherited": relative_l2(exact_from_here, exact[at + 1]),
+                "total": relative_l2(x, exact[at + 1]),
+                "total_all_on_cpu": relative_l2(on_cpu[at + 1], exact[at + 1]),
+                "tf32": trace.used_tf32.value,
+                "source": str(trace.provenance),
             }
         )
-        provenances += [output.provenance] * stage.on_gpu
-        x = output.value
+        provenances += [trace.provenance] * stage.on_gpu
     layers = pd.DataFrame(rows)
     result = Result(
         finding="",
-        provenance=least_firm(*provenances, Provenance(Source.MEASURED, cpu_device().name)),
+        provenance=weakest(*provenances, Provenance(Source.MEASURED, cpu_device().name)),
         metrics={
             "transfers": len(route.transfers),
             "layers_on_gpu": sum(stage.on_gpu for stage in route.layers),
@@ -66,13 +73,16 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     return _finished(result, route, device, x, on_cpu[-1])
 
 
-def _run_layer(
-    stage: Stage, module: torch.nn.Module, x: torch.Tensor, params: Params, device: Device
-) -> Labelled[torch.Tensor]:
-    output = (device if stage.on_gpu else cpu_device()).run(module, x, flags=params.flags)
-    if stage.on_gpu and device.is_emulated and not stage.layer.is_conv:
-        return Labelled(output.value, Provenance(Source.ESTIMATED, device.name))
-    return output
+def _run_route(
+    route: Route, model: torch.nn.Sequential, x: torch.Tensor, params: Params, device: Device
+) -> Iterator[tuple[Stage, Trace]]:
+    """Each layer, with its part of the trace. Neighbours on one device run as one model."""
+    for on_gpu, neighbours in groupby(route.layers, lambda stage: stage.on_gpu):
+        stages = list(neighbours)
+        part = torch.nn.Sequential(OrderedDict((s.name, model[s.position]) for s in stages))
+        ran = (device if on_gpu else cpu_device()).run(part, x, flags=params.flags, tensors=True)
+        yield from ((stage, ran.trace.within(stage.name)) for stage in stages)
+        x = ran.value
 
 
 def _route_table(route: Route, tensors: list[torch.Tensor]) -> pd.DataFrame:
@@ -140,8 +150,7 @@ def device_error(failure: Stage, params: Params, device: Device) -> Labelled[str
             return f"RuntimeError: {str(error).splitlines()[0]}"
         return "This version of PyTorch raised no error."
 
-    found = measured_or_recorded(device, failure.key("error", conv_tf32=True), provoke)
-    return found and Labelled(str(found.value), found.provenance)
+    return measured_or_recorded(device, failure.key("error", conv_tf32=True), str, provoke)
 
 
 def workloads(params: Params) -> tuple[Workload, ...]:

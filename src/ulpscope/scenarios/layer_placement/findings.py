@@ -4,11 +4,11 @@ from typing import Any
 
 import pandas as pd
 
+from ulpscope.analysis.measures import Gap
 from ulpscope.devices.base import Device
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Route, Stage
-from ulpscope.scenarios.measures import REDUCED_PRECISION_ERROR, Gap
-from ulpscope.scenarios.wording import counted, listed, number, percent
+from ulpscope.text import counted, listed, number, percent
 
 _NO_AUTOMATIC_MOVES = (
     "PyTorch never moves a layer's input for you: a layer's weights and its input must be on one "
@@ -26,7 +26,7 @@ def finding(route: Route, layers: pd.DataFrame, gap: Gap, device: Device) -> str
         )
     placed = "every layer" if len(on_gpu) == len(layers) else listed(on_gpu)
     worst = _worst(layers)
-    if _used_tf32(worst):
+    if worst.tf32:
         error = f"{worst.layer} adds the most error, {number(worst.added)}, by rounding to TF32"
     else:
         error = f"no layer adds more error than float32's own rounding, {number(worst.added)}"
@@ -43,7 +43,7 @@ def explanation(
     route: pd.DataFrame, layers: pd.DataFrame, gap: Gap, saturated: float
 ) -> tuple[str, ...]:
     worst, last = _worst(layers), layers.iloc[-1]
-    if _used_tf32(worst):
+    if worst.tf32:
         cause = (
             "That is far beyond float32 rounding: its kernel used **TF32**, which keeps 11 of "
             "float32's 24 significant bits, and which PyTorch allows in convolutions by default. "
@@ -82,12 +82,6 @@ def _worst(layers: pd.DataFrame) -> Any:
     return layers.iloc[int(layers.added.to_numpy().argmax())]
 
 
-def _used_tf32(layer: Any) -> bool:
-    """Judged from the numbers, since allowing TF32 does not make a kernel use it."""
-    is_gpu_conv = layer.device == "GPU" and layer.layer.startswith("conv")
-    return bool(is_gpu_conv and layer.added > REDUCED_PRECISION_ERROR)
-
-
 def failure_finding(failure: Stage) -> str:
     return (
         f"Without transfers, PyTorch stops at {failure.name}: its weights are on the "
@@ -119,11 +113,11 @@ def notes(params: Params, route: Route, device: Device) -> tuple[str, ...]:
     if not device.is_gpu:
         return ("Choose a GPU, real or emulated, to see transfers and the device error.",)
     found = []
-    if strays := [
+    if displaced := [
         each.name for each in route.layers if each.on_gpu != (each.name in params.on_gpu)
     ]:
         found.append(
-            f"Without transfers, {listed(strays)} ran on the {route.layers[0].place}, and not "
+            f"Without transfers, {listed(displaced)} ran on the {route.layers[0].place}, and not "
             "where you chose. A layer with no weights runs wherever its input is."
         )
     not_convs = [stage.name for stage in route.layers if stage.on_gpu and not stage.layer.is_conv]

@@ -8,7 +8,7 @@ import torch
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerRecipe:
     """A layer as data, so that the page's module and the code that it shows can't differ."""
 
     name: str
@@ -33,14 +33,14 @@ class Layer:
 
 _CONV_OPTIONS = {"stride": 2, "bias": False}
 LAYERS = (
-    Layer("conv1", "ConvTranspose2d", (10, 32, 4), _CONV_OPTIONS),
-    Layer("norm1", "BatchNorm2d", (32,)),
-    Layer("relu1", "ReLU"),
-    Layer("conv2", "ConvTranspose2d", (32, 32, 6), _CONV_OPTIONS),
-    Layer("norm2", "BatchNorm2d", (32,)),
-    Layer("relu2", "ReLU"),
-    Layer("conv3", "ConvTranspose2d", (32, 1, 6), _CONV_OPTIONS),
-    Layer("sigmoid", "Sigmoid"),
+    LayerRecipe("conv1", "ConvTranspose2d", (10, 32, 4), _CONV_OPTIONS),
+    LayerRecipe("norm1", "BatchNorm2d", (32,)),
+    LayerRecipe("relu1", "ReLU"),
+    LayerRecipe("conv2", "ConvTranspose2d", (32, 32, 6), _CONV_OPTIONS),
+    LayerRecipe("norm2", "BatchNorm2d", (32,)),
+    LayerRecipe("relu2", "ReLU"),
+    LayerRecipe("conv3", "ConvTranspose2d", (32, 1, 6), _CONV_OPTIONS),
+    LayerRecipe("sigmoid", "Sigmoid"),
 )
 LAYER_NAMES = tuple(layer.name for layer in LAYERS)
 

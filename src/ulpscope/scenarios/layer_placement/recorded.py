@@ -3,12 +3,12 @@
 from functools import partial
 
 from ulpscope.devices.base import Device
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.layer_placement.costs import PlacedGenerator
+from ulpscope.scenarios.layer_placement.costs import Cost, PlacedGenerator
 from ulpscope.scenarios.layer_placement.experiment import device_error
 from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.scenarios.layer_placement.profile import Span, profile_stages
 from ulpscope.scenarios.layer_placement.route import every_stage
-from ulpscope.scenarios.layer_placement.trace import profile_stages
+from ulpscope.steps import Progress, Steps
 
 
 def record(device: Device) -> Steps[None]:
@@ -21,9 +21,9 @@ def record(device: Device) -> Steps[None]:
     for index, (key, (stage, params)) in enumerate(wanted.items()):
         yield Progress(index / len(wanted), f"Profiling {stage.name}")
         generator = PlacedGenerator(params, device)
-        device.observe(key, partial(generator.measure, stage))
+        device.observe(key, Cost, partial(generator.measure, stage))
         trace_key = stage.key("trace", params.conv_tf32)
-        device.observe(trace_key, partial(profile_stages, generator, [stage]))
+        device.observe(trace_key, list[Span], partial(profile_stages, generator, [stage]))
         if stage.is_transfer:
             continue
         if stage.on_gpu and stage.layer.is_conv:

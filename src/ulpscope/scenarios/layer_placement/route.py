@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import product
 
-from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, LAYERS, Layer
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, LAYERS, LayerRecipe
 from ulpscope.scenarios.layer_placement.params import Params
 
 
@@ -16,7 +16,7 @@ class Stage:
     is_transfer: bool = False
 
     @property
-    def layer(self) -> Layer:
+    def layer(self) -> LayerRecipe:
         return LAYERS[self.position]
 
     @property

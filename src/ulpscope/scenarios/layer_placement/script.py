@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from ulpscope.lab.scripts import standalone_script
 from ulpscope.scenarios.layer_placement.generator import LAYERS, draw_weights_and_input
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Stage, plan_route
-from ulpscope.scenarios.scripts import standalone_script
 
 _MOVE_TO = '''\
 from torch import nn

@@ -1,11 +1,11 @@
 """A lesson: what TF32 and the other short formats do to a number, and to a sum of products."""
 
 from ulpscope.devices.base import Device
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
+from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
+from ulpscope.lab.typed_numbers import read_number
 from ulpscope.scenarios.mantissa import one_number, one_step
 from ulpscope.scenarios.mantissa.parameters import Params
-from ulpscope.scenarios.typed_numbers import read_number
+from ulpscope.steps import Progress, Steps
 
 __all__ = ["SCENARIO", "Params"]
 

@@ -9,13 +9,13 @@ import pandas as pd
 
 from ulpscope.arithmetic.formats import FORMATS, FP32, Format, Rounding, round_to, ulp
 from ulpscope.arithmetic.reference import exponent_of
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.lab.typed_numbers import read_number, shortest, typed_pattern
 from ulpscope.scenarios.mantissa.for_scripts import rounded
 from ulpscope.scenarios.mantissa.parameters import Params
-from ulpscope.scenarios.on_the_cpu import measured_on_cpu
-from ulpscope.scenarios.scripts import standalone_script
-from ulpscope.scenarios.typed_numbers import read_number, shortest, typed_pattern
-from ulpscope.scenarios.wording import number
+from ulpscope.text import number
 
 ROLES = ("Sign", "Exponent", "Fraction", "Lost")
 _FIRST_FRACTION_COLUMN = 1 + FP32.exponent_bits
@@ -85,7 +85,7 @@ def written(value: float, digits: int = 9) -> str:
     return shortest(np.float64(value))
 
 
-def size_of(error: float) -> str:
+def error_text(error: float) -> str:
     return written(float(f"{abs(error):.3g}"), digits=3)
 
 
@@ -126,14 +126,14 @@ def _finding(
             f"This number is too small for {label}, whose least step above zero is "
             f"{number(float(ulp(0, chosen)))}, so it becomes 0."
         )
-    opening = f"{label} stores this number as {written(value)}, off by {size_of(error)}."
+    opening = f"{label} stores this number as {written(value)}, off by {error_text(error)}."
     if chosen is FP32:
         return f"{opening} Even its 23 fraction bits are not enough to hold it exactly."
     if not errors[FP32]:
         return f"{opening} FP32 holds it exactly."
     if errors[FP32] == error:
         return f"{opening} FP32 stores the same value."
-    return f"{opening} In FP32 it is off by only {size_of(errors[FP32] or 0)}."
+    return f"{opening} In FP32 it is off by only {error_text(errors[FP32] or 0)}."
 
 
 def _explanation(single: float, value: float, chosen: Format) -> tuple[str, ...]:

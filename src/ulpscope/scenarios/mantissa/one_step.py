@@ -14,14 +14,14 @@ from ulpscope.arithmetic.architectures import GPUS, TensorCore, find_core
 from ulpscope.arithmetic.formats import FORMATS, FP32, TF32, Floats, Rounding, round_to, ulp
 from ulpscope.arithmetic.reference import fused_multiply_add, trace_step
 from ulpscope.devices.base import Device
-from ulpscope.devices.flags import Flags
-from ulpscope.devices.provenance import Provenance, Source
 from ulpscope.errors import InputError
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.scripts import standalone_script
 from ulpscope.scenarios.mantissa.for_scripts import rounded, tensor_core_step
 from ulpscope.scenarios.mantissa.parameters import Params
-from ulpscope.scenarios.scripts import standalone_script
-from ulpscope.scenarios.wording import counted, number
+from ulpscope.text import counted, number
+from ulpscope.traces.flags import Flags
+from ulpscope.traces.provenance import Provenance, Source
 
 FATES = ("Kept", "Lost")
 # As many products as a TF32 step takes on the H100, so that the two can be compared.

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ulpscope.arithmetic.architectures import GPUS
 from ulpscope.arithmetic.formats import FORMATS
-from ulpscope.scenarios.parameters import choice, integer, random_seed, text
+from ulpscope.lab.parameters import choice, integer, random_seed, text
 
 TOPICS = {"number": "One number", "step": "One tensor-core step"}
 ROUNDINGS = {"even": "Nearest, ties to even", "away": "Nearest, ties away", "truncate": "Cut off"}

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ulpscope.devices.base import Device
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
+from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
+from ulpscope.lab.scripts import standalone_script
 from ulpscope.scenarios.other_causes import (
     atomics,
     batch,
@@ -17,7 +17,7 @@ from ulpscope.scenarios.other_causes import (
     training_mode,
 )
 from ulpscope.scenarios.other_causes.demonstration import BATCH_SIZES, CAUSES, Params
-from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.steps import Progress, Steps
 
 __all__ = ["DEMONSTRATIONS", "SCENARIO", "Params"]
 

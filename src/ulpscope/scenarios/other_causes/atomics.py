@@ -1,6 +1,7 @@
 """Atomic adds arrive in a different order on every run."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -8,19 +9,27 @@ import torch
 
 from ulpscope.arithmetic.formats import ulp
 from ulpscope.devices.base import Device
-from ulpscope.devices.flags import Flags
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.draws import normal
+from ulpscope.lab.draws import normal
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import device_word
 from ulpscope.scenarios.other_causes.demonstration import (
     Demonstration,
     Params,
     if_estimated,
     observe_or_estimate,
 )
-from ulpscope.scenarios.wording import counted, device_word, duration, number, times
+from ulpscope.storage import of_length
+from ulpscope.text import counted, duration, number, times
+from ulpscope.traces.flags import Flags
 
 # This many are always run, so that one recording serves every value of `runs`.
 MOST_RUNS = 20
+
+
+@dataclass(frozen=True)
+class _Runs:
+    first_total: Annotated[list[float], of_length(MOST_RUNS)]
+    same_as_run: Annotated[list[int], of_length(MOST_RUNS)]  # the first with the same 16 totals
 
 
 def scattered_values(seed: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -35,21 +44,23 @@ def add_into_bins(bins: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 def run(params: Params, device: Device) -> Result:
     bins, values = scattered_values(params.seed)
 
-    def measure() -> dict[str, Any]:
+    def measure() -> _Runs:
         flags = Flags(deterministic=params.fixed)
         runs = [device.run(add_into_bins, bins, values, flags=flags) for _ in range(MOST_RUNS)]
         return _summarise([each.value for each in runs])
 
-    def estimate() -> dict[str, Any]:
+    def estimate() -> _Runs:
         rng = np.random.default_rng(params.seed)
         # Threads run in warps of 32, and it is mostly the warps that overtake each other.
         warps = np.arange(len(values)).reshape(-1, 32)
         orders = [warps if params.fixed else rng.permutation(warps) for _ in range(MOST_RUNS)]
         return _summarise([add_into_bins(bins[o.ravel()], values[o.ravel()]) for o in orders])
 
-    seen = observe_or_estimate(device, f"atomics/{params.seed}/{params.fixed}", measure, estimate)
-    distinct = len(set(seen.value["same_as_run"][: params.runs]))
-    totals = np.array(seen.value["first_total"][: params.runs])
+    seen = observe_or_estimate(
+        device, f"atomics/{params.seed}/{params.fixed}", _Runs, measure, estimate
+    )
+    distinct = len(set(seen.value.same_as_run[: params.runs]))
+    totals = np.array(seen.value.first_total[: params.runs])
     exact = float(add_into_bins(bins, values.double())[0])
     spread = float(np.ptp(totals))
     cost, slowdown = _cost(device, bins, values)
@@ -95,12 +106,9 @@ def run(params: Params, device: Device) -> Result:
     )
 
 
-def _summarise(outputs: list[torch.Tensor]) -> dict[str, Any]:
+def _summarise(outputs: list[torch.Tensor]) -> _Runs:
     totals = [output.tolist() for output in outputs]
-    return {
-        "first_total": [each[0] for each in totals],
-        "same_as_run": [totals.index(each) for each in totals],
-    }
+    return _Runs([each[0] for each in totals], [totals.index(each) for each in totals])
 
 
 def _cost(device: Device, bins: torch.Tensor, values: torch.Tensor) -> tuple[str, float | None]:

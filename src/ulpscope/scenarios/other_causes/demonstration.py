@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ulpscope.devices.base import Device, Labelled
-from ulpscope.devices.provenance import Provenance, Source
-from ulpscope.errors import InputError
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.parameters import choice, integer, random_seed, real, switch
+from ulpscope.devices.base import Device
+from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
+from ulpscope.lab.scenario import Result
+from ulpscope.traces.provenance import Labelled, Provenance, Source
 
 T = TypeVar("T")
 
@@ -55,24 +54,11 @@ class Demonstration:
 
 
 def observe_or_estimate(
-    device: Device, key: str, measure: Callable[[], T], estimate: Callable[[], T]
+    device: Device, key: str, kind: Any, measure: Callable[[], T], estimate: Callable[[], T]
 ) -> Labelled[T]:
     """A GPU-only fact: measured or recorded if it can be, else modelled and labelled so."""
-    seen = device.observe(f"other-causes/{key}", measure)
-    if seen is None:
-        return Labelled(estimate(), Provenance(Source.ESTIMATED, device.name))
-    if device.is_emulated and _outline(seen.value) != _outline(estimate()):
-        raise InputError(f"the recording's figure for other-causes/{key} is damaged")
-    return seen
-
-
-def _outline(figure: object) -> object:
-    """JSON data with its numbers blanked out."""
-    if isinstance(figure, dict):
-        return {name: _outline(each) for name, each in figure.items()}
-    if isinstance(figure, list):
-        return [_outline(each) for each in figure]
-    return isinstance(figure, int | float)
+    seen = device.observe(f"other-causes/{key}", kind, measure)
+    return seen or Labelled(estimate(), Provenance(Source.ESTIMATED, device.name))
 
 
 def if_estimated(seen: Labelled[Any], note: str) -> tuple[str, ...]:

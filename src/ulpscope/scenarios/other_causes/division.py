@@ -1,19 +1,23 @@
 """CUDA divides by a Python number by multiplying by its reciprocal."""
 
+from typing import Annotated
+
 import numpy as np
 import pandas as pd
 import torch
+from msgspec import Meta
 
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.devices.base import Device
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import device_word
 from ulpscope.scenarios.other_causes.demonstration import (
     Demonstration,
     Params,
     if_estimated,
     observe_or_estimate,
 )
-from ulpscope.scenarios.wording import device_word
+from ulpscope.storage import of_length
 
 OUTCOMES = ("Same as the CPU", "Higher", "Lower")
 
@@ -36,6 +40,7 @@ def run(params: Params, device: Device) -> Result:
     seen = observe_or_estimate(
         device,
         f"division/{divisor}/{params.fixed}",
+        Annotated[list[Annotated[int, Meta(ge=-1000, le=1000)]], of_length(256)],
         lambda: steps_from_cpu(divide_bytes(divisor, device.torch_device, params.fixed).numpy()),
         lambda: steps_from_cpu(cpu if params.fixed else multiplied),
     )

@@ -1,5 +1,7 @@
 """A fused multiply-add rounds once, where a multiply and an add round twice."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import torch
@@ -7,17 +9,25 @@ import torch
 from ulpscope.arithmetic.formats import ulp
 from ulpscope.arithmetic.reference import fused_multiply_add
 from ulpscope.devices.base import Device
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.draws import normal
+from ulpscope.lab.draws import normal
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import device_word
 from ulpscope.scenarios.other_causes.demonstration import (
     Demonstration,
     Params,
     if_estimated,
     observe_or_estimate,
 )
-from ulpscope.scenarios.wording import device_word, number
+from ulpscope.storage import Count
+from ulpscope.text import number
 
 WAYS = ("Multiply, then add: two roundings", "Fused: one rounding")
+
+
+@dataclass(frozen=True)
+class _Tally:
+    differing: Count  # from a multiply and then an add
+    as_fused: Count
 
 
 def triples(seed: int) -> torch.Tensor:
@@ -35,19 +45,17 @@ def run(params: Params, device: Device) -> Result:
     separate = multiply_add(abc, True).numpy()
     fused = np.array([fused_multiply_add(*each) for each in abc.T.tolist()], np.float32)
 
-    def tally(output: np.ndarray) -> dict[str, int]:
-        return {
-            "differing": int(np.count_nonzero(output != separate)),
-            "as_fused": int(np.count_nonzero(output == fused)),
-        }
+    def tally(output: np.ndarray) -> _Tally:
+        return _Tally(int(np.sum(output != separate)), int(np.sum(output == fused)))
 
     seen = observe_or_estimate(
         device,
         f"fused/{params.seed}/{params.fixed}",
+        _Tally,
         lambda: tally(device.run(multiply_add, abc, params.fixed).value.numpy()),
         lambda: tally(separate if params.fixed else fused),
     )
-    count, differing, word = len(exact), seen.value["differing"], device_word(device)
+    count, differing, word = len(exact), seen.value.differing, device_word(device)
     code = "a * b + c" if params.fixed else "torch.addcmul"
     if not differing:
         finding = (
@@ -56,7 +64,7 @@ def run(params: Params, device: Device) -> Result:
         )
     else:
         finding = f"On the {word}, {code} differs from a * b + c in {differing} of {count} results."
-        if seen.value["as_fused"] == count:
+        if seen.value.as_fused == count:
             finding += " It is fused: it rounds once, not twice, so it is the more accurate one."
     separate_error, fused_error = (np.abs(each - exact) / ulp(exact) for each in (separate, fused))
     worst = int(separate_error.argmax())
@@ -65,7 +73,7 @@ def run(params: Params, device: Device) -> Result:
     return Result(
         finding,
         seen.provenance,
-        metrics={**seen.value, "worst_separate_ulps": float(separate_error[worst])},
+        metrics={**vars(seen.value), "worst_separate_ulps": float(separate_error[worst])},
         tables={"errors": table.melt("size", var_name="way", value_name="ulps")},
         explanation=(
             "A *fused multiply-add* works out a × b + c exactly and rounds once, so it is never "

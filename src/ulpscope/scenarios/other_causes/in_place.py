@@ -1,17 +1,21 @@
 """`.to("cpu")` makes no copy, so an in-place division alters the source on the CPU only."""
 
+from typing import Annotated
+
 import pandas as pd
 import torch
 
 from ulpscope.devices.base import Device
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import side_label
 from ulpscope.scenarios.other_causes.demonstration import (
     Demonstration,
     Params,
     if_estimated,
     observe_or_estimate,
 )
-from ulpscope.scenarios.wording import number, side_label
+from ulpscope.storage import of_length
+from ulpscope.text import number
 
 PASSES = 3
 
@@ -32,6 +36,7 @@ def run(params: Params, device: Device) -> Result:
     seen = observe_or_estimate(
         device,
         f"in-place/{params.fixed}",
+        Annotated[list[float], of_length(PASSES)],
         lambda: brightest_by_pass(device.torch_device, params.fixed),
         lambda: brightest_by_pass(torch.device("cpu"), copy=True),
     )

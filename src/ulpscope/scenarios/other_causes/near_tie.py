@@ -5,15 +5,16 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
+from ulpscope.analysis.measures import doubles, measure_gap
 from ulpscope.arithmetic.formats import Doubles
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.devices.flags import Flags
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.draws import default_weights, normal
-from ulpscope.scenarios.measures import doubles, measure_gap
+from ulpscope.lab.draws import default_weights, normal
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import device_word
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
-from ulpscope.scenarios.wording import device_word, number
+from ulpscope.text import number
+from ulpscope.traces.flags import Flags
 
 OUTCOMES = ("Same prediction", "Flipped")
 # The chart shows every close call, and ever fewer of the wider ones.

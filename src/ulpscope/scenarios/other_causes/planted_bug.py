@@ -5,13 +5,13 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
+from ulpscope.analysis.measures import measure_gap
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.draws import default_weights, normal
-from ulpscope.scenarios.measures import measure_gap
+from ulpscope.lab.draws import default_weights, normal
+from ulpscope.lab.scenario import Result
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
-from ulpscope.scenarios.wording import number
+from ulpscope.text import number
 
 
 def image_and_weight(seed: int) -> tuple[torch.Tensor, torch.Tensor]:

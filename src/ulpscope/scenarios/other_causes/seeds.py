@@ -1,19 +1,23 @@
 """One seed gives different random numbers on CPU and GPU."""
 
+from typing import Annotated
+
 import numpy as np
 import pandas as pd
 import torch
 
+from ulpscope.analysis.measures import measure_gap
 from ulpscope.devices.base import Device
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.measures import measure_gap
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.wording import device_word, side_label
 from ulpscope.scenarios.other_causes.demonstration import (
     Demonstration,
     Params,
     if_estimated,
     observe_or_estimate,
 )
-from ulpscope.scenarios.wording import device_word, number, side_label
+from ulpscope.storage import of_length
+from ulpscope.text import number
 
 DRAWS = 16
 
@@ -46,6 +50,7 @@ def run(params: Params, device: Device) -> Result:
     seen = observe_or_estimate(
         device,
         f"seeds/{params.seed}/{params.fixed}",
+        Annotated[list[float], of_length(DRAWS)],
         lambda: draw(params.seed, device.torch_device, params.fixed).tolist(),
         lambda: cpu if params.fixed else [cuda_uniform(params.seed, i) for i in range(DRAWS)],
     )

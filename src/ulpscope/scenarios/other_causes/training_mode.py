@@ -6,10 +6,10 @@ import torch
 
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.draws import normal
+from ulpscope.lab.draws import normal
+from ulpscope.lab.scenario import Result
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
-from ulpscope.scenarios.wording import percent
+from ulpscope.text import percent
 
 CASES = ("Dropout: the same input, twice", "Batch norm: one row, in two batches")
 

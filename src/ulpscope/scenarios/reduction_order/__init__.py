@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ulpscope.devices.base import Device
-from ulpscope.devices.steps import Steps
-from ulpscope.scenarios.base import Experiment, Fix, Preset, Result, Scenario
+from ulpscope.lab.scenario import Experiment, Fix, Preset, Result, Scenario
 from ulpscope.scenarios.reduction_order import orders, real, stall, three
 from ulpscope.scenarios.reduction_order.parameters import Params
+from ulpscope.steps import Steps
 
 __all__ = ["SCENARIO", "Params"]
 

@@ -18,14 +18,14 @@ from ulpscope.arithmetic.summation import (
     sum_pairwise,
 )
 from ulpscope.devices.base import Device
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.on_the_cpu import measured_on_cpu
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.lab.typed_numbers import shortest
 from ulpscope.scenarios.reduction_order.parameters import ORDERS, Params, precision
 from ulpscope.scenarios.reduction_order.tree_table import worked_table
-from ulpscope.scenarios.scripts import standalone_script
-from ulpscope.scenarios.typed_numbers import shortest
-from ulpscope.scenarios.wording import counted, number
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import counted, number
 
 MEANINGS = {
     "sequence": "keeps one running total. As it grows, each addition rounds more coarsely.",

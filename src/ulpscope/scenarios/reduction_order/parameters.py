@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ulpscope.scenarios.parameters import choice, integer, random_seed, real, switch, text
+from ulpscope.lab.parameters import choice, integer, random_seed, real, switch, text
 
 TOPICS = {
     "three": "Three numbers",

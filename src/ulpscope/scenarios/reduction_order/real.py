@@ -3,16 +3,16 @@
 import pandas as pd
 
 from ulpscope.arithmetic.trees import Tree
-from ulpscope.devices.base import Device, Labelled
+from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.devices.provenance import Source
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Result
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.scripts import standalone_script
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS, Params
 from ulpscope.scenarios.reduction_order.revealing import SIDE, Revealed, reveal_matmul, reveal_sum
 from ulpscope.scenarios.reduction_order.tree_table import tree_table
-from ulpscope.scenarios.scripts import standalone_script
-from ulpscope.scenarios.wording import counted
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import counted
+from ulpscope.traces.provenance import Labelled, Source
 
 Sides = dict[str, Labelled[Revealed]]
 

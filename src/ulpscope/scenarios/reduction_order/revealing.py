@@ -1,7 +1,6 @@
 """The real order in which a device adds, revealed from outside and then proved by replay."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,9 +10,10 @@ from ulpscope.arithmetic.architectures import find_core
 from ulpscope.arithmetic.formats import TF32, Floats
 from ulpscope.arithmetic.tree_replay import candidate_units, replay_dot, replay_sums
 from ulpscope.arithmetic.trees import Tree, decode, reveal
-from ulpscope.devices.base import Device, Labelled
-from ulpscope.devices.flags import Flags
-from ulpscope.errors import InputError
+from ulpscope.devices.base import Device
+from ulpscope.storage import Count
+from ulpscope.traces.flags import Flags
+from ulpscope.traces.provenance import Labelled
 
 # The matmul is SIDE × length × SIDE. Its shape chooses the kernel, so every probe keeps to it.
 SIDE = 64
@@ -32,6 +32,12 @@ class Revealed:
         return self.matched == self.trials
 
 
+@dataclass(frozen=True)
+class _StoredTree:
+    tree: str | None
+    matched: Count
+
+
 def reveal_sum(device: Device, length: int) -> Labelled[Revealed] | None:
     """The tree of `torch.sum`. None on an emulated GPU whose recording doesn't hold it."""
 
@@ -41,23 +47,20 @@ def reveal_sum(device: Device, length: int) -> Labelled[Revealed] | None:
 
         return device.run(each_alone, torch.from_numpy(rows)).value.numpy()
 
-    def measure() -> dict[str, Any]:
+    def measure() -> _StoredTree:
         tree = reveal(row_sums, length)
         if tree is None:
-            return {"tree": None, "matched": 0}
+            return _StoredTree(None, 0)
         rows = _fresh_numbers(SUM_TRIALS, length)
         matched = np.count_nonzero(replay_sums(tree, rows) == row_sums(rows))
-        return {"tree": tree.encode(), "matched": int(matched)}
+        return _StoredTree(tree.encode(), int(matched))
 
-    seen = device.observe(f"reduction-order/sum-tree/{length}", measure)
+    seen = device.observe(f"reduction-order/sum-tree/{length}", _StoredTree, measure)
     if seen is None:
         return None
-    match seen.value:
-        case {"tree": None | str() as text, "matched": int(matched)}:
-            tree = None if text is None else decode(text, length)
-            found = Revealed(tree, "float32 additions", matched, SUM_TRIALS)
-            return Labelled(found, seen.provenance)
-    raise InputError(f"the recording's summation tree for {length} terms is damaged")
+    tree = None if seen.value.tree is None else decode(seen.value.tree, length)
+    found = Revealed(tree, "float32 additions", seen.value.matched, SUM_TRIALS)
+    return Labelled(found, seen.provenance)
 
 
 def reveal_matmul(device: Device, length: int, tf32: bool) -> Labelled[Revealed]:

@@ -9,13 +9,13 @@ import torch
 from ulpscope.arithmetic.formats import ulp
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.on_the_cpu import measured_on_cpu
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.lab.typed_numbers import shortest
 from ulpscope.scenarios.reduction_order.parameters import Params, precision
-from ulpscope.scenarios.scripts import standalone_script
-from ulpscope.scenarios.typed_numbers import shortest
-from ulpscope.scenarios.wording import number
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import number
 
 CHUNK = 250_000
 

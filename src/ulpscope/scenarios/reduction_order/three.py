@@ -9,15 +9,15 @@ import pandas as pd
 from ulpscope.arithmetic.formats import FP32, ulp
 from ulpscope.arithmetic.trees import decode
 from ulpscope.devices.base import Device
-from ulpscope.devices.steps import Progress, Steps
 from ulpscope.errors import InputError
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.on_the_cpu import measured_on_cpu
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.lab.typed_numbers import read_number
 from ulpscope.scenarios.reduction_order.parameters import Params, precision
 from ulpscope.scenarios.reduction_order.tree_table import worked_table
-from ulpscope.scenarios.scripts import standalone_script
-from ulpscope.scenarios.typed_numbers import read_number
-from ulpscope.scenarios.wording import listed, number
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import listed, number
 
 GROUPINGS = {"(a + b) + c": "0 1 + 2 +", "a + (b + c)": "0 1 2 + +", "(a + c) + b": "0 2 + 1 +"}
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ulpscope.arithmetic.summation import Numbers, error_of_sum
 from ulpscope.arithmetic.trees import Tree
-from ulpscope.scenarios.typed_numbers import shortest
+from ulpscope.lab.typed_numbers import shortest
 
 
 def tree_table(tree: Tree) -> pd.DataFrame:

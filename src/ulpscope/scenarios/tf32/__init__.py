@@ -1,8 +1,7 @@
 """What TF32 costs in accuracy and buys in speed, beside FP32, FP16 and BF16."""
 
-from ulpscope.scenarios.base import Fix, Preset, Scenario
-from ulpscope.scenarios.measures import metric
-from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.lab.scenario import Fix, Preset, Scenario, metric
+from ulpscope.lab.scripts import standalone_script
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.experiment import experiment, sweep_terms, time_squares
 from ulpscope.scenarios.tf32.operation import Params

@@ -7,16 +7,17 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
 from ulpscope.devices.base import Device
-from ulpscope.devices.provenance import Provenance, least_firm
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.scenarios.base import Result
-from ulpscope.scenarios.draws import normal
-from ulpscope.scenarios.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
+from ulpscope.lab.draws import normal
+from ulpscope.lab.scenario import Result
+from ulpscope.lab.timings import Contest, time_with_and_without_tf32
+from ulpscope.lab.wording import device_word
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.operation import FORMATS, Params
-from ulpscope.scenarios.timings import Contest, time_with_and_without_tf32
-from ulpscope.scenarios.wording import counted, device_word, number, percent, times
+from ulpscope.steps import Progress, Steps
+from ulpscope.text import counted, number, percent, times
+from ulpscope.traces.provenance import Provenance, weakest
 
 _SWEPT_K = (8, 32, 128, 512, 2048, 8192)
 _SWEPT_CHANNELS = (1, 4, 16, 64, 256)
@@ -39,17 +40,17 @@ def _compare(params: Params, device: Device) -> Steps[_Comparison]:
     inputs = operation.make_inputs(params)
     exact = in_float64(partial(operation.operate, params), *inputs)
     gaps: dict[str, Gap] = {}
-    histograms, provenances = [], []
+    histograms, traces = [], {}
     for format in FORMATS:
         yield Progress(len(gaps) / len(FORMATS), f"{format}, K = {params.terms:,}")
         job = operation.workload(params, format, inputs)
         ran = device.run(job.function, *job.inputs, flags=job.flags)
         gaps[format] = measure_gap(ran.value, exact)
         histograms.append(error_histogram({format: ran.value}, exact))
-        provenances.append(ran.provenance)
+        traces[format] = ran.trace
     errors = pd.concat(histograms, ignore_index=True)
-    used_tf32 = device.uses_tf32(operation.tf32_call(params)).value
-    return _Comparison(gaps, errors, used_tf32, least_firm(*provenances))
+    provenance = weakest(*(trace.provenance for trace in traces.values()))
+    return _Comparison(gaps, errors, traces["TF32"].used_tf32.value, provenance)
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
@@ -164,7 +165,7 @@ def sweep_terms(params: Params, device: Device) -> Steps[Result]:
         f"From {cases[0].terms:,} terms to {cases[-1].terms:,}, the relative error goes from "
         f"{number(first['FP32'].rel_l2)} to {number(last['FP32'].rel_l2)} in float32, and from "
         f"{number(first['TF32'].rel_l2)} to {number(last['TF32'].rel_l2)} with TF32 allowed.",
-        least_firm(*(each.provenance for each in found)),
+        weakest(*(each.provenance for each in found)),
         tables={"by_terms": table},
     )
 

@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.analysis.workload import Workload
-from ulpscope.devices.calls import Call
-from ulpscope.devices.flags import Flags
 from ulpscope.errors import InputError
-from ulpscope.scenarios.geometry import conv_output_size, require_fits
-from ulpscope.scenarios.parameters import choice, integer, random_seed, switch
+from ulpscope.lab.parameters import choice, integer, random_seed, switch
+from ulpscope.lab.sizes import conv_output_size, require_fits
+from ulpscope.lab.workload import Workload
+from ulpscope.traces.flags import Flags
 
 # Each format's dtype, and whether TF32 is allowed.
 FORMATS = {
@@ -107,12 +106,6 @@ def workloads(params: Params) -> tuple[Workload, ...]:
     inputs = make_inputs(params)
     formats = dict.fromkeys(("TF32" if params.allow_tf32 else "FP32", *FORMATS))
     return tuple(workload(params, format, inputs) for format in formats)
-
-
-def tf32_call(params: Params) -> Call:
-    if params.operation == "matmul":
-        return Call.linear(params.m, params.k, params.n, tf32=True)
-    return Call.conv2d(*operand_shapes(params))
 
 
 def work(params: Params) -> int:

@@ -1,6 +1,6 @@
 """Training drift: two runs with one seed that end far apart."""
 
-from ulpscope.scenarios.base import Fix, Preset, Result, Scenario
+from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
 from ulpscope.scenarios.training_drift.experiment import all_twins, experiment
 from ulpscope.scenarios.training_drift.params import Params, check, work_in_one_epoch
 from ulpscope.scenarios.training_drift.recorded import record

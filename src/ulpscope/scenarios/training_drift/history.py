@@ -2,16 +2,36 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import torch
 
 from ulpscope.scenarios.training_drift.problem import distance
 from ulpscope.scenarios.training_drift.twins import MAP_SIDE, Checkpoint
+from ulpscope.storage import Count, of_length
 
 CURVES = ("epoch", "distance", "first_loss", "second_loss", "first_error", "second_error")
 MAPS = ("first_solution", "difference")
 STORED_DIGITS = 4
+
+_Column = list[float | None]  # None stands for a value that is not finite
+_Map = Annotated[_Column, of_length(MAP_SIDE**2)]
+
+
+class StoredHistory(msgspec.Struct, omit_defaults=True):
+    epoch: Annotated[list[Count], msgspec.Meta(min_length=2)]
+    distance: _Column
+    first_loss: _Column
+    second_loss: _Column
+    first_error: _Column
+    second_error: _Column
+    first_solution: _Map | None = None  # only the first seed has maps
+    difference: _Map | None = None
+
+    def __post_init__(self) -> None:
+        if any(len(getattr(self, name)) != len(self.epoch) for name in CURVES):
+            raise ValueError("a curve has the wrong length")
 
 
 @dataclass
@@ -40,17 +60,17 @@ class History:
     def last(self, curve: str) -> float:
         return self.curves[curve][-1]
 
-    def to_json(self, with_maps: bool) -> dict[str, Any]:
+    def to_stored(self, with_maps: bool) -> StoredHistory:
         columns = {**self.curves, **(self.maps if with_maps else {})}
-        return {name: [_stored(value) for value in column] for name, column in columns.items()}
+        stored: Any = {name: list(map(_stored, column)) for name, column in columns.items()}
+        return StoredHistory(**stored)
 
     @classmethod
-    def from_json(cls, seed: int, stored: Any, with_maps: bool) -> "History":
-        """Raises KeyError, TypeError, ValueError or OverflowError if `stored` is damaged."""
-        curves = {name: _loaded(stored[name], len(stored["epoch"])) for name in CURVES}
-        if len(curves["epoch"]) < 2 or not all(map(math.isfinite, curves["epoch"])):
-            raise ValueError("a history needs a start and an end")
-        maps = {name: _loaded(stored[name], MAP_SIDE**2) for name in MAPS if with_maps}
+    def from_stored(cls, seed: int, stored: StoredHistory) -> "History":
+        curves, maps = (
+            {name: _loaded(column) for name in names if (column := getattr(stored, name))}
+            for names in (CURVES, MAPS)
+        )
         return cls(seed, curves, maps)
 
 
@@ -60,7 +80,5 @@ def _stored(value: float) -> float | None:
     return float(f"{value:.{STORED_DIGITS}g}") if math.isfinite(value) else None
 
 
-def _loaded(column: Any, length: int) -> list[float]:
-    if len(column) != length:
-        raise ValueError("a column has the wrong length")
+def _loaded(column: _Column) -> list[float]:
     return [math.nan if value is None else float(value) for value in column]

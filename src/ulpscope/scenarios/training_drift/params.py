@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ulpscope.errors import InputError
-from ulpscope.scenarios.parameters import choice, integer, random_seed, real, switch
+from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 
 # A live run holds the device for an epoch at a time, so an epoch must stay short.
 LARGEST_SIZE = 80_000_000

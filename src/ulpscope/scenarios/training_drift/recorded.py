@@ -5,16 +5,14 @@ import os
 from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import asdict, replace
 from functools import partial
-from typing import Any
 
 import torch
 
-from ulpscope.devices.base import Device, Labelled
+from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import open_device
-from ulpscope.devices.steps import Progress, Steps
-from ulpscope.errors import InputError
-from ulpscope.scenarios.observing import recorded_figure
-from ulpscope.scenarios.training_drift.history import History
+from ulpscope.lab.sources import recorded_figure
+from ulpscope.recordings.recording import RECORDING
+from ulpscope.scenarios.training_drift.history import MAPS, History, StoredHistory
 from ulpscope.scenarios.training_drift.params import TWINS, Params
 from ulpscope.scenarios.training_drift.twins import (
     Checkpoint,
@@ -23,6 +21,8 @@ from ulpscope.scenarios.training_drift.twins import (
     checkpoint_epochs,
     pair_for,
 )
+from ulpscope.steps import Progress, Steps
+from ulpscope.traces.provenance import Labelled
 
 GPU_BYTES_PER_WORKER = 3 * 2**29  # a CUDA context and its libraries, with room to spare
 RECORDED_PARAMS = Params(seeds=3)
@@ -38,19 +38,13 @@ def figure_key(params: Params) -> str:
 
 def recorded_histories(params: Params, device: Device) -> Labelled[list[History]] | None:
     """A history for each recorded seed, if a recording covers these parameters."""
-    found = recorded_figure(device, figure_key(params))
-    if found is None:
+    found = recorded_figure(device, figure_key(params), list[StoredHistory])
+    if found is None or len(found.value) < params.seeds:
         return None
-    try:
-        histories = [
-            History.from_json(seed, stored, with_maps=seed == params.seed)
-            for seed, stored in enumerate(found.value, params.seed)
-        ]
-    except (KeyError, TypeError, ValueError, OverflowError):
-        raise InputError(
-            "the recording's training runs are damaged: record them again, or set live=true"
-        ) from None
-    return Labelled(histories, found.provenance) if len(histories) >= params.seeds else None
+    histories = [History.from_stored(*each) for each in enumerate(found.value, params.seed)]
+    if len(histories[0].maps) < len(MAPS):
+        raise RECORDING.damaged("its first training run has no maps")
+    return Labelled(histories, found.provenance)
 
 
 def record(device: Device, params: Params = RECORDED_PARAMS) -> Steps[None]:
@@ -59,17 +53,18 @@ def record(device: Device, params: Params = RECORDED_PARAMS) -> Steps[None]:
     runs = yield from _train_in_parallel(list(setups), params, device)
     for twin in TWINS:
         of_twin = replace(params, twin=twin)
-        device.observe(figure_key(of_twin), partial(_stored_histories, runs, of_twin, device))
+        histories = partial(_stored_histories, runs, of_twin, device)
+        device.observe(figure_key(of_twin), list[StoredHistory], histories)
 
 
-def _stored_histories(runs: Runs, params: Params, device: Device) -> list[dict[str, Any]]:
+def _stored_histories(runs: Runs, params: Params, device: Device) -> list[StoredHistory]:
     first, second = pair_for(params.twin, device)
     stored = []
     for seed in params.all_seeds:
         history = History(seed)
         for checkpoints in zip(runs[first, seed], runs[second, seed], strict=True):
             history.add(*checkpoints)
-        stored.append(history.to_json(with_maps=seed == params.seed))
+        stored.append(history.to_stored(with_maps=seed == params.seed))
     return stored
 
 

@@ -1,6 +1,6 @@
 """The twins as a standalone program."""
 
-from ulpscope.scenarios.scripts import standalone_script
+from ulpscope.lab.scripts import standalone_script
 from ulpscope.scenarios.training_drift import problem
 from ulpscope.scenarios.training_drift.params import Params
 from ulpscope.scenarios.training_drift.twins import PAIRS, Setup

@@ -1,5 +1,0 @@
-"""Users' files and printouts, read as data only. Bad bytes raise `InputError`."""
-
-from ulpscope.analysis.readers.contents import Contents, aligned, open_bytes, open_path
-
-__all__ = ["Contents", "aligned", "open_bytes", "open_path"]

@@ -1,0 +1,37 @@
+"""Run a user's own code as a GPU would."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ulpscope.arithmetic.architectures import GPUS
+from ulpscope.devices.catalog import emulated_gpu
+from ulpscope.devices.emulated_gpu import EmulatedGpu
+from ulpscope.errors import InputError
+from ulpscope.recordings.recording import load_recording
+from ulpscope.traces.events import Trace
+
+
+@contextmanager
+def emulate(gpu: str | os.PathLike[str] = "h100") -> Iterator[Trace]:
+    """In the block, compute this thread's matrix products and convolutions as `gpu` would.
+
+    `gpu` is v100, t4, a100, l40s, h100 or b200, or the path of a file from `ulpscope record`.
+    PyTorch's TF32 flags are honoured and never changed. Blocks nest, and the innermost wins.
+
+    The object that the block gives has `emulated`, `estimated` and `left_to_cpu`, and prints as
+    a summary of them. Gradients work: in a backward pass inside the block, matrix products are
+    computed as the GPU's, and the gradients of convolutions are left to the CPU.
+    """
+    with _open(gpu).emulating() as log:
+        yield log
+
+
+def _open(gpu: str | os.PathLike[str]) -> EmulatedGpu:
+    if isinstance(gpu, str) and gpu.lower() in GPUS:
+        return emulated_gpu(gpu.lower())
+    if isinstance(gpu, os.PathLike) or (
+        isinstance(gpu, str) and (gpu.endswith(".json") or os.path.isfile(gpu))
+    ):
+        return EmulatedGpu.of(load_recording(gpu))
+    raise InputError(f"gpu must be one of {', '.join(GPUS)} or a recording's path, not {gpu!r}")

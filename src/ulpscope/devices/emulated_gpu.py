@@ -1,0 +1,86 @@
+"""A GPU that is not there: the operations in the table run on the CPU, by plans."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ulpscope.arithmetic.architectures import find_core
+from ulpscope.arithmetic.formats import TF32
+from ulpscope.devices.base import Device, T, Timing
+from ulpscope.ops.table import TABLE
+from ulpscope.recordings.recording import Recording
+from ulpscope.torch_internals import unseen_by_modes
+from ulpscope.traces.calls import Call, KnownGpu, Match
+from ulpscope.traces.capture import capturing
+from ulpscope.traces.events import Event, Trace
+from ulpscope.traces.flags import DEFAULT_FLAGS, Flags, applied
+from ulpscope.traces.provenance import Labelled, Provenance, Source
+
+
+class EmulatedGpu(Device):
+    torch_device = torch.device("cpu")
+    is_emulated = is_gpu = has_float64 = True
+
+    def __init__(
+        self, key: str, name: str, architecture: str | None, recording: Recording, *, own: bool
+    ) -> None:
+        """Unless the recording is this GPU's `own`, it only guides estimates."""
+        self.key, self.name, self.architecture = key, name, architecture
+        self.has_tf32 = find_core(architecture or "", TF32) is not None
+        self.recording = recording if own else Recording(name, architecture, {})
+        self._known = KnownGpu(architecture, recording.calls)
+
+    @classmethod
+    def of(cls, recording: Recording) -> "EmulatedGpu":
+        """The GPU that a user's recording was made on."""
+        return cls("recording", recording.gpu_name, recording.architecture, recording, own=True)
+
+    def foresee(self, call: Call) -> Event:
+        """What this GPU does for the call: its plan and kernels, and how well they are known."""
+        entry = self.recording.calls.get(call)
+        if entry and entry.exact:
+            event = Event(Source.EMULATED, call, entry.plan, checked=(entry.matched, entry.checked))
+        else:
+            plan, is_proved, uses_tf32 = call.plan_on(self._known)
+            event = Event(Source.EMULATED if is_proved else Source.ESTIMATED, call, plan)
+            event.used_tf32 = Labelled(uses_tf32, Provenance(event.source, self.name))
+        if entry:
+            event.kernels = entry.kernels
+            event.used_tf32 = Labelled(entry.uses_tf32, Provenance(Source.RECORDED, self.name))
+        return event
+
+    @contextmanager
+    def active(self, flags: Flags = DEFAULT_FLAGS, trace: Trace | None = None) -> Iterator[Trace]:
+        with applied(flags), self.emulating(trace) as trace:
+            yield trace
+
+    @contextmanager
+    def emulating(self, trace: Trace | None = None) -> Iterator[Trace]:
+        """As `active`, under whatever flags are set."""
+        trace = trace or Trace(self.name, is_emulated=True, keeps_repeats=False)
+        with capturing(trace, TABLE, self._replay):
+            yield trace
+
+    def _replay(self, match: Match, _natively: object) -> tuple[Any, Event]:
+        event = self.foresee(match.call)
+        with unseen_by_modes():  # an enclosing emulation must not take this work over
+            return match.returned(*match.call.replay(event.plan, match.operands)), event
+
+    def uses_tf32(self, call: Call) -> Labelled[bool]:
+        answer = self.foresee(call).used_tf32
+        assert answer is not None
+        return answer
+
+    def observe(self, key: str, kind: type[T], measure: object = None) -> Labelled[T] | None:
+        if key not in self.recording.figures:
+            return None
+        return Labelled(self.recording.figure(key, kind), Provenance(Source.RECORDED, self.name))
+
+    def _measure(self, function: Callable[..., Any], inputs: Any, flags: Flags) -> Timing:
+        raise NotImplementedError("speed can't be emulated")
+
+    def environment(self) -> dict[str, str]:
+        recorded = {f"recorded_{name}": value for name, value in self.recording.versions.items()}
+        return {"device": f"{self.name} (emulated)", "torch": str(torch.__version__), **recorded}

@@ -1,0 +1,1 @@
+"""What scenarios share: parameters, presets, links, exports, scripts and wording."""

@@ -1,0 +1,95 @@
+"""What every scenario is made of."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import pandas as pd
+
+from ulpscope.devices.base import Device
+from ulpscope.errors import InputError
+from ulpscope.lab.parameters import Value, build
+from ulpscope.lab.workload import Workload
+from ulpscope.steps import Steps
+from ulpscope.traces.provenance import Provenance
+
+P = TypeVar("P")
+
+
+@dataclass(frozen=True)
+class Result:
+    """What an experiment found. Results are cached and shared, so keep them small and unchanged."""
+
+    finding: str  # one computed sentence of plain text, with at most three figures
+    provenance: Provenance
+    metrics: Mapping[str, float | int | bool | None] = field(default_factory=dict)
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # binned, ready to chart
+    explanation: tuple[str, ...] = ()  # Markdown paragraphs that use this run's numbers
+    notes: tuple[str, ...] = ()  # caveats about this run
+
+
+def metric(result: Result, name: str) -> float:
+    """One of a result's metrics as a number. None becomes NaN, which fails every comparison."""
+    value = result.metrics[name]
+    return math.nan if value is None else value
+
+
+Experiment = Callable[[P, Device], Steps[Result]]
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str  # stable: it is used in links and on the command line
+    label: str
+    values: Mapping[str, Value]
+    claim: str  # what it teaches, on an H100
+    holds: Callable[[Result], bool]
+
+
+@dataclass(frozen=True)
+class Fix:
+    values: Mapping[str, Value]  # the parameters that "apply the fix" sets
+    code: str
+    cost: str
+    summary: str = ""  # a few words, beside the switch
+
+
+@dataclass(frozen=True)
+class Scenario(Generic[P]):
+    name: str
+    question: str
+    params_type: type[P]
+    experiment: Experiment[P]
+    presets: tuple[Preset, ...]
+    fix: Fix | None = None
+    # Raises InputError, naming the parameters, for an impossible geometry.
+    check: Callable[[P], None] | None = None
+    # Multiply-adds in the experiment, which is what the size limit counts.
+    work: Callable[[P], int] | None = None
+    # Slower experiments, run after the main chart is up.
+    details: Mapping[str, Experiment[P]] = field(default_factory=dict)
+    # The code whose kernels and plans the page lists.
+    workloads: Callable[[P], tuple[Workload, ...]] | None = None
+    # A standalone program that needs only torch and numpy, and prints the page's figures.
+    script: Callable[[P], str] | None = None
+    # Groups of parameters. Every combination of a group's slider stops is recorded.
+    recorded_stops: tuple[tuple[str, ...], ...] = ()
+    # What `ulpscope record` runs. If None: each preset and those stops, with and without the fix.
+    record: Callable[[Device], Steps[None]] | None = None
+
+    def preset(self, name: str) -> Preset:
+        for preset in self.presets:
+            if preset.name == name:
+                return preset
+        names = ", ".join(preset.name for preset in self.presets)
+        raise InputError(f"preset must be one of {names}, not {name[:40]!r}")
+
+    def params(self, preset: str | None = None, /, **values: Value) -> P:
+        """Checked parameters: the defaults, then the preset, then `values`."""
+        params = build(
+            self.params_type, {**(self.preset(preset).values if preset else {}), **values}
+        )
+        if self.check:
+            self.check(params)
+        return params

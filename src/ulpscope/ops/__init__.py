@@ -1,0 +1,1 @@
+"""The operations that an emulated GPU computes itself. `table.py` lists them."""

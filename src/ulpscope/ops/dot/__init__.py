@@ -1,0 +1,1 @@
+"""Matrix products and convolutions, whose every output is a dot product."""

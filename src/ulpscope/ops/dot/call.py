@@ -1,0 +1,177 @@
+"""A matrix product or a convolution, as a member of the table of operations."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope.arithmetic.formats import FORMATS, Floats, Format
+from ulpscope.arithmetic.plans import Plan
+from ulpscope.ops.dot import estimates, probes
+from ulpscope.ops.dot.geometry import Geometry
+from ulpscope.ops.dot.search import Search
+from ulpscope.ops.tensors import DTYPES, shape_text, to_array, to_tensor
+from ulpscope.traces.calls import Entry, Fit, KnownGpu, Outputs, Planned, RecordedCall, Terms
+from ulpscope.traces.flags import Flags, applied
+
+# How the operands lie in memory. "" is the usual way, and "mv" and "dot" are those operations'.
+Layout = Literal["", "channels_last", "input.T", "weight.T", "both.T", "mv", "dot"]
+
+_LEAST_OUTPUTS = 128  # fewer would fit many plans
+_MOST_RECORDED_WORK = 20_000_000_000  # multiply-adds
+
+
+class DotOperands(NamedTuple):
+    """A call's tensors, shaped as its geometry says."""
+
+    input: Tensor
+    weight: Tensor
+    bias: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class DotCall(RecordedCall):
+    geometry: Geometry
+    dtype: str = "fp32"
+    tf32: bool = False  # allowed, which is not to say used
+    bias: bool = False
+    layout: Layout = ""
+    # False if something else may have chosen the kernel: odd strides or alignment, a matrix as
+    # bias, a recurrent layer, or flags such as `cudnn.benchmark`. No recording applies then.
+    is_usual: bool = True
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.dtype]
+
+    def __str__(self) -> str:
+        shape = self.geometry
+        words = [f"{shape.op} of {shape_text(shape.input_shape)}"]
+        words.append(f"weight {shape_text(shape.weight_shape)}")
+        for name, usual in (("stride", 1), ("padding", 0), ("dilation", 1)):
+            down, across = getattr(shape, name)
+            if (down, across) != (usual, usual):
+                words.append(f"{name} {down}" + (f"×{across}" if across != down else ""))
+        words += [f"{shape.groups} groups"] * (shape.groups > 1) + ["bias"] * self.bias
+        words += ["channels last"] * (self.layout == "channels_last")
+        return ", ".join([*words, self.format.label, *["TF32 allowed"] * self.tf32])
+
+    def plan_on(self, gpu: KnownGpu) -> Planned:
+        plan = estimates.estimate_plan(self, gpu)
+        return Planned(plan, is_proved=False, uses_tf32=plan.uses_tf32)
+
+    def replay(self, plan: Plan, operands: Any) -> Outputs:
+        values = self.geometry.replay(plan, *_arrays(operands), self.format)
+        layout = torch.channels_last if self.layout == "channels_last" else torch.contiguous_format
+        return (to_tensor(values, operands[0], layout),)
+
+    def run(self, operands: Any) -> Outputs:
+        input, weight, bias = operands
+        with applied(Flags(**{self.geometry.tf32_flag: self.tf32})):
+            if self.layout == "mv":
+                return (torch.mv(input, weight[0]).view(-1, 1),)
+            if self.layout == "dot":
+                return (torch.dot(input[0], weight[0]).view(1, 1),)
+            return (self.geometry.run(input, weight, bias),)
+
+    def place(self, operands: Sequence[Tensor | None], device: torch.device) -> DotOperands:
+        """The operands on `device`, in this call's dtype and memory layout."""
+        input, weight, bias = (
+            x if x is None else x.to(device, DTYPES[self.dtype]).contiguous() for x in operands
+        )
+        assert input is not None
+        assert weight is not None
+        if self.layout == "channels_last":
+            input, weight = (x.to(memory_format=torch.channels_last) for x in (input, weight))
+        if self.layout in ("input.T", "both.T"):
+            input = _column_major(input)
+        if self.layout in ("weight.T", "both.T"):
+            weight = _column_major(weight)
+        return DotOperands(input, weight, bias)
+
+    def rounds_to_tf32(self, device: torch.device) -> bool:
+        shape = self.geometry
+
+        def total(value: float) -> float:
+            input = torch.full(shape.input_shape, value, device=device)
+            weight = torch.ones(shape.weight_shape, device=device)
+            bias = torch.zeros(shape.filters, device=device) if self.bias else None
+            (output,) = self.run(self.place((input, weight, bias), device))
+            return float(output.cpu().double().sum())
+
+        return self.dtype == "fp32" and total(probes.JUST_OVER_ONE) == total(1.0) != 0
+
+    def fit_plan(
+        self,
+        operands: Any,
+        outputs: Outputs,
+        architecture: str | None,
+        kernels: Sequence[str],
+        likely: Sequence[Plan] = (),
+    ) -> Fit:
+        output = np.ascontiguousarray(to_array(outputs[0])).reshape(self.geometry.output_shape)
+        arrays = *_arrays(operands), output
+        return Search(self.geometry, self.format, *arrays, architecture, kernels).best(likely)
+
+    def terms_of(self, operands: Any, index: int) -> Terms:
+        shape, (input, weight, bias) = self.geometry, _arrays(operands)
+        factors = np.concatenate(shape.terms_at(shape.lower(input, weight), np.array([index])))
+        return Terms(factors, 0.0 if bias is None else float(shape.spread_bias(bias).flat[index]))
+
+    @property
+    def is_recordable(self) -> bool:
+        return self.is_usual and self.geometry.multiply_adds <= _MOST_RECORDED_WORK
+
+    def revealing_operands(
+        self, generator: np.random.Generator, device: torch.device, draws: int = 1
+    ) -> DotOperands:
+        """The input is `draws` inputs, joined along its first dimension."""
+        arrays = probes.revealing_arrays(self.geometry, self.format, self.tf32, generator, draws)
+        input, weight, bias = map(torch.from_numpy, arrays)
+        return self.place((input, weight, bias if self.bias else None), device)
+
+    def record(
+        self,
+        device: torch.device,
+        architecture: str | None,
+        kernels: Sequence[str],
+        likely: Sequence[Plan],
+    ) -> Entry:
+        shape = self.geometry
+        draws = math.ceil(_LEAST_OUTPUTS / math.prod(shape.output_shape))
+        inputs, weight, bias = self.revealing_operands(np.random.default_rng(0), device, draws)
+        # A copy of each, since a slice of the stack would be aligned otherwise.
+        output = torch.cat([self.run((x.clone(), weight, bias))[0] for x in inputs.chunk(draws)])
+        if shape.rank == 3:  # each matrix of a batch has its own weight
+            weight = weight.repeat(draws, 1, 1)
+        stacked = replace(shape, input_shape=tuple(inputs.shape), weight_shape=tuple(weight.shape))
+        plan, matched = replace(self, geometry=stacked).fit_plan(
+            (inputs, weight, bias),
+            (output,),
+            architecture,
+            kernels,
+            [*filter(self._can_follow, likely)][:4],
+        )
+        uses_tf32 = plan.uses_tf32 if matched == output.numel() else self.rounds_to_tf32(device)
+        return Entry(tuple(kernels), plan, uses_tf32, matched, output.numel())
+
+    def _can_follow(self, plan: Plan) -> bool:
+        sizes = self.geometry.channels, self.geometry.taps, self.bias
+        formats = {
+            "tf32" if self.dtype == "fp32" else self.dtype,
+            plan.core and plan.core.format.name,
+        }
+        return (plan.channels, plan.taps, bool(plan.bias)) == sizes and len(formats - {None}) == 1
+
+
+def _arrays(operands: Any) -> tuple[Floats, Floats, Floats | None]:
+    input, weight, bias = operands
+    return to_array(input), to_array(weight), None if bias is None else to_array(bias)
+
+
+def _column_major(matrices: Tensor) -> Tensor:
+    return matrices.mT.clone(memory_format=torch.contiguous_format).mT

@@ -1,0 +1,330 @@
+"""The shapes of a matrix product or a convolution, and the call seen as many dot products."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ulpscope.arithmetic.formats import FP32, Floats, Format
+from ulpscope.arithmetic.plans import Plan
+from ulpscope.arithmetic.replay import multiply
+from ulpscope.arithmetic.schedule import Indices
+from ulpscope.arithmetic.tiles import Operand
+from ulpscope.ops.tensors import Shape
+
+# Each side of a product: the lines of the input, and the lines of the weight.
+Lowered = tuple[Operand, Operand]
+
+
+@dataclass(frozen=True)
+class Geometry(ABC):
+    """Shapes follow torch.nn.functional. A matrix product keeps the defaults of the rest."""
+
+    op: ClassVar[str]
+    rank: ClassVar[int]
+    tf32_flag: ClassVar[str]  # the field of `Flags` that allows TF32
+
+    input_shape: Shape
+    weight_shape: Shape
+    stride: Shape = (1, 1)
+    padding: Shape = (0, 0)
+    dilation: Shape = (1, 1)
+    groups: int = 1
+    output_padding: Shape = (0, 0)
+
+    @property
+    @abstractmethod
+    def channels(self) -> int:
+        """The input channels that one output sums over."""
+
+    @property
+    @abstractmethod
+    def taps(self) -> int:
+        """The positions in a convolution's kernel. A matrix product has one."""
+
+    @property
+    @abstractmethod
+    def filters(self) -> int:
+        """The output channels."""
+
+    @cached_property
+    @abstractmethod
+    def output_shape(self) -> Shape: ...
+
+    @property
+    def multiply_adds(self) -> int:
+        return math.prod(self.output_shape) * self.channels * self.taps
+
+    @property
+    def is_depthwise(self) -> bool:
+        return False
+
+    @property
+    def is_matrix_vector(self) -> bool:
+        return False
+
+    @abstractmethod
+    def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        """The call, made by PyTorch."""
+
+    @abstractmethod
+    def lower(self, input: Floats, weight: Floats) -> Lowered:
+        """Both tensors, such that each output is one line of each, multiplied and summed."""
+
+    @abstractmethod
+    def spread_bias(self, bias: Floats) -> Floats:
+        """The bias of each output, as a view."""
+
+    @abstractmethod
+    def _lines_of(self, outputs: Indices) -> tuple[Indices, ...]:
+        """The group, input line and weight line of each of these flat output indices."""
+
+    @abstractmethod
+    def _multiply(self, plan: Plan, lines: Lowered, bias: Floats | None, dtype: Format) -> Floats:
+        """The outputs, in any shape that has them in the right order."""
+
+    @abstractmethod
+    def _channels_found_and_wanted(self) -> tuple[int, int]: ...
+
+    def replay(
+        self,
+        plan: Plan,
+        input: Floats,
+        weight: Floats,
+        bias: Floats | None = None,
+        dtype: Format = FP32,
+    ) -> Floats:
+        """The call's output by `plan`. Half-precision values go in and come out as float32."""
+        products = self._multiply(plan, self.lower(input, weight), bias, dtype)
+        return np.ascontiguousarray(products).reshape(self.output_shape)
+
+    def terms_at(self, lines: Lowered, outputs: Indices) -> tuple[Floats, Floats]:
+        """The factors of each of these flat output indices, as (output, term) arrays."""
+        (input, weight), (group, line, filter) = lines, self._lines_of(outputs)
+        return (
+            input.values[(input.groups[group] + input.lines[line])[:, None] + input.terms],
+            weight.values[(weight.groups[group] + weight.lines[filter])[:, None] + weight.terms],
+        )
+
+    def fault(self) -> str | None:
+        """Why PyTorch would refuse these shapes, or None."""
+        shapes, rank = f"input is {self.input_shape} and weight is {self.weight_shape}", self.rank
+        if (len(self.input_shape), len(self.weight_shape)) != (rank, rank):
+            return f"{self.op} needs a {rank}-D input and a {rank}-D weight, but {shapes}"
+        if min(*self.input_shape, *self.weight_shape) < 1:
+            return f"there is nothing to compute: {shapes}"
+        for name, least in (("stride", 1), ("padding", 0), ("dilation", 1), ("output_padding", 0)):
+            if len(getattr(self, name)) != 2 or min(getattr(self, name)) < least:
+                return f"{name} must be one or two whole numbers of {least} or more"
+        if self.groups < 1 or self.weight_shape[0] % self.groups:
+            return f"groups must divide the weight's first dimension, but is {self.groups}"
+        found, wanted = self._channels_found_and_wanted()
+        if found != wanted:
+            return f"the input should have {wanted} channels, but {shapes}"
+        limits = zip(self.output_padding, self.stride, self.dilation, strict=True)
+        if any(more >= max(stride, dilation) for more, stride, dilation in limits):
+            return "output_padding must be smaller than stride or dilation"
+        if min(self.output_shape) < 1:
+            return f"the kernel, with its dilation, is larger than the padded input: {shapes}"
+        return None
+
+
+class Linear(Geometry):
+    """An input of (rows, K) and a weight of (columns, K)."""
+
+    op, rank, tf32_flag = "linear", 2, "matmul_tf32"
+
+    @property
+    def channels(self) -> int:
+        return self.weight_shape[-1]
+
+    @property
+    def taps(self) -> int:
+        return 1
+
+    @property
+    def filters(self) -> int:
+        return self.weight_shape[-2]
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        return *self.input_shape[:-1], self.filters
+
+    @property
+    def is_matrix_vector(self) -> bool:
+        return 1 in self.output_shape[-2:]
+
+    def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return functional.linear(input, weight, bias)
+
+    def lower(self, input: Floats, weight: Floats) -> Lowered:
+        left, right = (_matrices(x.reshape(-1, *x.shape[-2:])) for x in (input, weight))
+        return left, right
+
+    def spread_bias(self, bias: Floats) -> Floats:
+        return np.broadcast_to(bias, self.output_shape)
+
+    def _lines_of(self, outputs: Indices) -> tuple[Indices, ...]:
+        return np.unravel_index(outputs, (1, *self.output_shape)[-3:])
+
+    def _multiply(self, plan: Plan, lines: Lowered, bias: Floats | None, dtype: Format) -> Floats:
+        return multiply(plan, *lines, bias, dtype, torch.get_num_threads())
+
+    def _channels_found_and_wanted(self) -> tuple[int, int]:
+        return self.input_shape[-1], self.channels
+
+
+class Bmm(Linear):
+    """As `Linear`, with a batch dimension in front of both tensors."""
+
+    op, rank = "bmm", 3
+
+    def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return input.bmm(weight.mT) if bias is None else bias.baddbmm(input, weight.mT)
+
+
+class Conv2d(Geometry):
+    op, rank, tf32_flag = "conv2d", 4, "conv_tf32"
+
+    @property
+    def channels(self) -> int:
+        return self.input_shape[1] // self.groups
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.weight_shape[2:])
+
+    @property
+    def filters(self) -> int:
+        return self.weight_shape[0]
+
+    @property
+    def reach(self) -> Shape:
+        """How far the kernel's last tap lies from its first."""
+        return tuple(d * (k - 1) for d, k in zip(self.dilation, self.weight_shape[2:], strict=True))
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        axes = zip(self.input_shape[2:], self.stride, self.padding, self.reach, strict=True)
+        sizes = ((size + 2 * pad - reach - 1) // stride + 1 for size, stride, pad, reach in axes)
+        return self.input_shape[0], self.filters, *sizes
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.channels == 1
+
+    def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        arguments = self.stride, self.padding, self.dilation, self.groups
+        return functional.conv2d(input, weight, bias, *arguments)
+
+    def lower(self, input: Floats, weight: Floats) -> Lowered:
+        (top, left), (height, width) = self.padding, input.shape[2:]
+        padded = input
+        if top or left:
+            padded = np.zeros((*input.shape[:2], height + 2 * top, width + 2 * left), np.float32)
+            padded[:, :, top : top + height, left : left + width] = input
+        filters = weight.reshape(self.groups, -1, self.channels * self.taps)
+        return self._windows(padded, self.stride), _matrices(filters)
+
+    def spread_bias(self, bias: Floats) -> Floats:
+        return np.broadcast_to(bias[:, None, None], self.output_shape)
+
+    def _lines_of(self, outputs: Indices) -> tuple[Indices, ...]:
+        batch, _, height, width = self.output_shape
+        grid = (batch, self.groups, self.filters // self.groups, height * width)
+        sample, group, filter, pixel = np.unravel_index(outputs, grid)
+        return group, sample * height * width + pixel, filter
+
+    def _multiply(self, plan: Plan, lines: Lowered, bias: Floats | None, dtype: Format) -> Floats:
+        by_group = None if bias is None else bias.reshape(self.groups, 1, -1)
+        products = multiply(plan, *lines, by_group, dtype, torch.get_num_threads())
+        by_sample = products.reshape(self.groups, self.input_shape[0], -1, products.shape[2])
+        return by_sample.transpose(1, 0, 3, 2)
+
+    def _channels_found_and_wanted(self) -> tuple[int, int]:
+        return self.input_shape[1], self.weight_shape[1] * self.groups
+
+    def _windows(self, padded: Floats, stride: Shape) -> Operand:
+        batch, all_channels, height, width = padded.shape
+        plane = height * width
+        (rows, columns), (tall, wide) = self.output_shape[2:], self.weight_shape[2:]
+        down, across = self.dilation
+        return Operand(
+            _flat(padded),
+            _grid((self.groups, self.channels * plane)),
+            _grid((batch, all_channels * plane), (rows, stride[0] * width), (columns, stride[1])),
+            _grid((self.channels, plane), (tall, down * width), (wide, across)),
+        )
+
+
+class ConvTranspose2d(Conv2d):
+    op = "conv_transpose2d"
+
+    @property
+    def filters(self) -> int:
+        return self.weight_shape[1] * self.groups
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        options = self.stride, self.padding, self.reach, self.output_padding
+        axes = zip(self.input_shape[2:], *options, strict=True)
+        sizes = ((size - 1) * s - 2 * pad + reach + more + 1 for size, s, pad, reach, more in axes)
+        return self.input_shape[0], self.filters, *sizes
+
+    @property
+    def is_depthwise(self) -> bool:
+        return False
+
+    def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        arguments = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return functional.conv_transpose2d(input, weight, bias, *arguments)
+
+    def lower(self, input: Floats, weight: Floats) -> Lowered:
+        # A transposed convolution is a plain one, with its taps reversed, over a spread-out input.
+        sizes = list(zip(self.output_shape[2:], self.reach, self.padding, strict=True))
+        spread = np.zeros((*input.shape[:2], *(n + r + 2 * p for n, r, p in sizes)), np.float32)
+        rows, columns = (
+            slice(reach, reach + (count - 1) * stride + 1, stride)
+            for reach, count, stride in zip(self.reach, input.shape[2:], self.stride, strict=True)
+        )
+        spread[:, :, rows, columns] = input
+        rows, columns = (slice(pad, pad + count + reach) for count, reach, pad in sizes)
+        windows = self._windows(spread[:, :, rows, columns], (1, 1))
+        reversed_taps = windows.terms.reshape(self.channels, -1)[:, ::-1].ravel()
+        grouped = weight.reshape(self.groups, self.channels, -1, self.taps)
+        filters = grouped.transpose(0, 2, 1, 3).reshape(self.groups, weight.shape[1], -1)
+        return windows._replace(terms=reversed_taps), _matrices(filters)
+
+    def _channels_found_and_wanted(self) -> tuple[int, int]:
+        return self.input_shape[1], self.weight_shape[0]
+
+
+GEOMETRIES: dict[str, type[Geometry]] = {
+    each.op: each for each in (Linear, Bmm, Conv2d, ConvTranspose2d)
+}
+
+
+def _matrices(stack: Floats) -> Operand:
+    groups, lines, terms = stack.shape
+    return Operand(
+        _flat(stack), _grid((groups, lines * terms)), _grid((lines, terms)), _grid((terms, 1))
+    )
+
+
+def _flat(array: Floats) -> Floats:
+    # Numba would compile everything a second time for a read-only array.
+    return np.require(array, np.float32, ("C", "W", "A")).ravel()
+
+
+def _grid(*axes: tuple[int, int]) -> Indices:
+    """The offsets of a grid, given each axis's length and stride."""
+    offsets = np.arange(axes[0][0], dtype=np.int64) * axes[0][1]
+    for length, stride in axes[1:]:
+        offsets = (offsets[:, None] + np.arange(length) * stride).ravel()
+    return offsets

@@ -1,0 +1,145 @@
+"""Recognise matrix products and convolutions among PyTorch's low-level operations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ulpscope.ops.dot.call import DotCall, DotOperands, Layout
+from ulpscope.ops.dot.geometry import Bmm, Conv2d, ConvTranspose2d, Linear
+from ulpscope.ops.dot.recurrent import IN_RECURRENT_LAYER
+from ulpscope.ops.tensors import Shape, are_aligned, kernels_may_differ, shared_dtype
+from ulpscope.traces.calls import Match
+from ulpscope.traces.capture import Reader
+from ulpscope.traces.flags import tf32_allowed
+
+aten = torch.ops.aten
+
+
+def _product(
+    kind: type[Linear], left: Tensor, right: Tensor, bias: Tensor | None, vector: Layout = ""
+) -> Match | None:
+    """`vector` names the operation, if it took a vector that has been made a matrix here."""
+    dtype = shared_dtype(left, right, bias)
+    if not dtype or (left.ndim, right.ndim) != (kind.rank, kind.rank):
+        return None
+    weight = right.mT
+    if (left.shape[:-2], left.shape[-1]) != (weight.shape[:-2], weight.shape[-1]):
+        return None
+    geometry = kind(tuple(left.shape), tuple(weight.shape))
+    if bias is not None and not _broadcasts(bias, geometry.output_shape):
+        return None
+    operands, layout = DotOperands(left, weight, bias), _matrix_layout(left, weight)
+    if vector:
+        layout = vector if layout == "" else None
+    has_usual_bias = bias is None or (kind is Linear and bias.shape == (geometry.filters,))
+    if not (has_usual_bias and are_aligned(*operands)) or kernels_may_differ(dtype):
+        layout = None
+    flag = "matmul"
+    if IN_RECURRENT_LAYER.get() and dtype == "fp32":
+        flag, layout = "rnn" if torch.backends.cudnn.enabled else "matmul", None
+    tf32 = dtype == "fp32" and tf32_allowed(flag)
+    call = DotCall(geometry, dtype, tf32, bias is not None, layout or "", layout is not None)
+    return Match(call, operands)
+
+
+def _broadcasts(tensor: Tensor, shape: Shape) -> bool:
+    sizes = zip(reversed(tensor.shape), reversed(shape), strict=False)
+    return tensor.ndim <= len(shape) and all(size in (1, full) for size, full in sizes)
+
+
+def _matrix_layout(input: Tensor, weight: Tensor) -> Layout | None:
+    """None if either has gaps between its rows or columns."""
+    if not all(each.is_contiguous() or each.mT.is_contiguous() for each in (input, weight)):
+        return None
+    if input.is_contiguous():
+        return "" if weight.is_contiguous() else "weight.T"
+    return "input.T" if weight.is_contiguous() else "both.T"
+
+
+def _with_bias(kind: type[Linear]) -> Reader:
+    def read(
+        bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
+    ) -> Match | None:
+        is_plain = alpha == 1 and beta in (0, 1) and shared_dtype(bias, left)
+        return _product(kind, left, right, bias if beta else None) if is_plain else None
+
+    return read
+
+
+def _reshaped(match: Match | None, reshape: Callable[[Tensor], Tensor]) -> Match | None:
+    return match and match._replace(returned=reshape)
+
+
+def _matrix_vector(matrix: Tensor, vector: Tensor) -> Match | None:
+    if not shared_dtype(matrix, vector) or vector.ndim != 1:
+        return None
+    return _reshaped(_product(Linear, matrix, vector[:, None], None, "mv"), torch.flatten)
+
+
+def _dot(left: Tensor, right: Tensor) -> Match | None:
+    if not shared_dtype(left, right) or (left.ndim, right.ndim) != (1, 1):
+        return None
+    return _reshaped(_product(Linear, left[None], right[:, None], None, "dot"), torch.squeeze)
+
+
+def _convolution(
+    input: Tensor, weight: Tensor, bias: Tensor | None, stride: list[int], padding: list[int],
+    dilation: list[int], transposed: bool, output_padding: list[int], groups: int,
+) -> Match | None:  # fmt: skip
+    dtype = shared_dtype(input, weight, bias)
+    if not dtype or input.ndim != weight.ndim or input.ndim not in (3, 4):
+        return None
+    is_1d = input.ndim == 3
+    if is_1d:  # PyTorch runs it as a conv2d of height 1
+        input, weight = input.contiguous().unsqueeze(2), weight.unsqueeze(2)
+
+    def pair(values: list[int], usual: int) -> Shape:
+        return (usual, *values) if is_1d else tuple(values * 2 if len(values) == 1 else values)
+
+    geometry = (ConvTranspose2d if transposed else Conv2d)(
+        tuple(input.shape),
+        tuple(weight.shape),
+        pair(stride, 1),
+        pair(padding, 0),
+        pair(dilation, 1),
+        groups,
+        pair(output_padding, 0) if transposed else (0, 0),
+    )
+    if geometry.fault() or (bias is not None and bias.shape != (geometry.filters,)):
+        return None
+    operands, cudnn = DotOperands(input, weight, bias), torch.backends.cudnn
+    is_deterministic = cudnn.deterministic or torch.are_deterministic_algorithms_enabled()
+    is_usual = (
+        cudnn.enabled and not (cudnn.benchmark or is_deterministic) and are_aligned(*operands)
+    )
+    is_last = _is_channels_last(input) or _is_channels_last(weight)
+    # Without cuDNN, a convolution is unfolded and handed to cuBLAS.
+    tf32 = dtype == "fp32" and tf32_allowed("conv" if cudnn.enabled else "matmul")
+    layout: Layout = "channels_last" if is_last else ""
+    match = Match(DotCall(geometry, dtype, tf32, bias is not None, layout, is_usual), operands)
+    return _reshaped(match, lambda output: output.squeeze(2).contiguous()) if is_1d else match
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    """PyTorch's test, which goes by the strides even where a dimension has length 1."""
+    least = tensor.stride(1)
+    if least == 0:
+        return False
+    for axis in (1, 3, 2, 0):
+        if tensor.stride(axis) < least or (axis == 0 and least == tensor.stride(1)):
+            return False
+        least = tensor.stride(axis) * tensor.shape[axis]
+    return True
+
+
+READERS: dict[Any, Reader] = {
+    aten.mm.default: lambda left, right: _product(Linear, left, right, None),
+    aten.bmm.default: lambda left, right: _product(Bmm, left, right, None),
+    aten.addmm.default: _with_bias(Linear),
+    aten.baddbmm.default: _with_bias(Bmm),
+    aten.mv.default: _matrix_vector,
+    aten.dot.default: _dot,
+    aten.convolution.default: _convolution,
+}

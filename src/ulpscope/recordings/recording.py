@@ -1,0 +1,114 @@
+"""A recording: for each call, the kernels that one real GPU chose and their plan.
+
+It holds plans and no outputs, so it serves for any data of the recorded shapes.
+"""
+
+import json
+import os
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from ulpscope.errors import InputError
+from ulpscope.recordings import codec
+from ulpscope.storage import StoredFormat, write_whole
+from ulpscope.traces.calls import Call, Entry
+
+T = TypeVar("T")
+
+RECORDING = StoredFormat("recording", 1, "`ulpscope record`")
+SHIPPED_PATH = Path(__file__).with_name("h100.json")
+
+
+@dataclass(eq=False)
+class Recording:
+    gpu_name: str
+    architecture: str | None
+    versions: dict[str, str]
+    calls: dict[Call, Entry] = field(default_factory=dict)
+    figures: dict[str, Any] = field(default_factory=dict)  # what can't be emulated, as JSON data
+
+    def figure(self, key: str, kind: type[T]) -> T:
+        return RECORDING.convert(self.figures[key], kind, f"in the figure {key}")
+
+
+def shipped_paths() -> list[Path]:
+    """The H100's recording is in parts: the plans that pages share, then each page's own."""
+    return [SHIPPED_PATH, *sorted(SHIPPED_PATH.parents[1].glob(f"scenarios/*/{SHIPPED_PATH.name}"))]
+
+
+@cache
+def shipped_recording() -> Recording:
+    """The H100's. It is shared, so leave it unchanged."""
+    whole, *parts = map(load_recording, shipped_paths())
+    for part in parts:
+        whole.calls |= part.calls
+        whole.figures |= part.figures
+    return whole
+
+
+def load_recording(path: str | os.PathLike[str]) -> Recording:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(RECORDING.max_bytes + 1)
+    except OSError as error:
+        raise InputError(f"can't read the recording {os.fspath(path)}: {error.strerror}") from None
+    return parse_recording(data)
+
+
+def parse_recording(data: bytes) -> Recording:
+    stored = RECORDING.parse(data, codec.Document)
+    recording = Recording(stored.gpu, stored.architecture, stored.versions, {}, stored.figures)
+    try:
+        for group in stored.calls:
+            recording.calls.update(codec.decode_group(group, stored.kernels))
+    except ValueError as error:
+        raise RECORDING.damaged(str(error)) from None
+    return recording
+
+
+def save_recording(recording: Recording, path: Path) -> None:
+    write_whole(path, _one_item_a_line(_encode(recording)), "recording")
+
+
+def _encode(recording: Recording) -> dict[str, Any]:
+    names = sorted({name for entry in recording.calls.values() for name in entry.kernels})
+    numbers = {name: number for number, name in enumerate(names)}
+    groups: dict[str, dict[str, Any]] = {}
+    for call, entry in recording.calls.items():
+        kernels = [numbers[name] for name in entry.kernels]
+        group = msgspec.to_builtins(codec.encode_call(call, entry, kernels))
+        shapes = group.pop("shapes")
+        groups.setdefault(json.dumps(group), {}).update(shapes)
+    return RECORDING.header | {
+        "gpu": recording.gpu_name,
+        "architecture": recording.architecture,
+        "versions": recording.versions,
+        "kernels": names,
+        "calls": [
+            json.loads(shared) | {"shapes": dict(sorted(shapes.items()))}
+            for shared, shapes in sorted(groups.items())
+        ],
+        "figures": dict(sorted(recording.figures.items())),
+    }
+
+
+def _one_item_a_line(document: dict[str, Any]) -> str:
+    """JSON with one line for each kernel, group and figure, so that diffs can be read."""
+
+    def compact(value: object) -> str:
+        return json.dumps(value, separators=(",", ":"))
+
+    def spread(value: object) -> str:
+        if isinstance(value, list):
+            return "[\n" + ",\n".join(map(compact, value)) + "\n]"
+        if isinstance(value, dict):
+            return (
+                "{\n" + ",\n".join(f"{compact(k)}:{compact(v)}" for k, v in value.items()) + "\n}"
+            )
+        return compact(value)
+
+    return "{\n" + ",\n".join(f'"{key}":{spread(v)}' for key, v in document.items()) + "\n}\n"

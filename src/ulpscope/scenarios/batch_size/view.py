@@ -1,0 +1,90 @@
+"""The batch-size page."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from ulpscope.lab.scenario import Result, metric
+from ulpscope.lab.wording import device_word
+from ulpscope.scenarios.batch_size import SCENARIO, Params, charts
+from ulpscope.scenarios.batch_size.kernel_map import find_batch
+from ulpscope.text import counted, number
+from ulpscope.ui import parts, plain
+from ulpscope.ui.charts.errors import error_distribution
+from ulpscope.ui.view import Page, Section, View
+
+_SEARCH = "batch-size:search"
+
+
+def _search_button(page: Page[Params]) -> None:
+    if st.button("Find a batch size that shows it", width="stretch"):
+        found: Result | None = page.compute(
+            ("find-batch", page.params), lambda: find_batch(page.params, page.device), "Searching"
+        )
+        if found:
+            values = {name: int(metric(found, name)) for name in found.metrics}
+            moved_to = replace(page.params, **values)  # type: ignore[arg-type]
+            st.session_state[_SEARCH] = (moved_to, page.device.key, found)
+            page.set(**values)
+    params, device, found = st.session_state.get(_SEARCH, (None, None, None))
+    if found and (params, device) == (page.params, page.device.key):
+        st.caption(plain.escape(f"{found.finding} ({found.provenance.source})"))
+
+
+def _map(page: Page[Params]) -> None:
+    detail = page.detail("map", replace(page.params, seed=0, bias=0.0))
+    if detail is None:
+        return
+    parts.show_finding(page, detail)
+    chart = charts.kernel_map(detail.tables["map"], page.params.size, page.params.batch)
+    if cell := page.pick(chart, "batch-size-map"):
+        page.set(size=cell["size"], batch=cell["batch"])
+    st.caption("Your shape is outlined. Click another to run it, or use the sliders at the top.")
+
+
+def _stages(page: Page[Params]) -> None:
+    tables = page.result.tables
+    page.text(
+        f"The whole batch of {page.params.batch}, against float64: the relative (L2) error after "
+        "each stage, and how the final outputs' errors are spread."
+    )
+    left, right = st.columns(2)
+    with left:
+        page.chart(charts.error_by_stage(tables["stages"]), "batch-size-stages")
+    with right:
+        page.chart(
+            error_distribution(tables["errors"], covering=(1e-10, 1e-2)), "batch-size-errors"
+        )
+
+
+def _first_sample(page: Page[Params]) -> None:
+    batch, changed = page.params.batch, int(metric(page.result, "first_sample_differing"))
+    if batch == 1:
+        page.text("Choose a batch size above 1 to compare the first sample with itself.")
+        return
+    opening = f"Both runs are on the {device_word(page.device)}. In a batch of {batch},"
+    if not changed:
+        page.text(f"{opening} the first sample gets exactly the outputs that it gets alone.")
+        return
+    page.text(
+        f"{opening} the first sample differs from itself alone in {counted(changed, 'output')}, by "
+        f"up to {number(metric(page.result, 'first_sample_max_abs'))}. Each cell is the worst of "
+        "that position's channels."
+    )
+    with st.container(width=420):
+        page.chart(
+            charts.first_sample_gaps(page.result.tables["first_sample"]), "batch-size-first-sample"
+        )
+
+
+VIEW = View(
+    SCENARIO,
+    chart=lambda result, params: charts.error_by_batch(result.tables["batches"], params.batch),
+    controls=("batch", "size"),
+    custom_controls=_search_button,
+    sections=(
+        Section("Where the kernel switches to TF32", _map),
+        Section("The error after each stage", _stages),
+        Section("The first sample, alone and in the batch", _first_sample),
+    ),
+)

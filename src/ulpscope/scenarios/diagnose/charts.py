@@ -1,0 +1,115 @@
+"""The Diagnose page's charts: the gaps between two outputs, and a model's layers."""
+
+import math
+from collections.abc import Sequence
+
+import altair as alt
+import numpy as np
+import pandas as pd
+
+from ulpscope.analysis.diagnose.findings import LayerErrors
+from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.errors import decades, footnote, layered, log_axis, marked_lines
+from ulpscope.ui.charts.plot import Plot
+
+_HEIGHT = 330
+_MOST_POINTS = 300
+_MOST_NAMED_LAYERS = 16
+_SERIES = {"added": "Added", "inherited": "Inherited", "cpu_added": "Added on the CPU"}
+
+
+def gap_sizes(histogram: pd.DataFrame, equal: int, non_finite: int) -> theme.Chart:
+    """Counts are on a log scale too, so that a few large gaps show beside many small ones."""
+    apart = {"Equal": equal, "Not finite": non_finite}
+    notes = [f"{kind}, not drawn: {count:,}" for kind, count in apart.items() if count]
+    counts = decades(histogram["count"], (0.1, 10))
+    chart: theme.Chart = (
+        Plot(histogram, height=_HEIGHT, title=footnote(notes))
+        .mark_rect(color=theme.BLUE, clip=True)
+        .encode(
+            x=log_axis("low", "Gap between A and B", decades([*histogram.low, *histogram.high]), 6),
+            x2="high",
+            y=log_axis("count", "Elements", (0.5, counts[1])),
+            y2=alt.datum(0.5),
+        )
+    )
+    return chart
+
+
+def gap_places(cells: pd.DataFrame) -> theme.Chart:
+    finite = cells[np.isfinite(cells["gap"])]
+    broken = cells[~np.isfinite(cells["gap"])].drop(columns="gap")
+    largest = float(finite["gap"].max()) if len(finite) else 0.0
+
+    def edge(field: str, title: str) -> dict[str, object]:
+        end = int(cells[f"{field}_end"].max())
+        return {
+            "field": field,
+            "type": "quantitative",
+            "title": title,
+            "scale": {"domain": [0, end], "nice": False, "reverse": field == "row"},
+            "axis": {"grid": False, "tickMinStep": 1, "tickCount": min(end, 5), "format": ",d"},
+        }
+
+    x, y = edge("column", "Index in the last dimension"), edge("row", "All other dimensions")
+    colour = alt.Color(
+        "gap:Q",
+        scale=alt.Scale(scheme=theme.SEQUENTIAL_SCHEME, domain=[0, largest or 1]),
+        legend=alt.Legend(
+            title=["Largest", "gap"],
+            labelExpr="datum.value ? format(datum.value, '.2~g') : 0",
+            values=[0, largest],
+            gradientLength=120,
+        ),
+    )
+    centres = broken.assign(
+        column=(broken.column + broken.column_end) / 2, row=(broken.row + broken.row_end) / 2
+    )
+    return layered(
+        Plot(finite).mark_rect().encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
+        Plot(centres).mark_text(text="×", color=theme.RED).encode(x=x, y=y),
+        height=_HEIGHT,
+        notes=["× marks NaN or infinity on one side"] if len(broken) else [],
+    )
+
+
+def layer_errors(layers: Sequence[LayerErrors], marked: str | None) -> theme.Chart:
+    """`marked` names the layer to point at."""
+    table = pd.DataFrame({field: [getattr(each, field) for each in layers] for field in _SERIES})
+    group = math.ceil(len(layers) / _MOST_POINTS) or 1
+    table["position"] = np.arange(len(layers)) // group * group + 1
+    points = table.groupby("position", as_index=False).max().rename(columns=_SERIES)
+    points = points.melt("position", var_name="series", value_name="error")
+    drawn = points[(points["error"] > 0) & np.isfinite(points["error"])]
+
+    axis: dict[str, object] = {"tickMinStep": 1, "grid": False, "format": "d"}
+    if len(layers) <= _MOST_NAMED_LAYERS:
+        # Names come from a file, so they go in as data and never into an expression.
+        axis |= {"values": list(range(1, len(layers) + 1)), "labelLimit": 110}
+        axis |= {"labelExpr": "layer_names[datum.value - 1]", "labelOverlap": True}
+    x = {
+        "field": "position",
+        "type": "quantitative",
+        "title": "Layers, in the order that they finish",
+        "scale": {"domain": [0.5, len(layers) + 0.5], "nice": False, "zero": False},
+        "axis": axis,
+    }
+    y = log_axis("error", "Relative error", decades(drawn["error"], (1e-8, 1e-3)))
+    first = [(at, each.label) for at, each in enumerate(layers, 1) if each.name == marked][:1]
+    pointer = Plot(pd.DataFrame(first, columns=["position", "label"])).encode(x=x)
+    notes = ["Errors of 0 and infinite ones are not drawn"] * (len(drawn) < len(points))
+    notes += [f"Each point is the largest of {group} layers"] * (group > 1)
+    colours = theme.GPU_COLOUR, theme.GREY, theme.CPU_COLOUR
+    line, marks = marked_lines(drawn, list(_SERIES.values()), x, y, colours)
+    chart = layered(
+        pointer.mark_rule(color=theme.INK, strokeDash=[3, 3]),
+        pointer.mark_text(color=theme.INK, y=0, dy=-8, limit=240).encode(text="label:N"),
+        # Only this one carries over from layer to layer.
+        line.transform_filter(alt.datum.series == _SERIES["inherited"]),
+        marks,
+        height=_HEIGHT,
+        notes=notes,
+    )
+    names = [each.label for each in layers[:_MOST_NAMED_LAYERS]]
+    named: theme.Chart = chart.add_params(alt.param(name="layer_names", value=names))
+    return named

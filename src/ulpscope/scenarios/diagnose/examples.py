@@ -1,0 +1,106 @@
+"""Examples that are made on the spot: A on the CPU, and B on the chosen device."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+
+from ulpscope.analysis.compare.sides import Side, as_side
+from ulpscope.analysis.diagnose import Report
+from ulpscope.analysis.diagnose.procedure import diagnose_on
+from ulpscope.analysis.diagnose.runner import Inputs
+from ulpscope.analysis.measures import in_float64
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import cpu_device
+from ulpscope.lab.draws import default_weights, normal
+from ulpscope.scenarios.diagnose.layer import ConvArguments, LayerTensors
+from ulpscope.traces.flags import DEFAULT_FLAGS, NO_TF32, Flags
+from ulpscope.traces.provenance import Provenance
+
+Conv = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+_INPUT_SHAPE, _WEIGHT_SHAPE = (2, 64, 16, 16), (64, 64, 3, 3)
+_plain_conv: Conv = partial(functional.conv2d, padding=1)
+
+
+def _repeats_the_edge(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    widened = torch.cat([input, input[..., -1:]], dim=-1)
+    return _plain_conv(widened, weight)[..., :-1]
+
+
+def _stored_as_float16(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    return _plain_conv(input, weight).half()
+
+
+@dataclass(frozen=True)
+class Example:
+    label: str
+    story: str
+    on_device: Conv = _plain_conv
+    flags: Flags = DEFAULT_FLAGS
+    scale: float = 1
+
+
+EXAMPLES = {
+    "tf32": Example("Default flags", "One conv with PyTorch's default flags."),
+    "float32": Example("TF32 off", "One conv with TF32 turned off.", flags=NO_TF32),
+    "planted-bug": Example(
+        "A planted bug",
+        "One conv with a planted bug: B pads its right edge with the last column, not with zeros.",
+        _repeats_the_edge,
+    ),
+    "overflow": Example(
+        "An overflow",
+        "One conv with large inputs, whose output B stores as float16.",
+        _stored_as_float16,
+        scale=1024,
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Made:
+    sides: tuple[Side, ...]  # A, B and the float64 reference
+    layer: LayerTensors
+    provenance: Provenance
+
+
+def make_example(name: str, device: Device) -> Made:
+    example, rng = EXAMPLES[name], np.random.default_rng(0)
+    operands = normal(rng, *_INPUT_SHAPE) * example.scale, normal(rng, *_WEIGHT_SHAPE)
+    on_device = device.run(example.on_device, *operands, flags=example.flags)
+    on_cpu = cpu_device().run(_plain_conv, *operands)
+    outputs = on_cpu.value, on_device.value, in_float64(_plain_conv, *operands)
+    input, weight = (as_side(each, "an operand") for each in operands)
+    return Made(
+        tuple(as_side(each, "an output") for each in outputs),
+        LayerTensors(input, weight, arguments=ConvArguments(padding=1)),
+        on_device.provenance,
+    )
+
+
+def example_report(device: Device, *, timings: bool = True) -> Report:
+    """A small image classifier, diagnosed."""
+    with torch.random.fork_rng(devices=[]):  # building a layer draws from the global generator
+        model = nn.Sequential(
+            OrderedDict(
+                norm=nn.GroupNorm(8, 64),
+                conv1=nn.Conv2d(64, 64, 3, padding=1, bias=False),
+                relu1=nn.ReLU(),
+                conv2=nn.Conv2d(64, 64, 3, padding=1, bias=False),
+                relu2=nn.ReLU(),
+                pool=nn.MaxPool2d(4),
+                flatten=nn.Flatten(),
+                head=nn.Linear(1024, 10, bias=False),
+            )
+        )
+    rng = np.random.default_rng(0)
+    for weight in model.parameters():
+        if weight.ndim > 1:
+            weight.data = default_weights(rng, weight[0].numel(), *weight.shape)
+    return diagnose_on(device, model.eval(), Inputs((normal(rng, *_INPUT_SHAPE),), {}), timings)

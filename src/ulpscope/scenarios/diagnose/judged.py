@@ -1,0 +1,55 @@
+"""A verdict with the binned tables that its charts need. It keeps none of the tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ulpscope import __version__
+from ulpscope.analysis.compare import evidence
+from ulpscope.analysis.compare.comparison import Comparison, compare_with_gaps
+from ulpscope.analysis.compare.sides import Side
+from ulpscope.analysis.measures import log_histogram
+from ulpscope.lab.exports import Document
+from ulpscope.readers import aligned
+from ulpscope.traces.provenance import Provenance
+
+_NAMES = ("A", "B", "Reference")
+
+
+@dataclass(frozen=True)
+class Judged:
+    comparison: Comparison
+    shape: tuple[int, ...]
+    differing: int
+    total: int
+    histogram: pd.DataFrame
+    gap_map: pd.DataFrame
+    notes: tuple[str, ...]  # what the readers skipped or assumed
+
+
+def judge_sides(sides: Sequence[Side]) -> Judged:
+    """`sides` is A and B, and may end with a reference."""
+    comparison, gaps = compare_with_gaps(*aligned(sides))
+    notes = tuple(
+        f"{name}: {'; '.join(side.notes)}."
+        for name, side in zip(_NAMES, sides, strict=False)
+        if side.notes
+    )
+    differing = gaps.differing + len(gaps.clashes)
+    bins = log_histogram({"gap": gaps.gap}).query("kind == 'bin' and count > 0")
+    tables = bins[["low", "high", "count"]], evidence.gap_map(gaps)
+    return Judged(comparison, gaps.shape, differing, gaps.gap.size, *tables, notes)
+
+
+def as_document(judged: Judged, provenance: Provenance | None) -> Document:
+    """What `ulpscope compare --json` prints, with the source and the charts' tables."""
+    document = judged.comparison.to_dict()
+    tables = {"gaps": judged.histogram, "map": judged.gap_map}
+    return document | {
+        "source": str(provenance.source) if provenance else "your own data",
+        "device": provenance.device_name if provenance else None,
+        "environment": {"ulpscope": __version__},
+        "notes": list(judged.notes),
+        "tables": {name: table.to_dict("records") for name, table in tables.items()},
+    }

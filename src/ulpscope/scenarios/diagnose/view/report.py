@@ -1,0 +1,102 @@
+"""A report from `ulpscope.diagnose`. The model itself never reaches the server."""
+
+from dataclasses import asdict
+
+import pandas as pd
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from ulpscope.analysis.compare.wording import TITLES
+from ulpscope.analysis.diagnose import Report, printing
+from ulpscope.analysis.diagnose.report import REPORT, parse_report, report_json
+from ulpscope.lab import exports
+from ulpscope.scenarios.diagnose.charts import layer_errors
+from ulpscope.scenarios.diagnose.examples import example_report
+from ulpscope.scenarios.diagnose.view.verdict import lesson_link
+from ulpscope.text import number
+from ulpscope.traces.provenance import Provenance, Source
+from ulpscope.ui import parts, plain
+from ulpscope.ui.page import Frame
+from ulpscope.ui.shell import show_figures
+from ulpscope.ui.view import Figure
+
+_HOW = 'from ulpscope import diagnose\nreport = diagnose(model, x)\nreport.save("report.json")'
+
+
+def show_report(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None:
+    finding = st.container(key="finding")
+    main, side = st.columns((3, 1), gap="medium")
+    with side:
+        if not frame.presenting:
+            st.caption("Run this where your model is:")
+            st.code(_HOW, wrap_lines=True)
+        file = st.file_uploader(
+            "Open a saved report",
+            key="diagnose:report",
+            max_upload_size=REPORT.max_bytes // 10**6,
+        )
+    with finding:
+        if file is None:
+            st.caption("An example: a small image classifier with random weights.")
+            report = frame.compute("example-report", lambda: example_report(frame.device))
+        else:
+            report = frame.compute_privately(
+                "report", file.file_id, lambda: parse_report(file.getvalue()), "Reading"
+            )
+        if report is None:
+            return
+        plain.paragraph(f"{TITLES[report.verdict]}. {report.summary}", "finding")
+        if not frame.presenting:
+            show_figures(_figures(report))
+    with source:
+        # What was measured elsewhere is, on this server, a recording.
+        was_elsewhere = file is not None and report.source == "measured"
+        label = Source.RECORDED if was_elsewhere else Source(report.source)
+        frame.badge(Provenance(label, report.device[:80]))
+    if report.layers:
+        marked = report.first_layer if report.culprit is None else report.culprit
+        with main, st.container(key="main-chart"):
+            frame.chart(layer_errors(report.layers, marked), "layer-errors")
+    if not frame.presenting:
+        _show_details(report)
+
+
+def _figures(report: Report) -> list[Figure]:
+    return [
+        Figure("relative gap between the outputs", number(report.gap)),
+        Figure("CPU against float64", number(report.cpu_error)),
+        Figure("device against float64", number(report.device_error)),
+    ]
+
+
+def _show_details(report: Report) -> None:
+    st.caption(printing.LAYERS_NOTE)
+    if report.fix:
+        st.header("The fix")
+        st.code(report.fix, wrap_lines=True)
+        if cost := printing.cost(report):
+            plain.paragraph(cost)
+    st.header("Checks for causes other than rounding")
+    plain.bullets((*printing.check_lines(report), *report.notes))
+    lesson_link(report.verdict)
+    tables = {
+        "One setting at a time": printing.trial_table(report),
+        "Every layer": printing.layer_table(report.layers),
+    }
+    for title, (header, *rows) in tables.items():
+        if rows:
+            st.header(title)
+            st.dataframe(pd.DataFrame(rows, columns=list(header)), hide_index=True)
+    with st.expander("The environment that the report was made in"):
+        plain.table(report.environment.items())
+    with st.container(horizontal=True):
+        parts.download("CSV", lambda: _as_csv(report), "ulpscope-report.csv", "text/csv")
+        parts.download(
+            "JSON", lambda: report_json(report), "ulpscope-report.json", "application/json"
+        )
+
+
+def _as_csv(report: Report) -> str:
+    document = REPORT.header | asdict(report)
+    tables = {name: document.pop(name) for name in ("checks", "layers", "trials")}
+    return exports.to_csv(document | {"tables": tables})

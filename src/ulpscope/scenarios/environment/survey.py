@@ -1,0 +1,106 @@
+"""What decides a device's numbers on this machine, as tables for the Environment page."""
+
+import os
+import platform
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+
+import torch
+from torch.nn import functional
+
+from ulpscope import __version__
+from ulpscope.devices.base import Device
+from ulpscope.traces.flags import ALL_TF32, NO_TF32, current_flags
+from ulpscope.traces.provenance import Labelled
+
+# Only these are ever shown: the rest of the environment may hold secrets.
+VARIABLES = {
+    "NVIDIA_TF32_OVERRIDE": "0 forbids TF32 in NVIDIA's libraries, whatever PyTorch's flags say",
+    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1 turns on TF32 for matmuls when PyTorch starts",
+    "CUBLAS_WORKSPACE_CONFIG": "Fixes cuBLAS's workspace, which can change its kernels",
+    "TORCH_BLAS_PREFER_CUBLASLT": "1 sends matmuls to cuBLASLt",
+    "TORCH_CUDNN_V8_API_DISABLED": "1 uses cuDNN's older way of choosing kernels",
+    "CUDA_VISIBLE_DEVICES": "Which GPUs this process sees",
+    "ATEN_CPU_CAPABILITY": "Which vector instructions the CPU's kernels use",
+    "OMP_NUM_THREADS": "How many threads share the CPU's sums",
+}
+FLAG_NAMES = {
+    "conv_tf32": "TF32 allowed in convolutions",
+    "matmul_tf32": "TF32 allowed in matmuls",
+    "rnn_tf32": "TF32 allowed in RNNs",
+    "reduced_precision_reduction": "FP16 and BF16 matmuls may add in reduced precision",
+    "deterministic": "Deterministic algorithms only",
+    "cudnn": "cuDNN enabled",
+    "cudnn_benchmark": "cuDNN picks kernels by timing them",
+}
+# Shapes for which a GPU with TF32 has a kernel that uses it.
+_PROBES: dict[str, tuple[Callable[..., torch.Tensor], tuple[int, ...], tuple[int, ...]]] = {
+    "Conv": (partial(functional.conv2d, padding=1), (2, 64, 16, 16), (64, 64, 3, 3)),
+    "Matmul": (functional.linear, (128, 512), (128, 512)),
+}
+_LIBRARIES = ("numpy", "numba", "pandas", "streamlit", "altair")
+
+
+@dataclass(frozen=True)
+class Probe:
+    operation: str
+    allowed_by_default: bool
+    when_allowed: Labelled[bool]
+    when_forbidden: Labelled[bool]
+
+    @property
+    def by_default(self) -> bool:
+        return (self.when_allowed if self.allowed_by_default else self.when_forbidden).value
+
+
+@dataclass(frozen=True)
+class Survey:
+    probes: tuple[Probe, ...]
+    device: dict[str, str]
+    libraries: dict[str, str]
+    flags: dict[str, bool]
+    variables: dict[str, str | None]
+
+
+def survey(device: Device) -> Survey:
+    flags = current_flags()
+    probes = tuple(
+        Probe(
+            operation,
+            flags.conv_tf32 if operation == "Conv" else flags.matmul_tf32,
+            *(device.first_call(*probe, flags=each).used_tf32 for each in (ALL_TF32, NO_TF32)),
+        )
+        for operation, probe in _PROBES.items()
+    )
+    libraries = {
+        "ulpscope": __version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        **{name: _version_of(name) for name in _LIBRARIES},
+    }
+    variables = {name: os.environ.get(name) for name in VARIABLES}
+    return Survey(
+        probes, device.environment() | _hardware(device), libraries, asdict(flags), variables
+    )
+
+
+def _hardware(device: Device) -> dict[str, str]:
+    if device.torch_device.type != "cuda":
+        return {}
+    free, total = torch.cuda.mem_get_info(device.torch_device)
+    return {
+        "compute capability": "{}.{}".format(
+            *torch.cuda.get_device_capability(device.torch_device)
+        ),
+        "memory": f"{free / 2**30:.1f} GiB free of {total / 2**30:.1f} GiB",
+        "held by ulpscope": f"{torch.cuda.memory_reserved(device.torch_device) / 2**30:.2f} GiB",
+    }
+
+
+def _version_of(library: str) -> str:
+    try:
+        return version(library)
+    except PackageNotFoundError:
+        return "unknown"

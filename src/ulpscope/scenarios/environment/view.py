@@ -1,0 +1,140 @@
+"""Environment: the device, versions, flags and variables, and whether TF32 is really in effect."""
+
+import streamlit as st
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import open_device
+from ulpscope.errors import InputError
+from ulpscope.recordings.recording import RECORDING, parse_recording
+from ulpscope.scenarios.environment.survey import FLAG_NAMES, VARIABLES, Probe, Survey, survey
+from ulpscope.service.host import RECORDED, shared_host
+from ulpscope.text import counted, listed, number
+from ulpscope.traces.provenance import weakest
+from ulpscope.ui import plain, toolbar
+from ulpscope.ui.page import Frame
+from ulpscope.ui.shell import title_row
+
+_UPLOAD = "recording-file"
+
+
+def show(frame: Frame) -> None:
+    source = title_row("Is TF32 really in effect here?")
+    found = frame.compute(None, lambda: survey(frame.device), "Probing the device")
+    if found is not None:
+        labels = [each.when_allowed.provenance for each in found.probes]
+        with source:
+            frame.badge(weakest(*labels, *(p.when_forbidden.provenance for p in found.probes)))
+        plain.paragraph(finding(found.probes, frame.device), "finding")
+        _probes(found, frame.device)
+    if not frame.presenting:
+        if found is not None:
+            _tables(found, frame.device)
+        _server()
+        _recording_upload()
+
+
+def finding(probes: tuple[Probe, ...], device: Device) -> str:
+    who = f"the {'emulated ' * device.is_emulated}{device.name}"
+    using = [f"the {probe.operation.lower()}" for probe in probes if probe.by_default]
+    if using:
+        return f"Yes. With this process's flags, {who} rounds to TF32 in {listed(using)} below."
+    if any(probe.when_allowed.value for probe in probes):
+        return f"Not with this process's flags, but {who} rounds to TF32 once they allow it."
+    if device.has_tf32:
+        return (
+            f"No. Even when the flags allow it, {who} used TF32 in neither probe. "
+            "Look for an overriding variable below."
+        )
+    return f"No: {who} has no TF32, so the flags that allow it change nothing."
+
+
+def _probes(found: Survey, device: Device) -> None:
+    def word(is_tf32: bool) -> str:
+        return "TF32" if is_tf32 else "FP32"
+
+    plain.table(
+        (
+            (
+                probe.operation,
+                word(probe.by_default),
+                word(probe.when_allowed.value),
+                word(probe.when_forbidden.value),
+            )
+            for probe in found.probes
+        ),
+        ("Probe", "With this process's flags", "TF32 allowed", "TF32 forbidden"),
+    )
+    method = (
+        "Each probe sends a number that TF32 can't hold through one call, and sees whether its "
+        "last bit survives. Other shapes may get other kernels."
+    )
+    if device.is_emulated:
+        method += " An emulated GPU answers from its recording, or else by an estimate."
+    st.caption(plain.escape(" ".join((method, *device.limitations))))
+
+
+def _tables(found: Survey, device: Device) -> None:
+    for column, (title, rows) in zip(
+        st.columns(3, gap="large"),
+        {
+            "Emulated device" if device.is_emulated else "Device": found.device.items(),
+            "Libraries here": found.libraries.items(),
+            "PyTorch's flags": [
+                (FLAG_NAMES[name], "yes" if is_on else "no") for name, is_on in found.flags.items()
+            ],
+        }.items(),
+        strict=True,
+    ):
+        with column:
+            st.header(title, anchor=False)
+            plain.table(rows)
+    st.caption("Each experiment sets the flags that its page shows, and puts these back after.")
+    st.header("Variables that can change the numbers", anchor=False)
+    plain.table(
+        (
+            (name, "not set" if value is None else repr(value), VARIABLES[name])
+            for name, value in found.variables.items()
+        ),
+        ("Variable", "Here", "Effect"),
+    )
+
+
+def _server() -> None:
+    host = shared_host()
+    settings, cache = host.settings, host.worker.cache
+    st.header("This server", anchor=False)
+    plain.table(
+        (
+            ("Default device", settings.device),
+            ("Size limit", f"{number(settings.max_work)} multiply-adds a run"),
+            ("Time limit", f"{settings.max_seconds:g} s a run"),
+            ("Share of GPU memory", f"{settings.gpu_memory:.0%}"),
+            ("At work", counted(host.worker.watched, "run")),
+            ("Cache", f"{counted(len(cache), 'result')}, about {cache.bytes / 2**20:.1f} MiB"),
+        )
+    )
+
+
+def _recording_upload() -> None:
+    st.header("Emulate your own GPU", anchor=False)
+    st.markdown(
+        "Run `ulpscope record` on a machine that has the GPU, and load its file here. "
+        "It is yours alone, and lasts until you close or reload this tab."
+    )
+    st.file_uploader(
+        "A recording",
+        type="json",
+        key=_UPLOAD,
+        max_upload_size=max(1, RECORDING.max_bytes // 10**6),
+        on_change=_load_recording,
+    )
+    if problem := st.session_state.pop("recording-problem", None):
+        plain.error(problem)
+
+
+def _load_recording() -> None:
+    if (file := st.session_state[_UPLOAD]) is not None:
+        try:
+            toolbar.use_recording(open_device(RECORDED, parse_recording(file.getvalue())))
+        except InputError as error:
+            st.session_state["recording-problem"] = str(error)

@@ -1,0 +1,168 @@
+"""Charts of a model whose layers are on different devices."""
+
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from ulpscope.lab.scenario import Result
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
+from ulpscope.text import duration
+from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.errors import decades, footnote, layered, log_axis
+from ulpscope.ui.charts.heat_maps import compared_maps
+from ulpscope.ui.charts.plot import Plot
+
+_LANES = {"CPU": 0, "GPU": 1}
+_HALF_WIDTH, _HALF_HEIGHT = 0.27, 0.34  # of a box, in lanes and in rows
+_ERRORS = {"added": "Added", "inherited": "Inherited", "total_all_on_cpu": "Total if all on CPU"}
+_STAGE_COLOURS = {
+    "Layer on the CPU": theme.CPU_COLOUR,
+    "Layer on the GPU": theme.GPU_COLOUR,
+    "Transfer": theme.GREY,
+}
+
+
+def route_diagram(result: Result) -> theme.Chart:
+    """The data flows down a lane for each device, and a transfer crosses between them."""
+    boxes, wires, arrows = _route_shapes(result.tables["route"])
+    x = alt.X(
+        "x:Q",
+        title=None,
+        scale=alt.Scale(domain=[-0.35, 1.35], nice=False, zero=False),
+        axis=alt.Axis(
+            orient="top",
+            values=list(_LANES.values()),
+            labelExpr="datum.value ? 'GPU' : 'CPU'",
+            labelFontWeight="bold",
+            grid=False,
+        ),
+    )
+    rows = alt.Scale(domain=[len(LAYER_NAMES) + 0.5, -1.7], nice=False, zero=False)
+    y = alt.Y("y:Q", scale=rows, axis=None)
+    edges = boxes.assign(
+        x=boxes.x - _HALF_WIDTH,
+        x2=boxes.x + _HALF_WIDTH,
+        y=boxes.y - _HALF_HEIGHT,
+        y2=boxes.y + _HALF_HEIGHT,
+    )
+    labels = pd.concat([boxes, arrows.assign(x=0.5 + (arrows.x - 0.5) * 0.5, y=arrows.y - 0.98)])
+    return layered(
+        Plot(edges)
+        .mark_rect(cornerRadius=4, fillOpacity=0.25)
+        .encode(
+            x=x,
+            y=y,
+            x2="x2",
+            y2="y2",
+            fill=alt.Fill("colour:N", scale=None),
+            stroke=alt.Stroke("colour:N", scale=None),
+        ),
+        Plot(wires).mark_rule(color=theme.INK, strokeWidth=1.5).encode(x=x, y=y, x2="x2", y2="y2"),
+        Plot(arrows)
+        .mark_point(
+            shape="triangle-down", filled=True, color=theme.INK, opacity=1, size=70, yOffset=-4
+        )
+        .encode(x=x, y=y),
+        Plot(labels[["x", "y", "label"]])
+        .mark_text(color=theme.INK)
+        .encode(x=x, y=y, text="label:N"),
+        height=theme.MAIN_HEIGHT,
+    )
+
+
+def _route_shapes(route: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    """Boxes by their centres, wires by their ends, and arrows by their tips."""
+    stages: list[Any] = list(route.itertuples())
+    lane = 0 if stages[0].kind == "transfer" else _LANES[stages[0].device]
+    boxes = [(lane, -1, "input", theme.GREY)]
+    wires: list[tuple[float, float, float, float]] = []
+    arrows: list[tuple[float, float, str]] = []
+
+    def wire_down(row: int, start: float) -> None:
+        wires.append((lane, start, lane, row - _HALF_HEIGHT))
+
+    for stage in stages:
+        row, own_lane = stage.position, _LANES[stage.device]
+        colour = _STAGE_COLOURS[f"Layer on the {stage.device}"]
+        if stage.kind == "transfer":
+            wires.append((abs(lane - _HALF_WIDTH), row - 1, own_lane, row - 1))
+            lane = own_lane
+            wire_down(row, row - 1)
+            label = f"transfer {len(arrows) + 1}: {stage.input_bytes:,} bytes"
+            arrows.append((lane, row - _HALF_HEIGHT, label))
+            continue
+        wire_down(row, row - 1 + _HALF_HEIGHT)
+        if stage.kind == "failed":
+            boxes.append((own_lane, row, f"✕ {stage.stage} fails", colour))
+            boxes.append((lane, row, "its input is here", "transparent"))
+        else:
+            boxes.append((lane, row, stage.stage, colour))
+    if stages[-1].kind != "failed":
+        wire_down(len(LAYER_NAMES), len(LAYER_NAMES) - 1 + _HALF_HEIGHT)
+        boxes.append((lane, len(LAYER_NAMES), "output", theme.GREY))
+    return (
+        pd.DataFrame(boxes, columns=["x", "y", "label", "colour"]),
+        pd.DataFrame(wires, columns=["x", "y", "x2", "y2"]),
+        pd.DataFrame(arrows, columns=["x", "y", "label"]),
+    )
+
+
+def layer_errors(result: Result) -> theme.Chart:
+    layers = result.tables["layers"].rename(columns=_ERRORS)
+    errors = layers.melt("layer", list(_ERRORS.values()), "kind", "error")
+    drawn = errors[errors.error > 0]
+    zeros = [
+        f"{kind.lower()} by {', '.join(layers.layer[layers[kind] == 0])}"
+        for kind in ("Added", "Inherited")
+        if (layers[kind] == 0).any()
+    ]
+    colours = (theme.GPU_COLOUR, theme.GREEN, theme.GREY)
+    chart: theme.Chart = (
+        Plot(
+            drawn,
+            height=theme.MAIN_HEIGHT,
+            title=footnote([f"Exactly 0: {'; '.join(zeros)}"] if zeros else []),
+        )
+        .mark_point(size=90, strokeWidth=2, opacity=1)
+        .encode(
+            x=log_axis(
+                "error", "Relative error against float64", decades(drawn.error, (1e-8, 1e-3))
+            ),
+            y=alt.Y(
+                "layer:N",
+                title=None,
+                scale=alt.Scale(domain=LAYER_NAMES),
+                axis=alt.Axis(grid=True, labelOverlap=False),
+            ),
+            tooltip=["layer", "kind", alt.Tooltip("error:Q", format=".1e")],
+            **theme.series("kind", list(_ERRORS.values()), colours=colours, shapes=True),
+        )
+    )
+    return chart
+
+
+def stage_times(result: Result) -> theme.Chart:
+    costs = result.tables["costs"]
+    times = costs[["stage", "kind"]].assign(
+        microseconds=costs.seconds * 1e6, label=costs.seconds.map(duration)
+    )
+    bars = Plot(times).encode(
+        x=alt.X(
+            "microseconds:Q",
+            title="Time (µs)",
+            scale=alt.Scale(domain=[0, times.microseconds.max() * 1.3]),
+        ),
+        y=alt.Y("stage:N", title=None, sort=None, axis=alt.Axis(labelLimit=180)),
+    )
+    colours = theme.series("kind", list(_STAGE_COLOURS), colours=list(_STAGE_COLOURS.values()))
+    return layered(
+        bars.mark_bar().encode(**colours),
+        bars.mark_text(align="left", dx=4, color=theme.INK).encode(text="label:N"),
+        height=100 + 24 * len(times),
+    )
+
+
+def outputs(result: Result) -> tuple[theme.Chart, ...]:
+    titles = {"cpu": "All on the CPU", "placed": "As placed"}
+    return compared_maps(result.tables["outputs"], titles, "column", "row", y_downward=True)

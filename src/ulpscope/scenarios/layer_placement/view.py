@@ -1,0 +1,123 @@
+"""The One layer on the GPU page."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from ulpscope.lab.scenario import Result
+from ulpscope.scenarios.layer_placement import SCENARIO, Params, charts
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
+from ulpscope.scenarios.layer_placement.params import placing
+from ulpscope.scenarios.layer_placement.profile import chrome_trace
+from ulpscope.scenarios.layer_placement.script import working_code
+from ulpscope.text import duration
+from ulpscope.ui import controls, plain, state
+from ulpscope.ui.charts.theme import Chart
+from ulpscope.ui.parts import show_finding
+from ulpscope.ui.view import Page, Section, View
+
+
+def _main_charts(result: Result, _: Params) -> tuple[Chart, Chart]:
+    return charts.route_diagram(result), charts.layer_errors(result)
+
+
+def _show_main(page: Page[Params]) -> None:
+    left, right = st.columns(2)
+    with left:
+        page.chart(charts.route_diagram(page.result), "route")
+    with right:
+        if "error" in page.result.tables:
+            error = page.result.tables["error"].iloc[0]
+            page.text(f"PyTorch's message ({error.source}):")
+            st.code(error.message, language=None, wrap_lines=True)
+        else:
+            page.chart(charts.layer_errors(page.result), "layer-errors")
+
+
+def _choose_layers(page: Page[Params]) -> None:
+    st.pills(
+        "Layers on the GPU",
+        LAYER_NAMES,
+        selection_mode="multi",
+        wrap=True,
+        help="conv is a ConvTranspose2d, and norm a BatchNorm2d. The rest stay on the CPU.",
+        **controls.bound(
+            "layers-on-gpu",
+            list(page.params.on_gpu),
+            lambda chosen: state.store(SCENARIO, placing(*chosen)),
+        ),
+    )
+
+
+def _show_outputs(page: Page[Params]) -> None:
+    if "outputs" not in page.result.tables:
+        page.text("PyTorch stopped before the end, so there is no picture.")
+        return
+    page.text("The generator is untrained, so its 28×28 picture is noise.")
+    for index, column, chart in zip(
+        (1, 2, 3), st.columns(3), charts.outputs(page.result), strict=True
+    ):
+        with column:
+            page.chart(chart, f"outputs-{index}")
+
+
+def _show_costs(page: Page[Params]) -> None:
+    params = replace(page.params, seed=0)  # kernels and times don't depend on the values
+    result = page.detail("costs", params)
+    if result is None:
+        return
+    show_finding(page, result)
+    if "costs" not in result.tables:
+        return
+    page.chart(charts.stage_times(result), "stage-times")
+    costs = result.tables["costs"]
+    on_gpu = costs[costs.kind == "Layer on the GPU"]
+    if not on_gpu.empty:
+        plain.table(
+            [
+                (stage, duration(seconds), "; ".join(kernels.splitlines()) or "(not named here)")
+                for stage, seconds, kernels in zip(
+                    on_gpu.stage, on_gpu.seconds, on_gpu.kernels, strict=True
+                )
+            ],
+            header=("Layer", "Time", "GPU kernels, in order"),
+        )
+    _offer_trace(page, params)
+
+
+def _offer_trace(page: Page[Params], params: Params) -> None:
+    trace = page.compute(("trace", params), lambda: chrome_trace(params, page.device), "Profiling")
+    if trace is None:
+        return
+    st.download_button(
+        "Download the profiler's trace",
+        trace.value,
+        "ulpscope-trace.json",
+        "application/json",
+        on_click="ignore",
+        icon=":material/download:",
+    )
+    joined = " Each stage was profiled on its own, and they are joined end to end."
+    page.text(
+        f"Open it in Perfetto or chrome://tracing. Its source is “{trace.provenance}”."
+        + joined * page.device.is_emulated
+    )
+
+
+def _show_code(page: Page[Params]) -> None:
+    st.code(working_code(page.params), language="python")
+
+
+VIEW = View(
+    SCENARIO,
+    chart=_main_charts,
+    main=_show_main,
+    controls=("conv_tf32", "leave_out_transfers"),
+    custom_controls=_choose_layers,
+    sections=(
+        Section("The picture", _show_outputs),
+        Section("Time and kernels, stage by stage", _show_costs),
+        Section("Working code for this placement", _show_code),
+    ),
+    hidden=LAYER_NAMES,
+)

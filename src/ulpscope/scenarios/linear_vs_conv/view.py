@@ -1,0 +1,54 @@
+"""The linear-vs-conv page."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from ulpscope.scenarios.linear_vs_conv import SCENARIO, Params
+from ulpscope.scenarios.linear_vs_conv.charts import gaps_by_setting
+from ulpscope.text import number
+from ulpscope.ui import parts
+from ulpscope.ui.charts.errors import error_distribution
+from ulpscope.ui.view import Page, Section, View
+
+
+def _against_float64(page: Page[Params]) -> None:
+    tables = page.result.tables
+    versions = tables["versions"]
+    left, right = st.columns(2)
+    with left:
+        chart = error_distribution(tables["errors"], covering=(1e-12, 1e-3))
+        page.chart(chart, "linear-vs-conv-errors")
+    with right:
+        parts.show_table(
+            {
+                "Version": versions["version"],
+                "TF32": versions["allowed"].map({True: "allowed", False: "off"}),
+                "Ran in": versions["used_tf32"].map({True: "TF32", False: "float32"}),
+                "Mean error": versions["mean_abs"].map(number),
+                "Worst error": versions["max_abs"].map(number),
+            }
+        )
+        st.caption("The chart shows your settings. The table shows both, for each version.")
+
+
+def _timings(page: Page[Params]) -> None:
+    detail = page.detail("timings", replace(page.params, conv_tf32=True, matmul_tf32=False, seed=0))
+    if detail and parts.show_timings(page, detail, "Version"):
+        st.caption(
+            "A small block spends most of its time launching kernels, which TF32 can't shorten. "
+            "`cudnn.benchmark` stays off here: it can change which kernel later runs get."
+        )
+
+
+VIEW = View(
+    SCENARIO,
+    chart=lambda result, params: gaps_by_setting(
+        result.tables["settings"], params.conv_tf32, params.matmul_tf32
+    ),
+    controls=("conv_tf32", "matmul_tf32", "batch"),
+    sections=(
+        Section("Each version against float64", _against_float64),
+        Section("Which is faster?", _timings),
+    ),
+)

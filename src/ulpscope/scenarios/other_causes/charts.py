@@ -1,0 +1,218 @@
+"""One chart for each of the other causes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from ulpscope.arithmetic.formats import FP32
+from ulpscope.lab.scenario import Result
+from ulpscope.scenarios.other_causes import Params, division, fused, near_tie
+from ulpscope.text import number
+from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.channels import bare, shrinking
+from ulpscope.ui.charts.errors import decades, footnote, log_axis
+from ulpscope.ui.charts.plot import Plot
+
+_PRECISIONS = ("float32", "float64")
+
+
+def main_charts(result: Result, params: Params) -> list[theme.Chart]:
+    charts = [_CHARTS[params.cause](result)]
+    if params.cause == "planted-bug":
+        charts.append(gap_by_pixel(result.tables["pixels"]))
+    return [chart.properties(height=theme.MAIN_HEIGHT) for chart in charts]
+
+
+def random_draws(result: Result) -> Any:
+    x = _linear("draw", "Draw", scale={"domain": [0.5, 16.5]}, axis={"tickMinStep": 1})
+    y = _linear("value", "torch.rand", scale={"domain": [0, 1]})
+    return _by_side(result.tables["draws"], x, y)
+
+
+def scaled_by_pass(result: Result) -> Any:
+    x = _linear("pass", "Pass over the data", scale={"domain": [0.7, 3.3]})
+    x["axis"] = {"values": [1, 2, 3], "format": "d"}
+    y = log_axis("value", "A white pixel after x /= 255", (1e-6, 10))
+    return _by_side(result.tables["passes"], x, y, joined=True)
+
+
+def batch_changes(result: Result) -> Any:
+    changes = result.tables["changes"]
+    reach = max(1e-6, changes["change"].abs().max())
+    x = _linear("output", "The row's first 100 outputs")
+    y = _linear("change", "Change when batched", scale={"domain": [-reach, reach]})
+    y["axis"] = {"labelExpr": "datum.value ? format(datum.value, '.1~e') : '0'", "tickCount": 5}
+    return _by_side(changes, x, y, size=55)
+
+
+def totals_by_run(result: Result) -> Any:
+    runs = result.tables["runs"]
+    reach = max(40, 1.1 * runs["error"].abs().max())
+    x = _linear("run", "Run", scale={"domain": [0.5, len(runs) + 0.5]}, axis={"tickMinStep": 1})
+    y = _linear("error", "The first total's error, in ULPs", scale={"domain": [-reach, reach]})
+    marks = Plot(runs).encode(x=x, y=y)
+    return alt.layer(
+        marks.mark_rule(color=theme.GREY).encode(y2=alt.datum(0)),
+        marks.mark_circle(color=theme.RED, size=130, opacity=1),
+    )
+
+
+def quotients(result: Result) -> Any:
+    table = result.tables["quotients"]
+    arrows = dict(zip(division.OUTCOMES, ("", "↑", "↓"), strict=True))
+    cells = pd.DataFrame(
+        {
+            "column": table["x"] % 16 + 0.5,
+            "row": table["x"] // 16 + 0.5,
+            "outcome": table["outcome"],
+            "text": table["x"].astype(str) + table["outcome"].map(arrows),
+        }
+    )
+    place = {"x": bare("column", 0, 16), "y": bare("row", 16, 0)}
+    cues = theme.series("outcome", division.OUTCOMES, colours=(theme.GREY, theme.RED, theme.BLUE))
+    same = f"datum.outcome == '{division.OUTCOMES[0]}'"
+    return alt.layer(
+        Plot(cells)
+        .mark_rect(width={"expr": "width / 16 - 2"}, height={"expr": "height / 16 - 2"})
+        .encode(**place, **cues, opacity={"condition": {"test": same, "value": 0.1}, "value": 0.5}),
+        Plot(cells)
+        .mark_text(color=theme.INK, fontSize=shrinking(12, 52))
+        .encode(**place, text="text:N"),
+    ).properties(title=footnote(["Each cell is one value of x."]))
+
+
+def fused_errors(result: Result) -> Any:
+    errors = result.tables["errors"]
+    errors = errors[errors["size"] > 0].rename(columns={"way": "kind"})
+    x = log_axis("size", "Size of a × b + c", decades(errors["size"]))
+    y = _linear("ulps", "Error, in ULPs", scale={"type": "symlog", "constant": 0.5})
+    y["axis"] = {"values": [0, 0.5, 1, 2, 5, 10, 100, 1000, 10_000], "format": "~g"}
+    return _scatter(errors, x, y, "kind", fused.WAYS, (theme.BLUE, theme.RED), size=35)
+
+
+def margins(result: Result) -> Any:
+    samples = result.tables["samples"]
+    drawn = samples[(samples["margin"] > 0) & (samples["shift"] > 0)]
+    across = decades(drawn["margin"], covering=(1e-6, 1))
+    up = decades(drawn["shift"], covering=(1e-8, 1e-2))
+    x = log_axis("margin", "Top-two margin on the CPU", across)
+    y = log_axis("shift", "How far the margin moved", up)
+    ends = [max(across[0], up[0]), min(across[1], up[1])]
+    diagonal = pd.DataFrame({"margin": ends, "shift": ends})
+    lines = ["Only above the line can a prediction flip.", "Wide margins are thinned out."]
+    if len(drawn) < len(samples):
+        lines.append(
+            f"Not drawn: {len(samples) - len(drawn)} of {len(samples)} that are exactly 0."
+        )
+    kept, flipped = (drawn[drawn["outcome"] == each] for each in near_tie.OUTCOMES)
+    colours = (theme.GREY, theme.RED)
+    return alt.layer(
+        Plot(diagonal)
+        .mark_line(color=theme.INK, strokeDash=[5, 4], strokeWidth=1)
+        .encode(x=x, y=y),
+        _scatter(kept, x, y, "outcome", near_tie.OUTCOMES, colours, size=25),
+        _scatter(flipped, x, y, "outcome", near_tie.OUTCOMES, colours, size=170),
+    ).properties(title=footnote(lines))
+
+
+def gaps_by_precision(result: Result) -> Any:
+    gaps = result.tables["gaps"].melt("case", var_name="precision", value_name="gap")
+    domain = decades(gaps["gap"], covering=(1e-17, 100))
+    gaps = gaps.assign(
+        text=[f"{each}: {number(gap)}" for each, gap in gaps[["precision", "gap"]].to_numpy()],
+        start=domain[0],
+        end=gaps["gap"].clip(lower=domain[0]),
+    )
+    x = log_axis("start", "Relative gap", domain, most_ticks=5)
+    rows = {
+        "y": {"field": "case", "type": "nominal", "sort": None, "axis": None},
+        "yOffset": {
+            "field": "precision",
+            "type": "nominal",
+            "scale": {"domain": ["", *_PRECISIONS]},
+        },
+    }
+    colour = theme.series("precision", _PRECISIONS, colours=(theme.BLUE, theme.GREEN))["color"]
+    names = gaps[["case", "start"]].drop_duplicates().assign(precision="")
+    mark = Plot(pd.DataFrame({"start": [FP32.epsilon], "text": ["float32 rounding"]}))
+    return alt.layer(
+        mark.mark_rule(color=theme.INK, strokeDash=[4, 4]).encode(x=x),
+        mark.mark_text(color=theme.INK, dy=-9).encode(x=x, y=alt.value(0), text="text:N"),
+        Plot(gaps)
+        .mark_rule(strokeWidth=28, opacity=0.5)
+        .encode(x=x, x2="end", **rows, color={**colour, "legend": None}),
+        Plot(gaps)
+        .mark_text(color=theme.INK, align="left", dx=6)
+        .encode(x=x, **rows, text="text:N"),
+        Plot(names)
+        .mark_text(color=theme.INK, align="left", dy=10, fontWeight="bold")
+        .encode(x=x, **rows, text="case:N"),
+    )
+
+
+def gap_by_pixel(pixels: pd.DataFrame) -> Any:
+    colour = {
+        "field": "gap",
+        "type": "quantitative",
+        "scale": {
+            "type": "log",
+            "domain": [1e-8, 10],
+            "clamp": True,
+            "scheme": theme.SEQUENTIAL_SCHEME,
+        },
+        "legend": {"title": "Worst gap", "values": [1e-8, 1e-4, 1], "format": ".0e"},
+    }
+    return (
+        Plot(pixels.assign(gap=pixels["gap"].clip(lower=1e-8)))
+        .mark_rect()
+        .encode(
+            x={"field": "column", "type": "ordinal", "axis": None},
+            y={"field": "row", "type": "ordinal", "axis": None},
+            color=colour,
+        )
+        .properties(title=footnote(["The float32 gap at each pixel"]))
+    )
+
+
+def _linear(field: str, title: str, **more: Any) -> dict[str, Any]:
+    channel = {"field": field, "type": "quantitative", "title": title, **more}
+    return channel | {"scale": {"nice": False, **more.get("scale", {})}}
+
+
+def _scatter(
+    rows: pd.DataFrame,
+    x: Any,
+    y: Any,
+    field: str,
+    names: tuple[str, ...],
+    colours: tuple[str, ...],
+    size: int,
+) -> Any:
+    cues = theme.series(field, names, colours=colours, shapes=True)
+    return Plot(rows).mark_point(filled=True, size=size, opacity=0.8).encode(x=x, y=y, **cues)
+
+
+def _by_side(rows: pd.DataFrame, x: Any, y: Any, size: int = 150, joined: bool = False) -> Any:
+    """Hollow marks, so that both sides show where they coincide."""
+    cues = theme.series("side", list(dict.fromkeys(rows["side"])), shapes=True)
+    base = Plot(rows).encode(x=x, y=y)
+    if joined:
+        links = base.mark_line(color=theme.GREY, strokeWidth=1).encode(detail="side:N")
+    else:
+        links = base.mark_line(color=theme.GREY, strokeWidth=1).encode(detail=f"{x['field']}:N")
+    return alt.layer(links, base.mark_point(size=size, strokeWidth=2, opacity=1).encode(**cues))
+
+
+_CHARTS: dict[str, Callable[[Result], Any]] = {
+    "seeds": random_draws,
+    "atomics": totals_by_run,
+    "division": quotients,
+    "in-place": scaled_by_pass,
+    "fused": fused_errors,
+    "batch": batch_changes,
+    "training-mode": gaps_by_precision,
+    "near-tie": margins,
+    "planted-bug": gaps_by_precision,
+}

@@ -1,0 +1,42 @@
+"""The page of other causes: a symptom, a live result, a test for it, and a fix."""
+
+import streamlit as st
+
+from ulpscope.lab.parameters import parameters_of
+from ulpscope.lab.scenario import Fix
+from ulpscope.scenarios.other_causes import DEMONSTRATIONS, SCENARIO, Params
+from ulpscope.scenarios.other_causes.charts import main_charts
+from ulpscope.ui.view import Page, View
+
+
+def _main(page: Page[Params]) -> None:
+    chosen = DEMONSTRATIONS[page.params.cause]
+    st.markdown(f"**The symptom:** “{chosen.symptom}”")
+    charts = main_charts(page.result, page.params)
+    for place, (column, chart) in enumerate(zip(st.columns(len(charts)), charts, strict=True), 1):
+        with column:
+            page.chart(chart, f"{page.params.cause}-{place}")
+
+
+def _how_to_tell(page: Page[Params]) -> None:
+    if not page.presenting:
+        with st.container(border=True):
+            st.markdown(f"**How to tell:** {DEMONSTRATIONS[page.params.cause].tell}")
+
+
+def _fix(params: Params) -> Fix:
+    chosen = DEMONSTRATIONS[params.cause]
+    return Fix({"fixed": True}, chosen.fix_code, f"**The cost:** {chosen.fix_cost}")
+
+
+VIEW = View(
+    scenario=SCENARIO,
+    chart=main_charts,
+    main=_main,
+    controls=lambda params: ("cause", *DEMONSTRATIONS[params.cause].uses[:1]),
+    custom_controls=_how_to_tell,
+    hidden=lambda params: tuple(
+        name for name in parameters_of(Params) if name not in DEMONSTRATIONS[params.cause].uses
+    ),
+    fix=_fix,
+)

@@ -1,0 +1,96 @@
+"""The reduction-order lesson's page."""
+
+import streamlit as st
+
+from ulpscope.lab.parameters import parameters_of
+from ulpscope.scenarios.reduction_order import SCENARIO, Params
+from ulpscope.scenarios.reduction_order.charts import main_charts
+from ulpscope.scenarios.reduction_order.parameters import ORDERS
+from ulpscope.text import number
+from ulpscope.ui import plain
+from ulpscope.ui.view import Page, Section, View
+
+_NEXT = {
+    "three": ("tree", "Next: a dozen numbers, drawn"),
+    "tree": ("many-numbers", "Next: thousands of numbers"),
+    "many": ("stalled-total", "Next: a total that stalls"),
+    "stall": ("real-sum", "Next: a real device's order"),
+}
+
+
+def _controls(params: Params) -> tuple[str, ...]:
+    by_topic = {
+        "three": ("a", "b", "c"),
+        "tree": ("order", "terms", *{params.order} & {"lanes", "slices"}),
+        "many": ("count", "data"),
+        "stall": ("addend", "millions"),
+        "real": ("operation", "length", *["matmul_tf32"] * (params.operation == "matmul")),
+    }
+    return by_topic[params.topic]
+
+
+def _hidden(params: Params) -> tuple[str, ...]:
+    shared = ("data", "lanes", "slices", "seed")
+    more = {"tree": shared, "many": (*shared, "shuffles")}.get(params.topic, ())
+    return tuple(name for name in parameters_of(Params) if name not in ("topic", *more))
+
+
+def _next_topic(page: Page[Params]) -> None:
+    if page.params.topic in _NEXT and not page.presenting:
+        preset, label = _NEXT[page.params.topic]
+        if st.button(label, icon=":material/arrow_forward:", type="tertiary"):
+            page.set(**vars(SCENARIO.params(preset)))
+
+
+def _in_figures(page: Page[Params]) -> None:
+    topic, tables, metrics = page.params.topic, page.result.tables, page.result.metrics
+    if topic == "three":
+        results = tables["nodes"].groupby("grouping", sort=False).last()
+        plain.table(zip(results.index, results["text"], strict=True), ("Grouping", "Total"))
+    elif topic == "tree":
+        plain.table(
+            [(order, total, number(error)) for order, total, error in tables["totals"].to_numpy()],
+            ("Order", "Total", "Error"),
+        )
+        additions = tables["nodes"][page.params.terms :]
+        with st.expander("Every addition of the drawn order"):
+            plain.table(
+                zip(
+                    additions["level"],
+                    additions["text"],
+                    map(number, additions["rounding"]),
+                    strict=True,
+                ),
+                ("Level", "Result", "Rounded by"),
+            )
+    elif topic == "many":
+        counts = tables["totals"]["order"].value_counts()
+        plain.table(
+            [
+                (label, counts[label], number(metrics[f"worst_{order}"] or 0))
+                for order, label in ORDERS.items()
+            ],
+            ("Order", "Different totals", "Worst error"),
+        )
+    elif topic == "stall":
+        totals = tables["totals"]
+        rows = totals.iloc[:: (len(totals) - 1) // 4].iloc[1:]
+        plain.table(
+            [[f"{value:,.10g}" for value in row] for row in rows.to_numpy()],
+            ("Additions", "Exact sum", "Running total"),
+        )
+    else:
+        sides = tables["sides"][["side", "source", "verdict"]]
+        plain.table(sides.to_numpy().tolist(), ("Device", "Source", "Proof"))
+
+
+VIEW = View(
+    scenario=SCENARIO,
+    chart=main_charts,
+    controls=_controls,
+    custom_controls=_next_topic,
+    sections=(Section("In figures", _in_figures),),
+    hidden=_hidden,
+    # Revealing an order only looks, so there is nothing to fix.
+    fix=lambda params: None if params.topic == "real" else SCENARIO.fix,
+)

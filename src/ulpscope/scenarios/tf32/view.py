@@ -1,0 +1,73 @@
+"""The TF32 page."""
+
+import streamlit as st
+
+from ulpscope.scenarios.tf32 import SCENARIO, Params, charts
+from ulpscope.scenarios.tf32.experiment import swept
+from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES
+from ulpscope.text import number
+from ulpscope.ui import parts
+from ulpscope.ui.view import Page, Section, View
+
+
+def _formats(page: Page[Params]) -> None:
+    gaps = page.result.tables["formats"]
+    overflowed = gaps["non_finite"] > 0
+    parts.show_table(
+        {
+            "Format": gaps["format"].replace("TF32", "TF32 allowed"),
+            "Relative error": gaps["rel_l2"].map(number).mask(overflowed, "overflowed"),
+            "Worst error": gaps["max_abs"].map(number).mask(overflowed, "overflowed"),
+            "Outputs that overflowed": gaps["non_finite"].map("{:,}".format),
+        }
+    )
+
+
+def _by_terms(page: Page[Params]) -> None:
+    sweep = swept(page.params)
+    detail = page.detail("by-terms", sweep)
+    if detail is None:
+        return
+    parts.show_finding(page, detail)
+    table = detail.tables["by_terms"]
+    page.chart(charts.error_by_terms(table), "tf32-by-terms")
+    if sweep.operation == "matmul":
+        shapes = f"{sweep.m}×K by K×{sweep.n} matmuls"
+    else:
+        shapes = f"{sweep.kernel}×{sweep.kernel} convs with more and more input channels"
+    declined = sorted(set(table[~table["used_tf32"]]["terms"]))
+    exception = f" At K = {', '.join(map(str, declined))}, no TF32 kernel ran." if declined else ""
+    st.caption(f"These are {shapes}, on your choice of inputs.{exception}")
+
+
+def _speed(page: Page[Params]) -> None:
+    detail = page.detail("timings", Params())
+    if detail is None:
+        return
+    left, right = st.columns(2)
+    with left:
+        is_timed = parts.show_timings(page, detail, "n×n matmul")
+    if is_timed:
+        with right:
+            page.chart(charts.speed_ups(detail.tables["timings"]), "tf32-speed")
+
+
+def _is_matmul(params: Params) -> bool:
+    return params.operation == "matmul"
+
+
+VIEW = View(
+    SCENARIO,
+    chart=lambda result, params: charts.format_errors(result.tables["errors"], params.allow_tf32),
+    controls=lambda params: (
+        "operation",
+        "k" if _is_matmul(params) else "channels",
+        "distribution",
+    ),
+    hidden=lambda params: CONV_SIZES if _is_matmul(params) else MATMUL_SIZES,
+    sections=(
+        Section("The four formats", _formats),
+        Section("The error against the length of the sum", _by_terms),
+        Section("The speed that TF32 buys", _speed),
+    ),
+)

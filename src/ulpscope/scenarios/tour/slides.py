@@ -1,0 +1,140 @@
+"""The guided tour. A caption says what is being run; the result's own finding says what happened.
+
+So each caption stays true on every device.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ulpscope.lab.registry import load_scenario
+
+
+@dataclass(frozen=True)
+class Slide:
+    name: str  # stable: it is used in links
+    scenario: str
+    preset: str
+    caption: str
+    prediction: str | None = None  # put to the audience before the result is shown
+    with_fix: bool = False
+
+    def params(self) -> Any:
+        scenario = load_scenario(self.scenario)
+        fix = scenario.fix.values if self.with_fix and scenario.fix else {}
+        return scenario.params(self.preset, **fix)
+
+
+SLIDES = (
+    Slide(
+        "point-one",
+        "reduction-order",
+        "point-one",
+        "A computer rounds after every addition. Here is plain Python's arithmetic, with no GPU.",
+        "In Python, are these equal?\n(0.1 + 0.2) + 0.3\n0.1 + (0.2 + 0.3)",
+    ),
+    Slide(
+        "three-numbers",
+        "reduction-order",
+        "three-numbers",
+        "PyTorch's float32 keeps about seven digits, so a 1 is lost beside a hundred million.",
+    ),
+    Slide(
+        "tree",
+        "reduction-order",
+        "tree",
+        "A long sum is a tree of additions, and each one may round. Try another order.",
+    ),
+    Slide(
+        "stalled-total",
+        "reduction-order",
+        "stalled-total",
+        "A plain loop is often the least accurate order. Adding in parallel tends to do better.",
+        "Start a float32 total at 0, and add 1 to it 30 million times. Where does it end?",
+    ),
+    Slide(
+        "real-sum",
+        "reduction-order",
+        "real-sum",
+        "The first cause: each device adds in the order that suits its hardware. Neither is wrong.",
+    ),
+    Slide(
+        "tf32-bits",
+        "mantissa",
+        "one-tenth",
+        "The second cause: to go faster, a GPU may round its inputs to TF32, with 13 fewer bits.",
+    ),
+    Slide(
+        "lost-half",
+        "mantissa",
+        "lost-half",
+        "TF32 keeps about three digits. From 1024 to 2048 it has whole numbers only.",
+        "A GPU multiplies 1024.5 by 1 in TF32. What comes out?",
+    ),
+    Slide(
+        "tf32-matmul",
+        "tf32",
+        "matmul",
+        "Now a whole matmul, scored against float64. Each step to the right is more error.",
+    ),
+    Slide(
+        "batch-size",
+        "batch-size",
+        "shows-it",
+        "A user's report: CPU and GPU agree at batch 1, yet differ in a larger batch.",
+        "Send one sample through a conv on a GPU, in batches of 1 to 64. "
+        "Does its error grow, stay the same, or come and go?",
+    ),
+    Slide(
+        "no-threshold",
+        "batch-size",
+        "gone-again",
+        "cuDNN picks a kernel for each shape, and only some kernels use TF32.",
+    ),
+    Slide(
+        "fuzzed-conv",
+        "fuzzed-conv",
+        "quick-look",
+        "Another report: a test tries random convs, and fails any whose gap reaches 0.001.",
+    ),
+    Slide(
+        "linear-vs-conv",
+        "linear-vs-conv",
+        "as-reported",
+        "The same maths, written twice. By default, only the conv is allowed to use TF32.",
+    ),
+    Slide(
+        "agree-but-wrong",
+        "linear-vs-conv",
+        "both-on",
+        "Agreeing with each other is not being right. Score both sides against float64.",
+        "With TF32 allowed in both layers, they agree again. Are they now nearer the exact answer?",
+    ),
+    Slide(
+        "one-ulp",
+        "training-drift",
+        "one-ulp",
+        "Training can amplify the least difference, so runs can part with no GPU and no bug.",
+        "Train one network twice on a CPU, but change the last bit of one weight. "
+        "Can you tell the runs apart after 2,000 epochs?",
+    ),
+    Slide(
+        "fix-the-flag",
+        "batch-size",
+        "shows-it",
+        "The first fix, when the digits matter: torch.backends.cudnn.allow_tf32 = False.",
+        with_fix=True,
+    ),
+    Slide(
+        "fix-the-test",
+        "fuzzed-conv",
+        "quick-look",
+        "The second fix: order still differs, so let the tolerance grow with the outputs' size.",
+        with_fix=True,
+    ),
+    Slide(
+        "a-real-bug",
+        "other-causes",
+        "planted-bug",
+        "To tell a bug from rounding, run it in float64: rounding shrinks, and a bug stays.",
+    ),
+)

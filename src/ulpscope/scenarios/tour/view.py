@@ -1,0 +1,93 @@
+"""The guided tour: one preset and one caption at a time."""
+
+from functools import partial
+
+import streamlit as st
+
+from ulpscope.lab.registry import load_scenario
+from ulpscope.scenarios.tour.slides import SLIDES, Slide
+from ulpscope.ui import plain, state, waiting
+from ulpscope.ui.navigation import link_to
+from ulpscope.ui.page import Frame
+from ulpscope.ui.shell import Stage, load_view, title_row
+
+_REVEALED = "tour:revealed"
+_NAMES = [slide.name for slide in SLIDES]
+
+
+def show(frame: Frame) -> None:
+    index = _arrive()
+    slide = SLIDES[index]
+    view = load_view(slide.scenario)
+    params, problems = state.current(view.scenario)
+    is_asking = _is_asking(slide)
+
+    source = title_row("What do you predict?" if is_asking else view.scenario.question)
+    with st.container(horizontal=True, vertical_alignment="center", key="tour-bar"):
+        plain.paragraph(
+            "Decide, then reveal the result." if is_asking else slide.caption, "caption"
+        )
+        _buttons(index, is_asking)
+    with st.container():
+        for problem in problems:
+            plain.warning(problem)
+
+    if is_asking:
+        plain.paragraph(slide.prediction or "", "prediction")
+    else:
+        Stage(view, frame, params, source).show()
+        if index == len(SLIDES) - 1:
+            link_to("diagnose", "Now judge your own outputs")
+    for coming in SLIDES[index + (not is_asking) :][:1]:
+        waiting.prepare(load_scenario(coming.scenario), coming.params(), frame.device)
+        load_view(coming.scenario)
+
+
+def _arrive() -> int:
+    """The slide that the URL names, with its preset unless the URL has parameters too."""
+    name = st.query_params.get("slide", _NAMES[0])
+    index = _NAMES.index(name) if name in _NAMES else 0
+    if name not in _NAMES:
+        _open(0, [f"The tour has no slide {name[:40]!r}, so it starts from the first."])
+    elif st.query_params.keys() <= {"slide", "device", "present"}:
+        _open(index)
+    return index
+
+
+def _open(index: int, problems: list[str] | None = None) -> None:
+    slide = SLIDES[index]
+    state.show(load_scenario(slide.scenario), slide.params(), problems, slide=slide.name)
+
+
+def _is_asking(slide: Slide) -> bool:
+    return slide.prediction is not None and st.session_state.get(_REVEALED) != slide.name
+
+
+def _move(step: int) -> None:
+    """From where the tour is now, and not where it was drawn, so that quick presses add up."""
+    index = _arrive()
+    if step > 0 and _is_asking(SLIDES[index]):
+        st.session_state[_REVEALED] = _NAMES[index]
+    elif 0 <= index + step < len(SLIDES):
+        # Going back does not ask again.
+        st.session_state[_REVEALED] = _NAMES[index + step] if step < 0 else None
+        _open(index + step)
+
+
+def _buttons(index: int, is_asking: bool) -> None:
+    back = partial(st.button, "Back", on_click=_move, args=(-1,), disabled=index == 0)
+    forward = partial(
+        st.button,
+        "Reveal" if is_asking else "Next",
+        on_click=_move,
+        args=(1,),
+        type="primary",
+        disabled=index == len(SLIDES) - 1 and not is_asking,
+    )
+    with st.container(horizontal=True, vertical_alignment="center", width="content"):
+        st.caption(f"{index + 1} of {len(SLIDES)}", width="content")
+        back(key="tour-back", shortcut="Left")
+        forward(key="tour-next", shortcut="Right")
+        # These are hidden. A presenter's clicker sends their keys, and a button takes only one.
+        back(key="clicker-back", shortcut="PageUp")
+        forward(key="clicker-next", shortcut="PageDown")

@@ -1,0 +1,77 @@
+"""The Training drift page."""
+
+import streamlit as st
+
+from ulpscope.lab.scenario import Result
+from ulpscope.scenarios.training_drift import SCENARIO, Params, charts
+from ulpscope.text import number
+from ulpscope.ui.charts.theme import Chart
+from ulpscope.ui.parts import show_finding
+from ulpscope.ui.view import Figure, Page, Section, View
+
+
+def _main_charts(result: Result, params: Params) -> tuple[Chart, Chart]:
+    return (
+        charts.distance_by_seed(result, params.epochs),
+        charts.printed_errors(result, params.epochs),
+    )
+
+
+def _figures(result: Result, _: Params) -> list[Figure]:
+    def shown(metric: str, digits: int = 2) -> str:
+        value = result.metrics[metric]
+        return "not finite" if value is None else number(value, digits)
+
+    errors = f"{shown('first_printed_error', 4)} and {shown('second_printed_error', 4)}"
+    return [
+        Figure("distance before training", shown("initial_distance")),
+        Figure("latest distance", shown("final_distance")),
+        Figure("printed errors", errors),
+    ]
+
+
+def _show_seeds(page: Page[Params]) -> None:
+    page.text(
+        "The first chart follows both twins' loss for one seed. In the second, each row joins one "
+        "seed's twins: if the rows differ as much as the twins do, the seed matters as much."
+    )
+    left, right = st.columns(2)
+    with left:
+        page.chart(charts.losses(page.result, page.params.epochs), "losses")
+    with right:
+        page.chart(charts.spread_over_seeds(page.result), "seeds")
+    has_one_seed = page.result.tables["distances"].seed.nunique() == 1
+    if has_one_seed and st.button("Train three seeds to see the spread"):
+        page.set(seeds=3)
+
+
+def _show_solutions(page: Page[Params]) -> None:
+    page.text(
+        f"The function u(x, y) that each twin had learnt at the end, for seed {page.params.seed}, "
+        "and the second minus the first."
+    )
+    for index, column, chart in zip(
+        (1, 2, 3), st.columns(3), charts.solutions(page.result), strict=True
+    ):
+        with column:
+            page.chart(chart, f"solutions-{index}")
+
+
+def _show_all_twins(page: Page[Params]) -> None:
+    if result := page.detail("all-twins", Params()):
+        show_finding(page, result)
+        if result.tables:
+            page.chart(charts.distance_by_twin(result), "all-twins")
+
+
+VIEW = View(
+    SCENARIO,
+    chart=_main_charts,
+    controls=("twin", "epochs", "live"),
+    figures=_figures,
+    sections=(
+        Section("The device or the seed?", _show_seeds),
+        Section("What the twins learnt", _show_solutions),
+        Section("All six causes side by side", _show_all_twins),
+    ),
+)

@@ -1,0 +1,1 @@
+"""Sharing one machine among visitors: the worker, its cache and the settings."""

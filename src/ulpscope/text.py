@@ -1,0 +1,46 @@
+"""Figures as a reader should see them. Everything here returns plain text."""
+
+import math
+
+
+def number(value: float, digits: int = 2) -> str:
+    """`digits` significant digits, as in 0, 1.1e-3, 0.61, 53, 1,200 and 4.2e7."""
+    if value == 0:
+        return "0"
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else f"{value}"
+    mantissa, exponent = f"{value:.{digits - 1}e}".split("e")
+    power = int(exponent)
+    if not -2 <= power < 6:
+        return f"{mantissa}e{power}"
+    return f"{float(f'{mantissa}e{power}'):,.{max(digits - 1 - power, 0)}f}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """As in "1 trial" and "6,000 trials"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def percent(share: float) -> str:
+    """A share of 1. Only none is 0%, and only all is 100%."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    if 0.999 < share < 1:
+        return "over 99.9%"
+    return f"{share:.0%}" if share in (0, 1) or 0.1 <= share <= 0.99 else f"{share:.1%}"
+
+
+def times(ratio: float) -> str:
+    return f"{number(ratio)}×"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{number(seconds / size, 3)} {unit}"
+    return f"{number(seconds * 1e6, 3)} µs"
+
+
+def listed(words: list[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))

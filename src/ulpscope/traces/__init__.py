@@ -1,0 +1,1 @@
+"""What a run did: its calls, events and flags, and how they are captured."""

@@ -1,0 +1,141 @@
+"""A call is everything that a GPU library looks at to choose a kernel. Values play no part.
+
+Each operation in `ops/` is a frozen dataclass that extends `Call`, so equal calls share a plan.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope.arithmetic.formats import Floats
+
+# A call's tensors, in an order that its operation defines. They may differ in dtype.
+Operands = tuple[Tensor | None, ...]
+Outputs = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a real GPU was seen to do for one call."""
+
+    kernels: tuple[str, ...]
+    plan: Any  # the closest, if it is not exact
+    uses_tf32: bool  # judged from the numbers, so it holds even where no plan is exact
+    matched: int  # outputs that the plan reproduced bit for bit
+    checked: int
+
+    @property
+    def exact(self) -> bool:
+        return self.matched == self.checked
+
+
+@dataclass(frozen=True, eq=False)
+class KnownGpu:
+    """What is known of a GPU that is to be emulated."""
+
+    architecture: str | None
+    recorded: Mapping["Call", Entry]  # on this GPU or, for want of that, on a similar one
+
+
+class Planned(NamedTuple):
+    plan: Any  # prints as a phrase in plain words
+    is_proved: bool  # by a rule that was checked on this GPU, and holds for any shape
+    uses_tf32: bool = False
+
+
+class Fit(NamedTuple):
+    """The best plan for some real outputs, and how many of them it reproduces."""
+
+    plan: Any
+    matched: int
+
+
+class Terms(NamedTuple):
+    """What one output adds up. Term i is the product of column i of `factors`."""
+
+    factors: Floats  # two rows for a dot product, and one for a plain sum
+    bias: float = 0.0
+
+
+class Call(ABC):
+    @abstractmethod
+    def __str__(self) -> str:
+        """The operation, its shapes and its dtype, for people."""
+
+    @abstractmethod
+    def plan_on(self, gpu: KnownGpu) -> Planned:
+        """The plan when no recording holds an exact one: by a rule, or else an estimate."""
+
+    @abstractmethod
+    def replay(self, plan: Any, operands: Operands) -> Outputs:
+        """The outputs by `plan`, computed on the CPU."""
+
+    @abstractmethod
+    def run(self, operands: Operands) -> Outputs:
+        """Make the call with PyTorch, under the flags that it names."""
+
+    def in_float64(self, operands: Operands) -> Outputs:
+        """The answer that both a CPU and a GPU are scored against."""
+
+        def widened(tensor: Tensor) -> Tensor:
+            return tensor.cpu().double() if tensor.is_floating_point() else tensor.cpu()
+
+        return self.run(tuple(None if each is None else widened(each) for each in operands))
+
+    def rounds_to_tf32(self, device: torch.device) -> bool:
+        """Whether a real device's kernel does so, judged from its numbers and not from flags."""
+        return False
+
+    def fit_plan(
+        self,
+        operands: Operands,
+        outputs: Outputs,
+        architecture: str | None,
+        kernels: Sequence[str],
+    ) -> Fit | None:
+        """The plan behind a real device's outputs. None if the operation has none to try."""
+        return None
+
+    def terms_of(self, operands: Operands, index: int) -> Terms | None:
+        """Those of the output at this flat index. None if an output is not one sum."""
+        return None
+
+
+class RecordedCall(Call):
+    """A call whose plan a recording can hold."""
+
+    @property
+    @abstractmethod
+    def is_recordable(self) -> bool:
+        """Whether the call says all that chose its kernel, and is quick enough to replay."""
+
+    @abstractmethod
+    def revealing_operands(self, generator: np.random.Generator, device: torch.device) -> Operands:
+        """Random operands on which different plans give different bits."""
+
+    @abstractmethod
+    def record(
+        self,
+        device: torch.device,
+        architecture: str | None,
+        kernels: Sequence[str],
+        likely: Sequence[Any],
+    ) -> Entry:
+        """Make the call on a real device, and find its plan.
+
+        `likely` has the plans that these kernels had in other calls, the latest first.
+        """
+
+
+class Match(NamedTuple):
+    """One of PyTorch's operations, recognised as a call."""
+
+    call: Call
+    operands: Operands
+    # From the call's outputs to what PyTorch's operation returns, which may have other shapes.
+    returned: Callable[..., Any] = lambda *outputs: outputs[0] if len(outputs) == 1 else outputs

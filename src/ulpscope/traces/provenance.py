@@ -1,0 +1,55 @@
+"""Where a figure came from."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Source(StrEnum):
+    """From the most direct evidence to the weakest."""
+
+    MEASURED = "measured"
+    EMULATED = "emulated"
+    RECORDED = "recorded"
+    ESTIMATED = "estimated"
+
+
+_MEANINGS = {
+    Source.MEASURED: "It ran on this machine's {}.",
+    Source.EMULATED: (
+        "Matrix products and convolutions ran on the CPU by plans recorded on a real {}, and "
+        "checked there in every bit. Other operations are the CPU's own."
+    ),
+    Source.RECORDED: "These figures were taken earlier on a real {}.",
+    Source.ESTIMATED: (
+        "The arithmetic is the {}'s, but the choice of kernel or the order of its sums is assumed."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Provenance:
+    source: Source
+    device_name: str
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self.source].format(self.device_name)
+
+    def __str__(self) -> str:
+        return f"{self.source}: {self.device_name}"
+
+
+@dataclass(frozen=True)
+class Labelled(Generic[T]):
+    """A value, and where it came from."""
+
+    value: T
+    provenance: Provenance
+
+
+def weakest(*provenances: Provenance) -> Provenance:
+    """The label for a result that was put together from several."""
+    return max(provenances, key=lambda provenance: list(Source).index(provenance.source))

@@ -1,0 +1,144 @@
+"""Errors on log axes, with the zeros and non-finite values that such axes hide counted in words."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import altair as alt
+import pandas as pd
+
+from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.plot import Plot
+
+Domain = tuple[float, float]
+
+
+def decades(values: Iterable[float], covering: Domain | None = None) -> Domain:
+    """Whole powers of ten around the positive, finite `values`.
+
+    To hold an axis still while a switch is flipped, give the usual range as `covering`.
+    """
+    sizes = [value for value in (*values, *(covering or ())) if 0 < value < math.inf]
+    low = math.floor(math.log10(min(sizes, default=1e-8)) + 1e-9)
+    high = math.ceil(math.log10(max(sizes, default=1.0)) - 1e-9)
+    return float(f"1e{low}"), float(f"1e{max(high, low + 1)}")
+
+
+def log_axis(field: str, title: str, domain: Domain, most_ticks: int = 8) -> dict[str, Any]:
+    """An x or y channel ticked at powers of ten. Leave zeros out of the data."""
+    low, high = (round(math.log10(end)) for end in domain)
+    stride = math.ceil((high - low + 1) / most_ticks)
+    return {
+        "field": field,
+        "type": "quantitative",
+        "title": title,
+        "scale": {"type": "log", "domain": list(domain), "nice": False},
+        "axis": {
+            "values": [float(f"1e{power}") for power in range(low, high + 1) if not power % stride],
+            "labelExpr": (
+                "datum.value > 0.05 && datum.value < 50000 ? format(datum.value, ',')"
+                " : replace(format(datum.value, '.0e'), '+', '')"
+            ),
+        },
+    }
+
+
+def footnote(lines: Sequence[str]) -> Any:
+    """Small print under a chart: pass it as the chart's `title`."""
+    if not lines:
+        return alt.Undefined
+    return alt.TitleParams(
+        text=list(lines),
+        orient="bottom",
+        anchor="start",
+        fontWeight="normal",
+        color=theme.INK,
+    )
+
+
+def layered(
+    *layers: alt.Chart, height: int = theme.DETAIL_HEIGHT, notes: Sequence[str] = ()
+) -> alt.LayerChart:
+    """The layers as one chart, with `notes` in small print under it."""
+    return alt.LayerChart(layer=list(layers), height=height, title=footnote(notes))
+
+
+def marked_lines(
+    data: pd.DataFrame,
+    names: Sequence[str],
+    x: Any,
+    y: Any,
+    colours: Sequence[str] = theme.COLOURS,
+) -> tuple[alt.Chart, alt.Chart]:
+    """Two layers: a line for each of `names` in the column "series", and its points."""
+    cues = theme.series("series", names, colours=colours, shapes=True)
+    return (
+        Plot(data).mark_line(strokeWidth=1.5).encode(x=x, y=y, color=cues["color"]),
+        Plot(data).mark_point(filled=True, size=80, opacity=1).encode(x=x, y=y, **cues),
+    )
+
+
+def zeros_left_out(values: Iterable[float], things: str = "points") -> list[str]:
+    """A note that counts the values for which a log axis has no place."""
+    values = list(values)
+    zeros = values.count(0)
+    return [f"Exactly 0, not drawn: {zeros:,} of {len(values):,} {things}"] if zeros else []
+
+
+def counted_apart(histogram: pd.DataFrame) -> list[str]:
+    """Lines that count what `error_distribution` can't draw."""
+    lines = []
+    for kind, heading in (("zero", "Exactly 0"), ("non-finite", "Infinite or NaN")):
+        rows = histogram[(histogram["kind"] == kind) & (histogram["count"] > 0)]
+        counts = [f"{name} {n:,}" for name, n in zip(rows["series"], rows["count"], strict=True)]
+        if counts:
+            lines.append(f"{heading}, not drawn: {'; '.join(counts)}")
+    return lines
+
+
+def error_distribution(
+    histogram: pd.DataFrame,
+    *,
+    title: str = "Absolute error against float64",
+    counting: str = "outputs",
+    covering: Domain | None = None,
+    colours: Sequence[str] = theme.COLOURS,
+    filled: Sequence[str] | None = None,
+    height: int = theme.DETAIL_HEIGHT,
+) -> theme.Chart:
+    """Overlaid outlines of a table from `measures.log_histogram` or `measures.error_histogram`.
+
+    The series named in `filled` are shaded. By default all are.
+    """
+    names = list(dict.fromkeys(histogram["series"]))
+    bins = histogram[histogram["kind"] == "bin"]
+    outline = []
+    for name, rows in bins.groupby("series", sort=False):
+        edges = [rows["low"].iloc[0], *rows["low"], rows["high"].iloc[-1]]
+        outline += [
+            (name, order, edge, share)
+            for order, (edge, share) in enumerate(zip(edges, [0, *rows["share"], 0], strict=True))
+        ]
+    points = pd.DataFrame(outline, columns=["series", "order", "low", "share"])
+    x = log_axis("low", title, decades([*bins["low"], *bins["high"]], covering))
+    y = {
+        "field": "share",
+        "type": "quantitative",
+        "title": f"Share of {counting}",
+        "axis": {"format": ".0%", "tickCount": 5},
+        "scale": {"domain": [0, math.ceil(max([0.3, *bins["share"]]) * 10) / 10]},
+    }
+    shaded = bins if filled is None else bins[bins["series"].isin(filled)]
+    cues = theme.series("series", names, colours=colours, dashes=True)
+    fill = {**cues["color"], "legend": None}
+    chart: theme.Chart = layered(
+        Plot(shaded[["series", "low", "high", "share"]])
+        .mark_rect(opacity=0.18)
+        .encode(x=x, x2="high", y=y, y2=alt.datum(0), color=fill),
+        Plot(points)
+        .mark_line(interpolate="step-after", strokeWidth=2)
+        .encode(x=x, y=y, order="order:Q", **cues),
+        height=height,
+        notes=counted_apart(histogram),
+    ).resolve_scale(color="independent", strokeDash="independent")
+    return chart

@@ -1,0 +1,77 @@
+"""Charts as Vega-Lite specifications, and as pictures."""
+
+import hashlib
+import threading
+from importlib.util import find_spec
+from typing import Any, Literal
+
+import altair as alt
+import pandas as pd
+
+from ulpscope.ui.charts.theme import Chart
+
+Spec = dict[str, Any]
+
+CAN_RENDER = find_spec("vl_convert") is not None
+_PICTURE_WIDTH = 800
+_ALTAIR = threading.Lock()  # its data transformer and theme are global
+
+
+def _set_aside(data: Any, datasets: dict[str, pd.DataFrame]) -> Any:
+    if not isinstance(data, pd.DataFrame):
+        return alt.to_values(data)
+    rows = pd.util.hash_pandas_object(data, index=False, categorize=False) if data.size else None
+    content = b"" if rows is None else rows.to_numpy().tobytes()
+    name = hashlib.sha256(repr(list(data.columns)).encode() + content).hexdigest()[:16]
+    datasets[name] = data
+    return {"name": name}
+
+
+alt.data_transformers.register("set_aside", _set_aside)
+
+
+def to_spec(chart: Chart) -> Spec:
+    """The specification, with its tables left as DataFrames under "datasets".
+
+    It is not validated: that takes longer than most experiments, and the tests do it.
+    """
+    datasets: dict[str, pd.DataFrame] = {}
+    with (
+        _ALTAIR,
+        alt.theme.enable("none"),
+        alt.data_transformers.enable("set_aside", datasets=datasets),
+    ):
+        spec = chart.to_dict(validate=False)
+    return {**spec, "datasets": {**spec.get("datasets", {}), **datasets}}
+
+
+def with_type_size(spec: Spec, pixels: int) -> Spec:
+    sizes = {"labelFontSize": pixels, "titleFontSize": pixels}
+    title = spec.get("title")
+    is_footnote = isinstance(title, dict) and title.get("orient") == "bottom"
+    wanted = {
+        "axis": sizes,
+        "legend": sizes,
+        "header": sizes,
+        "text": {"fontSize": pixels},
+        "title": {"fontSize": pixels + (-1 if is_footnote else 1), "subtitleFontSize": pixels - 1},
+    }
+    own = spec.get("config", {})
+    config = {**own, **{part: {**each, **own.get(part, {})} for part, each in wanted.items()}}
+    return {**spec, "config": config}
+
+
+def render(spec: Spec, kind: Literal["svg", "png"]) -> bytes:
+    """A picture on a white ground."""
+    import vl_convert
+
+    datasets = {
+        name: alt.to_values(data)["values"] if isinstance(data, pd.DataFrame) else data
+        for name, data in spec["datasets"].items()
+    }
+    picture = {**spec, "datasets": datasets, "background": "white"}
+    if "mark" in spec or "layer" in spec:
+        picture["width"] = _PICTURE_WIDTH
+    if kind == "svg":
+        return vl_convert.vegalite_to_svg(picture, allowed_base_urls=[]).encode()
+    return vl_convert.vegalite_to_png(picture, scale=2, allowed_base_urls=[])

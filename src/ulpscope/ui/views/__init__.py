@@ -1,1 +1,0 @@
-"""One module for each scenario, which exports its `VIEW`."""
