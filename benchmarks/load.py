@@ -23,7 +23,7 @@ from websockets.sync.client import connect
 from tests.browser.harness import serving
 from tests.load.mix import VISITORS, requests
 from ulpscope.lab.links import write_link
-from ulpscope.lab.registry import module_name
+from ulpscope.registry import module_name
 
 LEVEL_GROWTH = 0.05  # over the second half of the rounds
 

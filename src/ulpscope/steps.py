@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -15,12 +15,3 @@ class Progress:
 
 
 Steps = Generator[Progress, None, T]
-
-
-def finish(steps: Steps[T]) -> T:
-    """Run every step in this thread."""
-    try:
-        while True:
-            next(steps)
-    except StopIteration as done:
-        return cast(T, done.value)

@@ -1,7 +1,7 @@
 """One control on each page that changes its main chart, and ways to watch that chart."""
 
 from tests.browser.harness import CHART
-from ulpscope.lab.registry import NAMES, module_name
+from ulpscope.registry import NAMES, module_name
 
 # Each page's path, and the key of a box that takes any whole number from 2 up.
 TYPED = {

@@ -5,8 +5,8 @@ import pytest
 
 from tests.browser.controls import TYPED, wait_for_new_chart, widget
 from tests.browser.harness import CHART, FAILURES, settle
-from ulpscope.lab.registry import NAMES, module_name
 from ulpscope.recordings.recording import SHIPPED_PATH
+from ulpscope.registry import NAMES, module_name
 from ulpscope.scenarios.tour.slides import SLIDES
 
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -4,14 +4,16 @@ import math
 
 import pytest
 
+from tests.steps import finish
 from ulpscope.analysis.measures import log_histogram
 from ulpscope.devices.catalog import open_device
-from ulpscope.lab.registry import load_scenario
+from ulpscope.lab import Result
+from ulpscope.registry import load_scenario
 from ulpscope.scenarios.batch_size import charts as batch_size
 from ulpscope.scenarios.fuzzed_conv import charts as fuzzed_conv
 from ulpscope.scenarios.linear_vs_conv import charts as linear_vs_conv
 from ulpscope.scenarios.tf32 import charts as tf32
-from ulpscope.steps import finish
+from ulpscope.scenarios.tf32.view import format_errors
 from ulpscope.ui.charts.errors import decades, error_distribution
 from ulpscope.ui.charts.specs import to_spec
 
@@ -59,7 +61,9 @@ MAIN_CHARTS = {
     "batch-size": lambda found: batch_size.error_by_batch(found["batches"], 4),
     "fuzzed-conv": lambda found: fuzzed_conv.gap_by(found["trials"], "terms", 1e-3, 300),
     "linear-vs-conv": lambda found: linear_vs_conv.gaps_by_setting(found["settings"], True, False),
-    "tf32": lambda found: tf32.format_errors(found["errors"], True),
+    "tf32": lambda found: format_errors(
+        Result("", None, tables=found), load_scenario("tf32").params()
+    ),
 }
 
 

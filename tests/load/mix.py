@@ -2,7 +2,7 @@
 
 from itertools import cycle, islice
 
-from ulpscope.lab.registry import load_scenario
+from ulpscope.registry import load_scenario
 
 VISITORS = 20
 _QUICK = (

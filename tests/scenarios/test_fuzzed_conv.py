@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 import torch
 
+from tests.steps import finish
 from ulpscope import InputError
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.fuzzed_conv import SCENARIO
@@ -11,7 +12,6 @@ from ulpscope.scenarios.fuzzed_conv.trials import (
     draw_trial,
     rounding_limit,
 )
-from ulpscope.steps import finish
 
 
 def run(device, preset=None, **values):

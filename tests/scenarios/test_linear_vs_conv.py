@@ -3,10 +3,10 @@ import statistics
 import pytest
 import torch
 
+from tests.steps import finish
 from ulpscope.analysis.measures import in_float64
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.linear_vs_conv import SCENARIO, make_inputs, with_conv, with_linear
-from ulpscope.steps import finish
 from ulpscope.traces.provenance import Source
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]

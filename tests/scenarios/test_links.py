@@ -10,8 +10,8 @@ from tests.toy import TOY, Params
 from ulpscope.errors import InputError
 from ulpscope.lab.links import PAGE_KEYS, read_link, write_link
 from ulpscope.lab.parameters import integer, parameters_of, values_of
-from ulpscope.lab.registry import NAMES, load_scenario
 from ulpscope.lab.running import check_size, experiment_job
+from ulpscope.registry import NAMES, load_scenario
 from ulpscope.service.settings import Settings
 
 OLD_LINKS = (Path(__file__).parents[1] / "data/links_v1.txt").read_text().split()

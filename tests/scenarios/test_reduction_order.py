@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import shipped_recording
 from ulpscope.scenarios.reduction_order import SCENARIO, revealing
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS, ORDERS
-from ulpscope.steps import finish
 from ulpscope.traces.provenance import Source
 
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.steps import finish
 from ulpscope.devices.catalog import open_device
-from ulpscope.lab.registry import NAMES, load_scenario
 from ulpscope.lab.scripts import NO_GPU_MESSAGE, standalone_script
-from ulpscope.steps import finish
+from ulpscope.registry import NAMES, load_scenario
 
 CASES = [f"{name}/{preset.name}" for name in NAMES for preset in load_scenario(name).presets]
 SHORTENED = {"trials": 12, "epochs": 3}

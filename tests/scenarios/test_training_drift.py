@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from tests.steps import finish
 from ulpscope.devices.catalog import cpu_device, open_device
 from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.errors import InputError
@@ -10,7 +11,6 @@ from ulpscope.recordings.recording import Recording
 from ulpscope.scenarios.training_drift import SCENARIO, problem, recorded
 from ulpscope.scenarios.training_drift.params import TWINS
 from ulpscope.scenarios.training_drift.twins import checkpoint_epochs
-from ulpscope.steps import finish
 from ulpscope.traces.flags import current_flags
 
 TINY = {"epochs": 6, "width": 8, "depth": 1, "points": 50, "seeds": 2}

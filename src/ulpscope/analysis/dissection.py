@@ -83,14 +83,8 @@ def dissect(event: Event, index: int) -> Dissection:
 
 def _slice_and_lane(plan: Plan, chain: int) -> tuple[int, int]:
     """Chains are numbered through the splits, outermost first. Count slices and lanes apart."""
-    counts, terms = [], plan.terms
-    for split in plan.splits:
-        counts.append(split.parts(terms))
-        terms = split.longest_part(terms)
-    numbers = [0, 0]
-    for split, count, part in zip(
-        plan.splits, counts, np.unravel_index(chain, counts or 1), strict=False
-    ):
+    numbers, places = [0, 0], np.unravel_index(chain, plan.parts or 1)
+    for split, count, part in zip(plan.splits, plan.parts, places, strict=False):
         numbers[bool(split.lanes)] = numbers[bool(split.lanes)] * count + int(part)
     return numbers[0], numbers[1]
 

@@ -7,7 +7,6 @@ NVIDIA Tensor Cores".
 from dataclasses import dataclass
 
 from ulpscope.arithmetic.formats import BF16, FP16, TF32, Format
-from ulpscope.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,6 @@ def find_core(architecture: str, format: Format) -> TensorCore | None:
         if (core.architecture, core.format) == (architecture, format):
             return core
     return None
-
-
-def architecture_of(gpu: str) -> str:
-    if not isinstance(gpu, str) or gpu.lower() not in GPUS:
-        raise InputError(f"gpu must be one of {', '.join(GPUS)}, not {gpu!r}")
-    return GPUS[gpu.lower()]
 
 
 def architecture_of_capability(major: int, minor: int) -> str | None:

@@ -97,12 +97,13 @@ class Plan:
         return math.ceil(self.channels / self.channel_tile) * self.channel_tile * self.taps
 
     @property
-    def chains(self) -> int:
-        """How many partial sums there are at the innermost level."""
-        chains, terms = 1, self.terms
+    def parts(self) -> list[int]:
+        """How many partial sums each split makes of each sum above it."""
+        counts, terms = [], self.terms
         for split in self.splits:
-            chains, terms = chains * split.parts(terms), split.longest_part(terms)
-        return chains
+            counts.append(split.parts(terms))
+            terms = split.longest_part(terms)
+        return counts
 
     def __str__(self) -> str:
         phrases = [self._unit_words()]

@@ -55,6 +55,16 @@ def sum_compensated(values: Numbers) -> Numbers:
     return np.asarray(compensated_totals(values)[0][-1])
 
 
+def totals_by_order(values: Numbers, lanes: int, slices: int) -> dict[str, Numbers]:
+    return {
+        "sequence": sum_in_sequence(values),
+        "pairwise": sum_pairwise(values),
+        "lanes": sum_in_lanes(values, lanes),
+        "slices": sum_in_slices(values, slices),
+        "compensated": sum_compensated(values),
+    }
+
+
 def error_of_sum(total: float, terms: Sequence[float]) -> float:
     """`total` less the exact sum of finite `terms`, rounded only at the end."""
     return -math.fsum([-total, *terms]) + 0.0

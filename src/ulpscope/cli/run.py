@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ulpscope.cli.common import add_device_arguments, run_with_progress, started_host
 from ulpscope.errors import InputError
-from ulpscope.lab.registry import NAMES, load_scenario
+from ulpscope.registry import NAMES, load_scenario
 
 if TYPE_CHECKING:
     from ulpscope.lab.scenario import Result

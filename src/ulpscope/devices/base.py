@@ -68,11 +68,6 @@ class Device(ABC):
     def environment(self) -> dict[str, str]:
         """The device's name and the versions of the libraries that choose its kernels."""
 
-    @abstractmethod
-    def _measure(
-        self, function: Callable[..., Any], inputs: tuple[Any, ...], flags: Flags
-    ) -> Timing: ...
-
     def find_plans(self, trace: Trace) -> None:  # noqa: B027
         """Fill in the kernels and plans of a trace that kept its tensors, if they are not known."""
 
@@ -126,11 +121,21 @@ class Device(ABC):
             self._judge_tf32(trace)
         return trace
 
+    @abstractmethod
     def time(
         self, key: str, function: Callable[..., Any], *inputs: Any, flags: Flags = DEFAULT_FLAGS
     ) -> Labelled[Timing] | None:
         """Time one call, as `observe` does. `key` must name everything that the time depends on."""
-        return self.observe(key, Timing, lambda: self._measure(function, inputs, flags))
+
+    @property
+    def word(self) -> str:
+        """What a sentence calls it, after "the"."""
+        return "GPU" if self.is_gpu else "CPU"
+
+    @property
+    def series_name(self) -> str:
+        """Its series in a chart that also has a series called "CPU"."""
+        return "GPU" if self.is_gpu else "CPU again"
 
     @property
     def limitations(self) -> tuple[str, ...]:

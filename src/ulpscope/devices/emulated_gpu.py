@@ -1,6 +1,6 @@
 """A GPU that is not there: the operations in the table run on the CPU, by plans."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -78,8 +78,8 @@ class EmulatedGpu(Device):
             return None
         return Labelled(self.recording.figure(key, kind), Provenance(Source.RECORDED, self.name))
 
-    def _measure(self, function: Callable[..., Any], inputs: Any, flags: Flags) -> Timing:
-        raise NotImplementedError("speed can't be emulated")
+    def time(self, key: str, *_: Any, **__: Any) -> Labelled[Timing] | None:
+        return self.observe(key, Timing)
 
     def environment(self) -> dict[str, str]:
         recorded = {f"recorded_{name}": value for name, value in self.recording.versions.items()}

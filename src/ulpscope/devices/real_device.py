@@ -15,7 +15,7 @@ from ulpscope.arithmetic.architectures import architecture_of_capability, find_c
 from ulpscope.arithmetic.formats import TF32
 from ulpscope.devices.base import Device, T, Timing
 from ulpscope.ops.table import TABLE
-from ulpscope.traces.calls import Call, Match
+from ulpscope.traces.calls import Call, Clues, Match
 from ulpscope.traces.capture import capturing
 from ulpscope.traces.events import Event, Trace
 from ulpscope.traces.flags import DEFAULT_FLAGS, Flags, applied
@@ -70,12 +70,19 @@ class RealDevice(Device):
             # A trace may be cached, and must not hold on to the GPU's memory.
             event.operands = tuple(x if x is None else x.cpu() for x in event.operands)
             event.results = tuple(each.cpu() for each in event.results)
-            if fit := call.fit_plan(event.operands, event.results, self.architecture, kernels):
+            if fit := call.fit_plan(
+                event.operands, event.results, Clues(self.architecture, kernels)
+            ):
                 event.plan = fit.plan if fit.matched == total else None
                 event.checked = fit.matched, total
 
     def observe(self, key: str, kind: type[T], measure: Callable[[], T]) -> Labelled[T]:
         return Labelled(measure(), self.provenance)
+
+    def time(
+        self, key: str, function: Callable[..., Any], *inputs: Any, flags: Flags = DEFAULT_FLAGS
+    ) -> Labelled[Timing]:
+        return self.observe(key, Timing, lambda: self._measure(function, inputs, flags))
 
     def synchronize(self) -> None:
         if self.torch_device.type == "cuda":

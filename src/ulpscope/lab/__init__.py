@@ -1,1 +1,12 @@
-"""What scenarios share: parameters, presets, links, exports, scripts and wording."""
+"""What scenarios share. The names that nearly every one needs can be imported from here."""
+
+from ulpscope.devices.base import Device
+from ulpscope.devices.catalog import cpu_device
+from ulpscope.errors import InputError
+from ulpscope.lab.draws import default_weights, normal
+from ulpscope.lab.scenario import Fix, Preset, Result, Scenario, Workload, metric
+from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.steps import Progress, Steps
+from ulpscope.traces.flags import Flags
+from ulpscope.traces.provenance import Labelled, Provenance, Source, weakest

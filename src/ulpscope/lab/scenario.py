@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
 from ulpscope.lab.parameters import Value, build
-from ulpscope.lab.workload import Workload
 from ulpscope.steps import Steps
+from ulpscope.traces.flags import DEFAULT_FLAGS, Flags
 from ulpscope.traces.provenance import Provenance
 
 P = TypeVar("P")
@@ -56,6 +56,16 @@ class Fix:
 
 
 @dataclass(frozen=True)
+class Workload:
+    """A piece of torch code, ready to run on any device."""
+
+    label: str
+    function: Callable[..., Any]
+    inputs: tuple[Any, ...]
+    flags: Flags = DEFAULT_FLAGS
+
+
+@dataclass(frozen=True)
 class Scenario(Generic[P]):
     name: str
     question: str
@@ -64,7 +74,7 @@ class Scenario(Generic[P]):
     presets: tuple[Preset, ...]
     fix: Fix | None = None
     # Raises InputError, naming the parameters, for an impossible geometry.
-    check: Callable[[P], None] | None = None
+    check: Callable[[P], object] | None = None
     # Multiply-adds in the experiment, which is what the size limit counts.
     work: Callable[[P], int] | None = None
     # Slower experiments, run after the main chart is up.

@@ -4,8 +4,9 @@ A script prints each figure as `name: value`, under the name that it has in the 
 """
 
 import inspect
+import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -43,19 +44,14 @@ def report(**figures):
 
 
 def standalone_script(
-    title: str,
-    params: Any,
-    body: str,
-    *,
-    functions: Sequence[Callable[..., Any]] = (),
-    needs_gpu: bool = True,
+    title: str, params: Any, body: str, using: Mapping[str, Any], *, needs_gpu: bool = True
 ) -> str:
     """A whole program around `body`.
 
     `body` may use `np`, `torch`, `functional`, `device`, `params` and `report(name=value)`.
-    The source of each of `functions` is copied in, so that the script runs the page's own code;
-    they may use only those names and each other. `title` and `body` must hold no user's text:
-    that belongs in `params`, which is written as literals.
+    It may also call ulpscope's own functions in `using`, a module's globals. Their source is copied
+    in, with all that they call, so that the script runs the page's own code. `title` and `body`
+    must hold no user's text: that belongs in `params`, which is written as literals.
     """
     settings = "".join(f"    {name}={value!r},\n" for name, value in asdict(params).items())
     head = (
@@ -63,5 +59,13 @@ def standalone_script(
         f"{_IMPORTS}{_STOP_WITHOUT_GPU if needs_gpu else _FALL_BACK_TO_CPU}\n"
         f"params = SimpleNamespace(\n{settings})\n"
     )
-    sources = [textwrap.dedent(inspect.getsource(function)) for function in functions]
+    sources = dict.fromkeys(_sources_called_by(body, using))
     return "\n\n".join([head, *sources, _REPORT, textwrap.dedent(body).strip() + "\n"])
+
+
+def _sources_called_by(code: str, scope: Mapping[str, Any], own_name: str = "") -> Iterator[str]:
+    for name in dict.fromkeys(re.findall(r"(?<![\w.])(\w+)\(", code)):
+        if name != own_name and getattr(scope.get(name), "__module__", "").startswith("ulpscope"):
+            source = inspect.getsource(scope[name])
+            yield from _sources_called_by(source, vars(inspect.getmodule(scope[name])), name)
+            yield source

@@ -1,7 +1,6 @@
 """Short sums over one dimension that is not the last, where one thread makes each output."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -16,7 +15,8 @@ from ulpscope.arithmetic.plans import Plan, Split
 from ulpscope.arithmetic.schedule import schedule_of
 from ulpscope.ops import tensors
 from ulpscope.ops.tensors import DTYPES, Shape, to_array
-from ulpscope.traces.calls import Entry, Fit, KnownGpu, Match, Outputs, Planned, RecordedCall, Terms
+from ulpscope.traces import calls
+from ulpscope.traces.calls import Clues, Entry, Fit, KnownGpu, Match, Outputs, Planned, Terms
 
 # From this length PyTorch may share one sum between threads, in an order that no plan describes.
 _LONG_SUM = 64
@@ -30,7 +30,7 @@ class SumPlan(Plan):
 
 
 @dataclass(frozen=True)
-class SumCall(RecordedCall):
+class SumCall(calls.RecordedCall):
     shape: Shape  # (outer, terms, inner): the middle dimension is summed
     dtype: str = "fp32"
     is_usual: bool = True  # its alignment and flags are those that recordings are made with
@@ -55,9 +55,7 @@ class SumCall(RecordedCall):
     def run(self, operands: Any) -> Outputs:
         return (operands[0].sum(1),)
 
-    def fit_plan(
-        self, operands: Any, outputs: Outputs, architecture: Any = None, kernels: Any = ()
-    ) -> Fit:
+    def fit_plan(self, operands: Any, outputs: Outputs, clues: Clues) -> Fit:
         wanted = to_array(outputs[0]).ravel()
 
         def fit(plan: Plan) -> Fit:
@@ -79,15 +77,15 @@ class SumCall(RecordedCall):
         values = torch.from_numpy(generator.standard_normal(self.shape, np.float32))
         return (values.to(device, DTYPES[self.dtype]),)
 
-    def record(
-        self, device: torch.device, architecture: str | None, kernels: Sequence[str], likely: Any
-    ) -> Entry:
+    def record(self, device: torch.device, clues: Clues) -> Entry:
         # A few outputs would fit any order, so a small call is made on many inputs.
         generator, outputs = np.random.default_rng(0), self.shape[0] * self.shape[2]
         draws = [self.revealing_operands(generator, device) for _ in range(-(-128 // outputs))]
         inputs, results = (torch.cat([x[0] for x in xs]) for xs in (draws, map(self.run, draws)))
-        plan, matched = SumCall(tuple(inputs.shape), self.dtype).fit_plan((inputs,), (results,))
-        return Entry(tuple(kernels), plan, False, matched, results.numel())
+        plan, matched = SumCall(tuple(inputs.shape), self.dtype).fit_plan(
+            (inputs,), (results,), clues
+        )
+        return Entry(clues.kernels, plan, False, matched, results.numel())
 
 
 def _read_sum(

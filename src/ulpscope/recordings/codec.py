@@ -1,5 +1,6 @@
 """A recording's JSON, as typed structures, and the calls and plans in it."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -173,6 +174,6 @@ def _decode_plan(group: Group) -> Plan:
 def _fitted(general: Plan, channels: int, taps: int) -> Plan:
     plan = replace(general, channels=channels, taps=taps)
     # Padding and partial sums both take memory, which a damaged file must not exhaust.
-    if plan.channel_tile > 2 * channels + 64 or plan.chains > 4 * plan.terms + 1024:
+    if plan.channel_tile > 2 * channels + 64 or math.prod(plan.parts) > 4 * plan.terms + 1024:
         raise ValueError("a plan has far more padding or partial sums than its call has terms")
     return plan

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ulpscope.steps import Progress, Steps
-from ulpscope.traces.calls import Call, Entry, RecordedCall
+from ulpscope.traces.calls import Call, Clues, Entry, RecordedCall
 from ulpscope.traces.kernels import kernel_names_of_each
 
 _CALLS_PER_PROFILE = 100
@@ -30,7 +30,9 @@ def record_calls(
             done = len(entries)
             yield Progress(done / len(wanted), f"call {done + 1:,} of {len(wanted):,}")
             earlier = plans.setdefault((type(call), kernels), {})
-            entry = entries[call] = call.record(device, architecture, kernels, [*earlier][::-1])
+            entry = entries[call] = call.record(
+                device, Clues(architecture, kernels, [*earlier][::-1])
+            )
             if entry.exact:
                 earlier.pop(entry.plan, None)
                 earlier[entry.plan] = None

@@ -102,13 +102,11 @@ def _one_item_a_line(document: dict[str, Any]) -> str:
     def compact(value: object) -> str:
         return json.dumps(value, separators=(",", ":"))
 
-    def spread(value: object) -> str:
+    def spread(value: Any) -> str:
         if isinstance(value, list):
             return "[\n" + ",\n".join(map(compact, value)) + "\n]"
-        if isinstance(value, dict):
-            return (
-                "{\n" + ",\n".join(f"{compact(k)}:{compact(v)}" for k, v in value.items()) + "\n}"
-            )
-        return compact(value)
+        return "{\n" + ",\n".join(f"{compact(k)}:{compact(v)}" for k, v in value.items()) + "\n}"
 
-    return "{\n" + ",\n".join(f'"{key}":{spread(v)}' for key, v in document.items()) + "\n}\n"
+    long = [key for key in ("kernels", "calls", "figures") if document[key]]
+    items = (f'"{key}":{(spread if key in long else compact)(v)}' for key, v in document.items())
+    return "{" + ",".join(items) + "}\n"

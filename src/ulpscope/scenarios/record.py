@@ -10,20 +10,18 @@ from typing import Any
 
 import torch
 
-from ulpscope.devices.base import Device
 from ulpscope.devices.recording_device import RecordingDevice
-from ulpscope.errors import InputError
+from ulpscope.lab import Device, InputError, Progress, Scenario, Steps
 from ulpscope.lab.parameters import Value, parameters_of
-from ulpscope.lab.registry import NAMES, load_scenario
-from ulpscope.lab.scenario import Scenario
 from ulpscope.recordings.random_calls import random_calls
 from ulpscope.recordings.recorder import record_calls
 from ulpscope.recordings.recording import Recording, load_recording, save_recording
 from ulpscope.recordings.resnet import resnet18
+from ulpscope.registry import NAMES, load_scenario
 from ulpscope.scenarios.diagnose.examples import EXAMPLES, example_report, make_example
 from ulpscope.scenarios.environment.survey import survey
 from ulpscope.scenarios.home import experiment as first_look
-from ulpscope.steps import Progress, Steps, T
+from ulpscope.steps import T
 from ulpscope.traces.flags import ALL_TF32, NO_TF32
 
 _RESNET_BATCHES = (1, 2, 4, 8, 16, 32)

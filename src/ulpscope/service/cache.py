@@ -2,42 +2,26 @@
 
 import dataclasses
 import sys
-from collections import OrderedDict
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from cachetools import LRUCache
 
 
-class Cache:
+class Cache(LRUCache[Hashable, Any]):
     """Not thread-safe: the worker guards it with its own lock."""
 
     def __init__(self, most_entries: int = 256, most_bytes: int = 256 * 2**20) -> None:
-        self._most_entries = most_entries
-        self._most_bytes = most_bytes
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self.bytes = 0
+        # Each answer counts as at least an equal share, which bounds their number too.
+        super().__init__(most_bytes, lambda x: max(bytes_kept_by(x), most_bytes // most_entries))
 
-    def __len__(self) -> int:
-        return len(self._entries)
-
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._entries
-
-    def get(self, key: Hashable) -> Any:
-        self._entries.move_to_end(key)
-        return self._entries[key][0]
-
-    def put(self, key: Hashable, value: Any, size: int) -> None:
-        if size > self._most_bytes or key in self._entries:
-            return
-        self._entries[key] = (value, size)
-        self.bytes += size
-        while len(self._entries) > self._most_entries or self.bytes > self._most_bytes:
-            _, (_, freed) = self._entries.popitem(last=False)
-            self.bytes -= freed
+    def keep(self, key: Hashable, value: Any) -> None:
+        with suppress(ValueError):  # it is larger than the whole cache
+            self[key] = value
 
 
 def bytes_kept_by(value: Any) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ulpscope.errors import InputError
-from ulpscope.service.cache import Cache, bytes_kept_by
+from ulpscope.service.cache import Cache
 from ulpscope.service.faults import RunError, free_memory, retell
 from ulpscope.steps import Progress, Steps
 from ulpscope.torch_internals import active_modes
@@ -123,7 +123,7 @@ class Worker:
                     return job
         job = Job(key, work)
         if key in self.cache:
-            job.end(self.cache.get(key))
+            job.end(self.cache[key])
         elif self._closing:
             job.end(error=RunError("The server is shutting down."))
         else:
@@ -196,11 +196,10 @@ class Worker:
                 return
 
     def _finish(self, job: Job, value: Any) -> None:
-        size = bytes_kept_by(value)
         with self._changed:
             self._line.remove(job)
             if job.key is not None:
-                self.cache.put(job.key, value, size)
+                self.cache.keep(job.key, value)
         job.end(value)
 
     def _fail(self, job: Job, error: InputError) -> None:
@@ -225,8 +224,4 @@ def _close(job: Job, reason: InputError) -> InputError:
 
 def _torch_state() -> tuple[object, ...]:
     """Everything that one job could leave set for the next."""
-    return (
-        current_flags(),
-        torch.is_grad_enabled(),
-        active_modes(),
-    )
+    return (current_flags(), torch.is_grad_enabled(), active_modes())

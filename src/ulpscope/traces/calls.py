@@ -42,6 +42,14 @@ class KnownGpu:
     recorded: Mapping["Call", Entry]  # on this GPU or, for want of that, on a similar one
 
 
+class Clues(NamedTuple):
+    """What narrows the search for a real device's plan, besides its outputs."""
+
+    architecture: str | None
+    kernels: tuple[str, ...]
+    likely: Sequence[Any] = ()  # the plans that these kernels had in other calls, the latest first
+
+
 class Planned(NamedTuple):
     plan: Any  # prints as a phrase in plain words
     is_proved: bool  # by a rule that was checked on this GPU, and holds for any shape
@@ -91,13 +99,7 @@ class Call(ABC):
         """Whether a real device's kernel does so, judged from its numbers and not from flags."""
         return False
 
-    def fit_plan(
-        self,
-        operands: Operands,
-        outputs: Outputs,
-        architecture: str | None,
-        kernels: Sequence[str],
-    ) -> Fit | None:
+    def fit_plan(self, operands: Operands, outputs: Outputs, clues: Clues) -> Fit | None:
         """The plan behind a real device's outputs. None if the operation has none to try."""
         return None
 
@@ -119,17 +121,8 @@ class RecordedCall(Call):
         """Random operands on which different plans give different bits."""
 
     @abstractmethod
-    def record(
-        self,
-        device: torch.device,
-        architecture: str | None,
-        kernels: Sequence[str],
-        likely: Sequence[Any],
-    ) -> Entry:
-        """Make the call on a real device, and find its plan.
-
-        `likely` has the plans that these kernels had in other calls, the latest first.
-        """
+    def record(self, device: torch.device, clues: Clues) -> Entry:
+        """Make the call on a real device, and find its plan."""
 
 
 class Match(NamedTuple):

@@ -49,6 +49,9 @@ class Labelled(Generic[T]):
     value: T
     provenance: Provenance
 
+    def if_estimated(self, note: str) -> tuple[str, ...]:
+        return (note,) if self.provenance.source is Source.ESTIMATED else ()
+
 
 def weakest(*provenances: Provenance) -> Provenance:
     """The label for a result that was put together from several."""

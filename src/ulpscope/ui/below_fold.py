@@ -7,10 +7,10 @@ import streamlit as st
 
 from ulpscope.lab import exports
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.lab.registry import module_name
 from ulpscope.lab.scenario import Fix
-from ulpscope.storage import to_json
+from ulpscope.registry import module_name
 from ulpscope.ui import controls, parts, plain, waiting
+from ulpscope.ui.drawing import download
 from ulpscope.ui.page import Page
 from ulpscope.ui.view import View, names_for
 
@@ -68,7 +68,7 @@ def _fix_and_script(page: Page[Any], fix: Fix | None) -> None:
         script = scenario.script(page.params)
         with st.expander("A standalone script that needs only torch and numpy"):
             st.code(script)
-        parts.download("Script", script, f"{module_name(scenario.name)}_demo.py", "text/x-python")
+        download("Script", script, f"{module_name(scenario.name)}_demo.py")
 
 
 def _other_controls(view: View[P], params: P) -> None:
@@ -94,12 +94,7 @@ def _downloads(page: Page[Any]) -> None:
         return exports.with_tables(summary, page.result)
 
     with st.container(horizontal=True):
-        parts.download(
-            "CSV", lambda: exports.to_csv(document()), f"ulpscope-{name}.csv", "text/csv"
-        )
-        parts.download(
-            "JSON", lambda: to_json(document()), f"ulpscope-{name}.json", "application/json"
-        )
+        parts.offer_data(f"ulpscope-{name}", document)
         if not page.device.is_emulated:
             st.button(
                 "Measure again",

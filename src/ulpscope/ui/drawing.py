@@ -1,7 +1,9 @@
 """Drawing a chart, with its downloads."""
 
+import mimetypes
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import streamlit as st
 from altair.utils.schemapi import disable_debug_mode
@@ -14,12 +16,12 @@ if st.runtime.exists():
     disable_debug_mode()
 
 _PRESENTING_GROWTH = 1.15
-_PICTURES: dict[Literal["svg", "png"], str] = {"svg": "image/svg+xml", "png": "image/png"}
 
 
-def show(chart: Chart, presenting: bool) -> None:
-    """The chart alone, which may be drawn many times in one run."""
-    st.vega_lite_chart(spec=_sized(to_spec(chart), presenting), width="stretch")
+def show(charts: Sequence[Chart], presenting: bool) -> None:
+    """The charts alone, side by side. They may be drawn many times in one run."""
+    for column, chart in zip(st.columns(len(charts)), charts, strict=True):
+        column.vega_lite_chart(spec=_sized(to_spec(chart), presenting), width="stretch")
 
 
 def draw(
@@ -56,14 +58,13 @@ def _selection_key(name: str) -> str:
 
 def _offer_pictures(spec: Spec, name: str) -> None:
     with st.container(horizontal=True, horizontal_alignment="right", key=f"pictures-{name}"):
-        for kind, mime in _PICTURES.items():
-            st.download_button(
-                kind.upper(),
-                partial(render, spec, kind),
-                f"ulpscope-{name}.{kind}",
-                mime,
-                key=f"{kind}:{name}",
-                on_click="ignore",
-                type="tertiary",
-                icon=":material/download:",
-            )
+        for kind in ("svg", "png"):
+            picture, file = partial(render, spec, kind), f"ulpscope-{name}.{kind}"
+            download(kind.upper(), picture, file, key=f"{kind}:{name}", type="tertiary")
+
+
+def download(label: str, data: Any, file_name: str, **options: Any) -> None:
+    """`data` may be a function, which runs only when the button is pressed."""
+    usual: dict[str, Any] = {"key": f"download:{label}", "icon": ":material/download:"}
+    mime, _ = mimetypes.guess_type(file_name)
+    st.download_button(label, data, file_name, mime, on_click="ignore", **usual | options)

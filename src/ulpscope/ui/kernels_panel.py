@@ -1,6 +1,5 @@
 """The kernels behind a scenario's calls, their plans, and one output followed through its sum."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,19 +16,14 @@ from ulpscope.ui import parts, plain
 from ulpscope.ui.charts import dissection as charts
 from ulpscope.ui.page import Page
 
-
-@dataclass(frozen=True)
-class _Found:
-    workload: str
-    event: Event
-
-    def __str__(self) -> str:
-        return f"{self.workload}: {self.event.call}"
+_NamedCall = tuple[str, Event]  # a call, named by its workload
 
 
 def show_kernels(page: Page[Any]) -> None:
     key = ("kernels", page.scenario.name, repr(page.params))
-    calls: list[_Found] | None = page.compute(key, lambda: _inspect(page), "Tracing the kernels")
+    calls: list[_NamedCall] | None = page.compute(
+        key, lambda: _inspect(page), "Tracing the kernels"
+    )
     if calls is None:
         return
     if not calls:
@@ -39,9 +33,9 @@ def show_kernels(page: Page[Any]) -> None:
         "A **kernel** is the routine that ran one call. Its **plan** is how it rounds, and the "
         "order in which it adds. With the right plan, any CPU can work out the same output."
     )
-    for found in calls:
-        _show_call(page, found)
-    if planned := [found for found in calls if found.event.plan]:
+    for label, event in calls:
+        _show_call(page, label, event)
+    if planned := [(label, event) for label, event in calls if event.plan]:
         _follow_one_output(page, planned, key)
 
 
@@ -58,7 +52,7 @@ def _check_in_words(event: Event) -> str:
     return f"Not exact: the closest plan matched {outputs}, {when}."
 
 
-def _inspect(page: Page[Any]) -> Steps[list[_Found]]:
+def _inspect(page: Page[Any]) -> Steps[list[_NamedCall]]:
     assert page.scenario.workloads is not None
     workloads = page.scenario.workloads(page.params)
     calls = []
@@ -68,16 +62,15 @@ def _inspect(page: Page[Any]) -> Steps[list[_Found]]:
             workload.function, *workload.inputs, flags=workload.flags, tensors=True
         )
         page.device.find_plans(ran.trace)
-        calls += [_Found(workload.label, event) for event in ran.trace.calls]
+        calls += [(f"{workload.label}: {event.call}", event) for event in ran.trace.calls]
     return calls
 
 
-def _show_call(page: Page[Any], found: _Found) -> None:
-    event = found.event
+def _show_call(page: Page[Any], label: str, event: Event) -> None:
     with st.container(border=True, gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center"):
-            st.markdown(f"**{plain.escape(str(found))}**", width="content")
-            page.badge(Provenance(event.source, page.device.name))
+            st.markdown(f"**{plain.escape(label)}**", width="content")
+            plain.badge(Provenance(event.source, page.device.name))
         names, plan = st.columns(2)
         with names:
             if event.kernels:
@@ -91,11 +84,11 @@ def _show_call(page: Page[Any], found: _Found) -> None:
             st.caption(plain.escape(_check_in_words(event)))
 
 
-def _follow_one_output(page: Page[Any], calls: list[_Found], key: tuple[str, ...]) -> None:
+def _follow_one_output(page: Page[Any], calls: list[_NamedCall], key: tuple[str, ...]) -> None:
     st.subheader("Follow one output")
-    labels = [f"{position}. {found}" for position, found in enumerate(calls, 1)]
+    labels = [f"{position}. {label}" for position, (label, _) in enumerate(calls, 1)]
     position = labels.index(st.selectbox("Call", labels))
-    event = calls[position].event
+    _, event = calls[position]
     output = to_array(event.results[0])
     index = parts.clicked_or_typed(
         page,
@@ -143,26 +136,19 @@ def _show_sum(page: Page[Any], followed: Dissection) -> None:
             "Input rounding": followed.input_rounding_error,
             "Accumulation": followed.accumulation_error,
         }
-        left, right = st.columns(2)
-        with left:
-            page.chart(charts.error_sources(errors), "error-sources")
-        with right:
-            page.chart(charts.step_errors(followed.steps), "step-errors")
+        pair = charts.error_sources(errors), charts.step_errors(followed.steps)
+        page.charts(pair, "error-sources", "step-errors")
     st.caption(
         "A step adds one or more products to a running total. Slices and lanes are totals that "
         "start from zero, and are joined at the end. Accumulation counts all rounding after the "
         "inputs': the steps, the joins, the bias and the output's dtype."
     )
-    for tab, table in zip(
-        st.tabs(["Terms, in the order added", "Steps"]),
-        (followed.terms, followed.steps),
-        strict=True,
-    ):
-        with tab:
-            _show_numbers(table)
+    terms, steps = st.tabs(["Terms, in the order added", "Steps"])
+    _show_numbers(terms, followed.terms)
+    _show_numbers(steps, followed.steps)
 
 
-def _show_numbers(table: pd.DataFrame) -> None:
+def _show_numbers(place: Any, table: pd.DataFrame) -> None:
     """Nine digits tell any two float32 numbers apart."""
     columns: dict[str, Any] = {
         name: st.column_config.NumberColumn(
@@ -171,4 +157,4 @@ def _show_numbers(table: pd.DataFrame) -> None:
         )
         for name in table.columns
     }
-    st.dataframe(table, column_config=columns, hide_index=True, height=280)
+    place.dataframe(table, column_config=columns, hide_index=True, height=280)

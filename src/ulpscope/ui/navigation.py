@@ -4,8 +4,8 @@ from pathlib import Path
 
 import streamlit as st
 
-from ulpscope.lab.registry import CARDS, module_name
 from ulpscope.location import APP_FOLDER
+from ulpscope.registry import CARDS, module_name
 
 _OTHER_PAGES = {"tour": "Tour", "diagnose": "Diagnose", "environment": "Environment"}
 

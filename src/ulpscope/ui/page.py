@@ -1,14 +1,15 @@
 """What the shell offers to the code that draws a page."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
+
+import streamlit as st
 
 from ulpscope.devices.base import Device
 from ulpscope.lab.parameters import Value
 from ulpscope.lab.scenario import Result, Scenario
 from ulpscope.steps import Steps
-from ulpscope.traces.provenance import Provenance
 from ulpscope.ui import drawing, plain, state, waiting
 from ulpscope.ui.charts.theme import Chart
 
@@ -48,12 +49,17 @@ class Frame:
         """Draw a chart with its downloads. `name` is unique on the page, and names the files."""
         drawing.draw(chart, name, self.presenting)
 
+    def charts(self, charts: Sequence[Chart], *names: str) -> None:
+        """Draw charts side by side. Give each a name, or give one name, which is numbered."""
+        numbered = [f"{names[0]}-{number}" for number in range(1, len(charts) + 1)]
+        given = names if len(names) == len(charts) else numbered
+        for column, chart, name in zip(st.columns(len(charts)), charts, given, strict=True):
+            with column:
+                self.chart(chart, name)
+
     def pick(self, chart: Chart, name: str) -> dict[str, Any] | None:
         """Draw a chart that has one point selection, and return the clicked mark's fields."""
         return drawing.draw(chart, name, self.presenting, selectable=True)
-
-    def badge(self, provenance: Provenance) -> None:
-        plain.badge(provenance)
 
     def text(self, text: str) -> None:
         """A paragraph that is never read as Markdown or HTML."""

@@ -1,20 +1,24 @@
 """Small pieces that several views share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import streamlit as st
 
+from ulpscope.lab.exports import Document, to_csv
 from ulpscope.lab.scenario import Result
+from ulpscope.storage import to_json
 from ulpscope.text import duration, times
 from ulpscope.ui import plain
 from ulpscope.ui.charts.theme import Chart
+from ulpscope.ui.drawing import download
 from ulpscope.ui.page import Frame
 
 
 def show_finding(frame: Frame, detail: Result) -> None:
     """A detail's finding, with its source and caveats."""
     frame.text(detail.finding)
-    frame.badge(detail.provenance)
+    plain.badge(detail.provenance)
     for note in detail.notes:
         plain.warning(note)
 
@@ -58,14 +62,10 @@ def clicked_or_typed(
     return int(st.number_input(label, among[0], among[-1], key=box, width=320))
 
 
-def download(label: str, data: Any, file_name: str, mime: str) -> None:
-    """`data` may be a function, which runs only when the button is pressed."""
-    st.download_button(
-        label,
-        data,
-        file_name,
-        mime,
-        key=f"download:{label}",
-        on_click="ignore",
-        icon=":material/download:",
-    )
+def offer_data(
+    name: str, document: Callable[[], Document], for_csv: Callable[[], Document] | None = None
+) -> None:
+    """Buttons for a document as CSV and as JSON."""
+    with st.container(horizontal=True, width="content"):
+        download("CSV", lambda: to_csv((for_csv or document)()), f"{name}.csv")
+        download("JSON", lambda: to_json(document()), f"{name}.json")

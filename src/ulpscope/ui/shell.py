@@ -8,8 +8,8 @@ from typing import Any, Generic, TypeVar
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from ulpscope.lab.registry import module_name
 from ulpscope.lab.scenario import Result
+from ulpscope.registry import module_name
 from ulpscope.ui import below_fold, controls, drawing, plain, state, waiting
 from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.page import Frame, Page
@@ -101,24 +101,14 @@ class Stage(Generic[P]):
 
     def _draw_partial(self, result: Result) -> None:
         self._draw_words(result)
-        self._chart.fill(
-            lambda: self._side_by_side(
-                result, lambda chart, _: drawing.show(chart, self._frame.presenting)
-            )
-        )
+        self._chart.fill(lambda: drawing.show(self._charts(result), self._frame.presenting))
 
     def _draw_main(self, page: Page[P]) -> None:
-        self._side_by_side(page.result, page.chart)
+        page.charts(self._charts(page.result), self._view.scenario.name)
 
-    def _side_by_side(self, result: Result, draw: Callable[[Chart, str], None]) -> None:
+    def _charts(self, result: Result) -> Sequence[Chart]:
         made = self._view.chart(result, self._params)
-        name = self._view.scenario.name
-        if not isinstance(made, Sequence):
-            draw(made, name)
-            return
-        for index, (column, chart) in enumerate(zip(st.columns(len(made)), made, strict=True)):
-            with column:
-                draw(chart, f"{name}-{index + 1}")
+        return made if isinstance(made, Sequence) else [made]
 
 
 class _Slot:

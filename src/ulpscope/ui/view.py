@@ -8,8 +8,6 @@ from ulpscope.lab.scenario import Fix, Result, Scenario
 from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.page import Page
 
-__all__ = ["Figure", "Page", "Section", "View"]
-
 P = TypeVar("P")
 
 
@@ -26,7 +24,7 @@ class Section(Generic[P]):
     """A titled part of the page below the fold, drawn once the main chart is up."""
 
     title: str
-    draw: Callable[[Page[P]], None]
+    draw: Callable[[Page[P]], object]
 
 
 @dataclass(frozen=True)

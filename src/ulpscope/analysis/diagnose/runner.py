@@ -1,7 +1,7 @@
 """A private copy of the user's model on one device. The original is never run or changed."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,7 +75,7 @@ class Runner:
             with self.device.active(flags) as trace, ExitStack() as stack:
                 with trace.paused():
                     model = stack.enter_context(wrapped(trace))
-                with self._precision():
+                with _HoldFloat64() if self._hold_float64 else nullcontext():
                     output = model(*inputs.args, **inputs.kwargs)
             return Traced(snapshot(output), trace)
         except InputError:
@@ -86,11 +86,6 @@ class Runner:
                 return self._run(flags, wrapped)
             where = "in float64" if self.dtype == torch.float64 else f"on the {self.device.name}"
             raise InputError(f"model failed {where}: {_one_line(error)}") from error
-
-    @contextmanager
-    def _precision(self) -> Iterator[None]:
-        with _HoldFloat64() if self._hold_float64 else nullcontext():
-            yield
 
 
 class _HoldFloat64(TorchFunctionMode):

@@ -15,7 +15,8 @@ from ulpscope.ops.dot import estimates, probes
 from ulpscope.ops.dot.geometry import Geometry
 from ulpscope.ops.dot.search import Search
 from ulpscope.ops.tensors import DTYPES, shape_text, to_array, to_tensor
-from ulpscope.traces.calls import Entry, Fit, KnownGpu, Outputs, Planned, RecordedCall, Terms
+from ulpscope.traces import calls
+from ulpscope.traces.calls import Clues, Entry, Fit, KnownGpu, Outputs, Planned, Terms
 from ulpscope.traces.flags import Flags, applied
 
 # How the operands lie in memory. "" is the usual way, and "mv" and "dot" are those operations'.
@@ -34,7 +35,7 @@ class DotOperands(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DotCall(RecordedCall):
+class DotCall(calls.RecordedCall):
     geometry: Geometry
     dtype: str = "fp32"
     tf32: bool = False  # allowed, which is not to say used
@@ -105,17 +106,11 @@ class DotCall(RecordedCall):
 
         return self.dtype == "fp32" and total(probes.JUST_OVER_ONE) == total(1.0) != 0
 
-    def fit_plan(
-        self,
-        operands: Any,
-        outputs: Outputs,
-        architecture: str | None,
-        kernels: Sequence[str],
-        likely: Sequence[Plan] = (),
-    ) -> Fit:
+    def fit_plan(self, operands: Any, outputs: Outputs, clues: Clues) -> Fit:
         output = np.ascontiguousarray(to_array(outputs[0])).reshape(self.geometry.output_shape)
         arrays = *_arrays(operands), output
-        return Search(self.geometry, self.format, *arrays, architecture, kernels).best(likely)
+        search = Search(self.geometry, self.format, *arrays, clues.architecture, clues.kernels)
+        return search.best([*filter(self._can_follow, clues.likely)][:4])
 
     def terms_of(self, operands: Any, index: int) -> Terms:
         shape, (input, weight, bias) = self.geometry, _arrays(operands)
@@ -134,13 +129,7 @@ class DotCall(RecordedCall):
         input, weight, bias = map(torch.from_numpy, arrays)
         return self.place((input, weight, bias if self.bias else None), device)
 
-    def record(
-        self,
-        device: torch.device,
-        architecture: str | None,
-        kernels: Sequence[str],
-        likely: Sequence[Plan],
-    ) -> Entry:
+    def record(self, device: torch.device, clues: Clues) -> Entry:
         shape = self.geometry
         draws = math.ceil(_LEAST_OUTPUTS / math.prod(shape.output_shape))
         inputs, weight, bias = self.revealing_operands(np.random.default_rng(0), device, draws)
@@ -150,14 +139,10 @@ class DotCall(RecordedCall):
             weight = weight.repeat(draws, 1, 1)
         stacked = replace(shape, input_shape=tuple(inputs.shape), weight_shape=tuple(weight.shape))
         plan, matched = replace(self, geometry=stacked).fit_plan(
-            (inputs, weight, bias),
-            (output,),
-            architecture,
-            kernels,
-            [*filter(self._can_follow, likely)][:4],
+            (inputs, weight, bias), (output,), clues
         )
         uses_tf32 = plan.uses_tf32 if matched == output.numel() else self.rounds_to_tf32(device)
-        return Entry(tuple(kernels), plan, uses_tf32, matched, output.numel())
+        return Entry(clues.kernels, plan, uses_tf32, matched, output.numel())
 
     def _can_follow(self, plan: Plan) -> bool:
         sizes = self.geometry.channels, self.geometry.taps, self.bias

@@ -11,7 +11,7 @@ import numpy as np
 from ulpscope.arithmetic.architectures import find_core
 from ulpscope.arithmetic.formats import TF32, Floats
 from ulpscope.arithmetic.plans import BiasPlace, Plan
-from ulpscope.ops.dot.geometry import Conv2d
+from ulpscope.ops.dot.geometry import Conv2d, Geometry, Linear
 from ulpscope.traces.calls import Entry, KnownGpu
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ _FAMILIES: WeakKeyDictionary[KnownGpu, _Families] = WeakKeyDictionary()
 def estimate_plan(call: "DotCall", gpu: KnownGpu) -> Plan:
     shape, architecture = call.geometry, gpu.architecture or ""
     is_conv = isinstance(shape, Conv2d)
-    if shape.is_depthwise:  # PyTorch's own kernel
+    if _is_depthwise(shape):  # PyTorch's own kernel
         return Plan(1, shape.taps, bias="first" if call.bias else None)
 
     if not find_core(architecture, TF32):
@@ -35,7 +35,7 @@ def estimate_plan(call: "DotCall", gpu: KnownGpu) -> Plan:
     if call.bias:
         bias = "rounded" if is_conv and call.dtype != "fp32" else "last"
     nearest = gpu.recorded.get(call) or _nearest(call, gpu)
-    picks_tf32 = not shape.is_matrix_vector
+    picks_tf32 = not _is_matrix_vector(shape)
     if nearest and (call.is_usual or is_conv):
         picks_tf32 = nearest.uses_tf32
     core = find_core(architecture, TF32 if call.dtype == "fp32" else call.format)
@@ -70,10 +70,18 @@ def _nearest(call: "DotCall", gpu: KnownGpu) -> Entry | None:
     return entries[int(gaps.sum(axis=0).argmin())]
 
 
+def _is_depthwise(shape: Geometry) -> bool:
+    return type(shape) is Conv2d and shape.groups > 1 and shape.channels == 1
+
+
+def _is_matrix_vector(shape: Geometry) -> bool:
+    return isinstance(shape, Linear) and 1 in shape.output_shape[-2:]
+
+
 def _family(call: "DotCall") -> tuple[object, ...]:
     """Only calls that agree in all this are alike enough to borrow from."""
     shape = call.geometry
-    return shape.op, call.dtype, call.tf32, shape.is_depthwise, shape.is_matrix_vector
+    return shape.op, call.dtype, call.tf32, _is_depthwise(shape), _is_matrix_vector(shape)
 
 
 def _columns(calls: list["DotCall"]) -> Floats:

@@ -1,7 +1,6 @@
 """The shapes of a matrix product or a convolution, and the call seen as many dot products."""
 
 import math
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -18,13 +17,12 @@ from ulpscope.arithmetic.schedule import Indices
 from ulpscope.arithmetic.tiles import Operand
 from ulpscope.ops.tensors import Shape
 
-# Each side of a product: the lines of the input, and the lines of the weight.
-Lowered = tuple[Operand, Operand]
+Lowered = tuple[Operand, Operand]  # the lines of the input, and the lines of the weight
 
 
 @dataclass(frozen=True)
-class Geometry(ABC):
-    """Shapes follow torch.nn.functional. A matrix product keeps the defaults of the rest."""
+class Geometry:
+    """Shapes follow torch.nn.functional. The methods are a matrix product's, unless overridden."""
 
     op: ClassVar[str]
     rank: ClassVar[int]
@@ -39,58 +37,47 @@ class Geometry(ABC):
     output_padding: Shape = (0, 0)
 
     @property
-    @abstractmethod
-    def channels(self) -> int:
-        """The input channels that one output sums over."""
-
-    @property
-    @abstractmethod
-    def taps(self) -> int:
-        """The positions in a convolution's kernel. A matrix product has one."""
-
-    @property
-    @abstractmethod
-    def filters(self) -> int:
-        """The output channels."""
-
-    @cached_property
-    @abstractmethod
-    def output_shape(self) -> Shape: ...
-
-    @property
     def multiply_adds(self) -> int:
         return math.prod(self.output_shape) * self.channels * self.taps
 
     @property
-    def is_depthwise(self) -> bool:
-        return False
+    def channels(self) -> int:
+        """The input channels that one output sums over."""
+        return self.weight_shape[-1]
 
     @property
-    def is_matrix_vector(self) -> bool:
-        return False
+    def taps(self) -> int:
+        """The positions in a convolution's kernel."""
+        return 1
 
-    @abstractmethod
+    @property
+    def filters(self) -> int:
+        return self.weight_shape[-2]
+
+    @cached_property
+    def output_shape(self) -> Shape:
+        return *self.input_shape[:-1], self.filters
+
     def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        """The call, made by PyTorch."""
+        return functional.linear(input, weight, bias)
 
-    @abstractmethod
     def lower(self, input: Floats, weight: Floats) -> Lowered:
         """Both tensors, such that each output is one line of each, multiplied and summed."""
+        left, right = (_matrices(x.reshape(-1, *x.shape[-2:])) for x in (input, weight))
+        return left, right
 
-    @abstractmethod
     def spread_bias(self, bias: Floats) -> Floats:
-        """The bias of each output, as a view."""
+        return np.broadcast_to(bias, self.output_shape)
 
-    @abstractmethod
     def _lines_of(self, outputs: Indices) -> tuple[Indices, ...]:
         """The group, input line and weight line of each of these flat output indices."""
+        return np.unravel_index(outputs, (1, *self.output_shape)[-3:])
 
-    @abstractmethod
     def _multiply(self, plan: Plan, lines: Lowered, bias: Floats | None, dtype: Format) -> Floats:
-        """The outputs, in any shape that has them in the right order."""
+        return multiply(plan, *lines, bias, dtype, torch.get_num_threads())
 
-    @abstractmethod
-    def _channels_found_and_wanted(self) -> tuple[int, int]: ...
+    def _channels_found_and_wanted(self) -> tuple[int, int]:
+        return self.input_shape[-1], self.channels
 
     def replay(
         self,
@@ -140,45 +127,6 @@ class Linear(Geometry):
 
     op, rank, tf32_flag = "linear", 2, "matmul_tf32"
 
-    @property
-    def channels(self) -> int:
-        return self.weight_shape[-1]
-
-    @property
-    def taps(self) -> int:
-        return 1
-
-    @property
-    def filters(self) -> int:
-        return self.weight_shape[-2]
-
-    @cached_property
-    def output_shape(self) -> Shape:
-        return *self.input_shape[:-1], self.filters
-
-    @property
-    def is_matrix_vector(self) -> bool:
-        return 1 in self.output_shape[-2:]
-
-    def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        return functional.linear(input, weight, bias)
-
-    def lower(self, input: Floats, weight: Floats) -> Lowered:
-        left, right = (_matrices(x.reshape(-1, *x.shape[-2:])) for x in (input, weight))
-        return left, right
-
-    def spread_bias(self, bias: Floats) -> Floats:
-        return np.broadcast_to(bias, self.output_shape)
-
-    def _lines_of(self, outputs: Indices) -> tuple[Indices, ...]:
-        return np.unravel_index(outputs, (1, *self.output_shape)[-3:])
-
-    def _multiply(self, plan: Plan, lines: Lowered, bias: Floats | None, dtype: Format) -> Floats:
-        return multiply(plan, *lines, bias, dtype, torch.get_num_threads())
-
-    def _channels_found_and_wanted(self) -> tuple[int, int]:
-        return self.input_shape[-1], self.channels
-
 
 class Bmm(Linear):
     """As `Linear`, with a batch dimension in front of both tensors."""
@@ -214,10 +162,6 @@ class Conv2d(Geometry):
         axes = zip(self.input_shape[2:], self.stride, self.padding, self.reach, strict=True)
         sizes = ((size + 2 * pad - reach - 1) // stride + 1 for size, stride, pad, reach in axes)
         return self.input_shape[0], self.filters, *sizes
-
-    @property
-    def is_depthwise(self) -> bool:
-        return self.groups > 1 and self.channels == 1
 
     def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         arguments = self.stride, self.padding, self.dilation, self.groups
@@ -276,10 +220,6 @@ class ConvTranspose2d(Conv2d):
         axes = zip(self.input_shape[2:], *options, strict=True)
         sizes = ((size - 1) * s - 2 * pad + reach + more + 1 for size, s, pad, reach, more in axes)
         return self.input_shape[0], self.filters, *sizes
-
-    @property
-    def is_depthwise(self) -> bool:
-        return False
 
     def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         arguments = self.stride, self.padding, self.output_padding, self.groups, self.dilation

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from ulpscope.arithmetic.architectures import architecture_of, find_core
+from ulpscope.arithmetic.architectures import GPUS, find_core
 from ulpscope.arithmetic.formats import FORMATS, TF32, round_to
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.errors import InputError
@@ -30,7 +30,9 @@ def mma(
     """
     if format not in _INPUT_FORMATS:
         raise InputError(f"format must be one of {', '.join(_INPUT_FORMATS)}, not {format!r}")
-    core = find_core(architecture_of(gpu), FORMATS[format])
+    if not isinstance(gpu, str) or gpu.lower() not in GPUS:
+        raise InputError(f"gpu must be one of {', '.join(GPUS)}, not {gpu!r}")
+    core = find_core(GPUS[gpu.lower()], FORMATS[format])
     if core is None:
         raise InputError(f"the {gpu} has no {format} tensor core: its only format is fp16")
     c = torch.zeros((), dtype=torch.float32) if c is None else c

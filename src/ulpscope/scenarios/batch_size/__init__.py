@@ -1,15 +1,11 @@
 """A sample's output changes with the size of its batch, because the kernel does."""
 
 from ulpscope.analysis.measures import FP32_LIMIT
-from ulpscope.lab.draws import default_weights, normal
-from ulpscope.lab.scenario import Fix, Preset, Result, Scenario, metric
-from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab import Fix, Preset, Result, Scenario, metric, standalone_script
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
 from ulpscope.scenarios.batch_size.experiment import experiment, work
 from ulpscope.scenarios.batch_size.kernel_map import map_kernels
-
-__all__ = ["SCENARIO", "Params"]
 
 _QUESTION = "Why does the batch size change my output?"
 
@@ -31,11 +27,6 @@ report(
     device_error=(in_batch - exact).abs().max(),
 )
 """
-
-
-def _script(params: Params) -> str:
-    functions = (normal, default_weights, block.make_inputs, block.run_block)
-    return standalone_script(_QUESTION, params, _SCRIPT, functions=functions)
 
 
 def _shows(result: Result, *, alone: bool, in_batch: bool) -> bool:
@@ -100,6 +91,6 @@ SCENARIO = Scenario(
     work=work,
     details={"map": map_kernels},
     workloads=block.workloads,
-    script=_script,
+    script=lambda params: standalone_script(_QUESTION, params, _SCRIPT, vars(block)),
     recorded_stops=(("size", "batch"),),
 )

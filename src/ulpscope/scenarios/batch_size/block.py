@@ -7,12 +7,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.errors import InputError
-from ulpscope.lab.draws import default_weights, normal
+from ulpscope.lab import Flags, InputError, Workload, default_weights, normal
 from ulpscope.lab.parameters import integer, random_seed, real, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits
-from ulpscope.lab.workload import Workload
-from ulpscope.traces.flags import Flags
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 STAGES = ("1×1 conv", "Depthwise conv", "Sum over depth", "Bias")

@@ -4,12 +4,11 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.channels import shrinking
 from ulpscope.ui.charts.errors import decades, layered, log_axis, marked_lines, zeros_left_out
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, ordinal, quantitative, shrinking
 
 _USUAL_ERRORS = (1e-7, 1e-2)
-_BATCH_AXIS = {"field": "batch", "type": "ordinal", "axis": {"labelAngle": 0}}
+_BATCH_AXIS = ordinal("batch", axis={"labelAngle": 0})
 
 
 def error_by_batch(batches: pd.DataFrame, chosen: int) -> theme.Chart:
@@ -36,13 +35,12 @@ def error_by_batch(batches: pd.DataFrame, chosen: int) -> theme.Chart:
 
 def error_by_stage(stages: pd.DataFrame) -> theme.Chart:
     drawn = stages[stages["rel_l2"] > 0][["stage", "series", "rel_l2"]]
-    x = {
-        "field": "stage",
-        "type": "ordinal",
-        "title": "After",
-        "scale": {"domain": list(dict.fromkeys(stages["stage"]))},
-        "axis": {"labelAngle": 0, "labelExpr": "split(replace(datum.label, ' ', '|'), '|')"},
-    }
+    x = ordinal(
+        "stage",
+        title="After",
+        scale={"domain": list(dict.fromkeys(stages["stage"]))},
+        axis={"labelAngle": 0, "labelExpr": "split(replace(datum.label, ' ', '|'), '|')"},
+    )
     y = log_axis("rel_l2", "Relative error", decades(drawn["rel_l2"], (1e-8, 1e-3)))
     return layered(
         *marked_lines(drawn, list(dict.fromkeys(stages["series"])), x, y),
@@ -59,7 +57,7 @@ def kernel_map(cells: pd.DataFrame, size: int, batch: int) -> theme.Chart:
     )
     position = {
         "x": {**_BATCH_AXIS, "title": "Batch size"},
-        "y": {"field": "size", "type": "ordinal", "title": "Input size"},
+        "y": ordinal("size", title="Input size"),
     }
     kernels = theme.series("kernel", ["float32 (·)", "TF32 (T)"])
     return layered(
@@ -77,12 +75,11 @@ def kernel_map(cells: pd.DataFrame, size: int, batch: int) -> theme.Chart:
 
 def first_sample_gaps(pixels: pd.DataFrame) -> theme.Chart:
     hidden = {"type": "ordinal", "axis": {"labels": False, "ticks": False}}
-    colour = {
-        "field": "gap",
-        "type": "quantitative",
-        "scale": {"scheme": theme.SEQUENTIAL_SCHEME, "zero": True},
-        "legend": {"title": "Worst gap", "format": ".1e"},
-    }
+    colour = quantitative(
+        "gap",
+        scale={"scheme": theme.SEQUENTIAL_SCHEME, "zero": True},
+        legend={"title": "Worst gap", "format": ".1e"},
+    )
     return layered(
         Plot(pixels)
         .mark_rect()

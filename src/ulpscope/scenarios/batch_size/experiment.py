@@ -8,15 +8,10 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import device_word, side_label
+from ulpscope.lab import Device, Progress, Result, Steps, cpu_device, weakest
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted, number
-from ulpscope.traces.provenance import weakest
 
 # The sweep leaves out batches past these, so that the chart stays quick.
 _SWEEP_BATCH = 64
@@ -46,7 +41,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     x, *weights = block.make_inputs(params, batches[-1])
     stages = partial(block.run_block, params)
     exact = in_float64(stages, x[: params.batch], *weights)
-    side = side_label(device)
+    side = device.series_name
     runs, rows, provenances = {}, [], []
     for batch in batches:
         on_cpu = cpu_device().run(stages, x[:batch], *weights).value
@@ -142,7 +137,7 @@ def _finding(params: Params, device: Device, alone: _Run, chosen: _Run) -> str:
 def _explanation(
     params: Params, device: Device, runs: dict[int, _Run], by_stage: pd.DataFrame, moved: Gap
 ) -> tuple[str, ...]:
-    word, chosen = device_word(device), runs[params.batch]
+    word, chosen = device.word, runs[params.batch]
     cpu, own = by_stage["rel_l2"].to_numpy().reshape(2, -1)
     switched = [str(batch) for batch, run in runs.items() if run.tf32]
     choice = f"TF32 at batch {', '.join(switched)}" if switched else "float32 every time"

@@ -5,14 +5,9 @@ from functools import partial
 
 import pandas as pd
 
-from ulpscope.devices.base import Device
-from ulpscope.errors import InputError
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import device_word
+from ulpscope.lab import Device, InputError, Labelled, Progress, Provenance, Result, Steps, weakest
 from ulpscope.scenarios.batch_size.block import BATCHES, Params, check, input_shapes, run_block
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted
-from ulpscope.traces.provenance import Labelled, Provenance, weakest
 
 SIZES = (4, 8, 16, 32)
 
@@ -66,7 +61,7 @@ def find_batch(params: Params, device: Device) -> Steps[Result]:
 
     alone = uses_tf32(replace(params, batch=1))
     if not (device.has_tf32 and params.conv_tf32):
-        reason = "TF32 is off" if device.has_tf32 else f"this {device_word(device)} has no TF32"
+        reason = "TF32 is off" if device.has_tf32 else f"this {device.word} has no TF32"
         return Result(f"No batch size can switch to TF32: {reason}.", provenances[0])
     for done, size in enumerate(sizes):
         cells = [replace(params, size=size, batch=batch) for batch in batches]

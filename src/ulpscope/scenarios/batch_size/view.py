@@ -4,8 +4,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from ulpscope.lab.scenario import Result, metric
-from ulpscope.lab.wording import device_word
+from ulpscope.lab import Result, metric
 from ulpscope.scenarios.batch_size import SCENARIO, Params, charts
 from ulpscope.scenarios.batch_size.kernel_map import find_batch
 from ulpscope.text import counted, number
@@ -48,13 +47,10 @@ def _stages(page: Page[Params]) -> None:
         f"The whole batch of {page.params.batch}, against float64: the relative (L2) error after "
         "each stage, and how the final outputs' errors are spread."
     )
-    left, right = st.columns(2)
-    with left:
-        page.chart(charts.error_by_stage(tables["stages"]), "batch-size-stages")
-    with right:
-        page.chart(
-            error_distribution(tables["errors"], covering=(1e-10, 1e-2)), "batch-size-errors"
-        )
+    spread = error_distribution(tables["errors"], covering=(1e-10, 1e-2))
+    page.charts(
+        [charts.error_by_stage(tables["stages"]), spread], "batch-size-stages", "batch-size-errors"
+    )
 
 
 def _first_sample(page: Page[Params]) -> None:
@@ -62,7 +58,7 @@ def _first_sample(page: Page[Params]) -> None:
     if batch == 1:
         page.text("Choose a batch size above 1 to compare the first sample with itself.")
         return
-    opening = f"Both runs are on the {device_word(page.device)}. In a batch of {batch},"
+    opening = f"Both runs are on the {page.device.word}. In a batch of {batch},"
     if not changed:
         page.text(f"{opening} the first sample gets exactly the outputs that it gets alone.")
         return

@@ -10,7 +10,7 @@ import pandas as pd
 from ulpscope.analysis.diagnose.findings import LayerErrors
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, footnote, layered, log_axis, marked_lines
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, quantitative
 
 _HEIGHT = 330
 _MOST_POINTS = 300
@@ -23,7 +23,7 @@ def gap_sizes(histogram: pd.DataFrame, equal: int, non_finite: int) -> theme.Cha
     apart = {"Equal": equal, "Not finite": non_finite}
     notes = [f"{kind}, not drawn: {count:,}" for kind, count in apart.items() if count]
     counts = decades(histogram["count"], (0.1, 10))
-    chart: theme.Chart = (
+    return (
         Plot(histogram, height=_HEIGHT, title=footnote(notes))
         .mark_rect(color=theme.BLUE, clip=True)
         .encode(
@@ -33,7 +33,6 @@ def gap_sizes(histogram: pd.DataFrame, equal: int, non_finite: int) -> theme.Cha
             y2=alt.datum(0.5),
         )
     )
-    return chart
 
 
 def gap_places(cells: pd.DataFrame) -> theme.Chart:
@@ -43,13 +42,12 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
 
     def edge(field: str, title: str) -> dict[str, object]:
         end = int(cells[f"{field}_end"].max())
-        return {
-            "field": field,
-            "type": "quantitative",
-            "title": title,
-            "scale": {"domain": [0, end], "nice": False, "reverse": field == "row"},
-            "axis": {"grid": False, "tickMinStep": 1, "tickCount": min(end, 5), "format": ",d"},
-        }
+        return quantitative(
+            field,
+            title=title,
+            scale={"domain": [0, end], "nice": False, "reverse": field == "row"},
+            axis={"grid": False, "tickMinStep": 1, "tickCount": min(end, 5), "format": ",d"},
+        )
 
     x, y = edge("column", "Index in the last dimension"), edge("row", "All other dimensions")
     colour = alt.Color(
@@ -87,13 +85,12 @@ def layer_errors(layers: Sequence[LayerErrors], marked: str | None) -> theme.Cha
         # Names come from a file, so they go in as data and never into an expression.
         axis |= {"values": list(range(1, len(layers) + 1)), "labelLimit": 110}
         axis |= {"labelExpr": "layer_names[datum.value - 1]", "labelOverlap": True}
-    x = {
-        "field": "position",
-        "type": "quantitative",
-        "title": "Layers, in the order that they finish",
-        "scale": {"domain": [0.5, len(layers) + 0.5], "nice": False, "zero": False},
-        "axis": axis,
-    }
+    x = quantitative(
+        "position",
+        title="Layers, in the order that they finish",
+        scale={"domain": [0.5, len(layers) + 0.5], "nice": False, "zero": False},
+        axis=axis,
+    )
     y = log_axis("error", "Relative error", decades(drawn["error"], (1e-8, 1e-3)))
     first = [(at, each.label) for at, each in enumerate(layers, 1) if each.name == marked][:1]
     pointer = Plot(pd.DataFrame(first, columns=["position", "label"])).encode(x=x)
@@ -111,5 +108,4 @@ def layer_errors(layers: Sequence[LayerErrors], marked: str | None) -> theme.Cha
         notes=notes,
     )
     names = [each.label for each in layers[:_MOST_NAMED_LAYERS]]
-    named: theme.Chart = chart.add_params(alt.param(name="layer_names", value=names))
-    return named
+    return chart.add_params(alt.param(name="layer_names", value=names))

@@ -15,12 +15,9 @@ from ulpscope.analysis.diagnose import Report
 from ulpscope.analysis.diagnose.procedure import diagnose_on
 from ulpscope.analysis.diagnose.runner import Inputs
 from ulpscope.analysis.measures import in_float64
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.draws import default_weights, normal
+from ulpscope.lab import Device, Flags, Provenance, cpu_device, default_weights, normal
 from ulpscope.scenarios.diagnose.layer import ConvArguments, LayerTensors
-from ulpscope.traces.flags import DEFAULT_FLAGS, NO_TF32, Flags
-from ulpscope.traces.provenance import Provenance
+from ulpscope.traces.flags import DEFAULT_FLAGS, NO_TF32
 
 Conv = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -31,10 +28,6 @@ _plain_conv: Conv = partial(functional.conv2d, padding=1)
 def _repeats_the_edge(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     widened = torch.cat([input, input[..., -1:]], dim=-1)
     return _plain_conv(widened, weight)[..., :-1]
-
-
-def _stored_as_float16(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return _plain_conv(input, weight).half()
 
 
 @dataclass(frozen=True)
@@ -57,7 +50,7 @@ EXAMPLES = {
     "overflow": Example(
         "An overflow",
         "One conv with large inputs, whose output B stores as float16.",
-        _stored_as_float16,
+        lambda input, weight: _plain_conv(input, weight).half(),
         scale=1024,
     ),
 }

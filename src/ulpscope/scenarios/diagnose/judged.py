@@ -10,9 +10,9 @@ from ulpscope.analysis.compare import evidence
 from ulpscope.analysis.compare.comparison import Comparison, compare_with_gaps
 from ulpscope.analysis.compare.sides import Side
 from ulpscope.analysis.measures import log_histogram
+from ulpscope.lab import Provenance
 from ulpscope.lab.exports import Document
 from ulpscope.readers import aligned
-from ulpscope.traces.provenance import Provenance
 
 _NAMES = ("A", "B", "Reference")
 

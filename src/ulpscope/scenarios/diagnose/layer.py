@@ -8,7 +8,7 @@ import torch
 
 from ulpscope.analysis.compare.sides import Side, storage_of
 from ulpscope.analysis.explain import explain
-from ulpscope.errors import InputError
+from ulpscope.lab import InputError
 from ulpscope.lab.parameters import integer
 
 _REPLAYS = 10  # about what a search costs, in runs of the layer

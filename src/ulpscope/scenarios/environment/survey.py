@@ -11,9 +11,8 @@ import torch
 from torch.nn import functional
 
 from ulpscope import __version__
-from ulpscope.devices.base import Device
+from ulpscope.lab import Device, Labelled
 from ulpscope.traces.flags import ALL_TF32, NO_TF32, current_flags
-from ulpscope.traces.provenance import Labelled
 
 # Only these are ever shown: the rest of the environment may hold secrets.
 VARIABLES = {
@@ -89,11 +88,10 @@ def survey(device: Device) -> Survey:
 def _hardware(device: Device) -> dict[str, str]:
     if device.torch_device.type != "cuda":
         return {}
+    major, minor = torch.cuda.get_device_capability(device.torch_device)
     free, total = torch.cuda.mem_get_info(device.torch_device)
     return {
-        "compute capability": "{}.{}".format(
-            *torch.cuda.get_device_capability(device.torch_device)
-        ),
+        "compute capability": f"{major}.{minor}",
         "memory": f"{free / 2**30:.1f} GiB free of {total / 2**30:.1f} GiB",
         "held by ulpscope": f"{torch.cuda.memory_reserved(device.torch_device) / 2**30:.2f} GiB",
     }

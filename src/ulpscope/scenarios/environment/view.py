@@ -2,14 +2,12 @@
 
 import streamlit as st
 
-from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import open_device
-from ulpscope.errors import InputError
+from ulpscope.lab import Device, InputError, weakest
 from ulpscope.recordings.recording import RECORDING, parse_recording
 from ulpscope.scenarios.environment.survey import FLAG_NAMES, VARIABLES, Probe, Survey, survey
 from ulpscope.service.host import RECORDED, shared_host
 from ulpscope.text import counted, listed, number
-from ulpscope.traces.provenance import weakest
 from ulpscope.ui import plain, toolbar
 from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import title_row
@@ -23,7 +21,7 @@ def show(frame: Frame) -> None:
     if found is not None:
         labels = [each.when_allowed.provenance for each in found.probes]
         with source:
-            frame.badge(weakest(*labels, *(p.when_forbidden.provenance for p in found.probes)))
+            plain.badge(weakest(*labels, *(p.when_forbidden.provenance for p in found.probes)))
         plain.paragraph(finding(found.probes, frame.device), "finding")
         _probes(found, frame.device)
     if not frame.presenting:
@@ -110,7 +108,7 @@ def _server() -> None:
             ("Time limit", f"{settings.max_seconds:g} s a run"),
             ("Share of GPU memory", f"{settings.gpu_memory:.0%}"),
             ("At work", counted(host.worker.watched, "run")),
-            ("Cache", f"{counted(len(cache), 'result')}, about {cache.bytes / 2**20:.1f} MiB"),
+            ("Cache", f"{counted(len(cache), 'result')}, within {cache.currsize / 2**20:.1f} MiB"),
         )
     )
 

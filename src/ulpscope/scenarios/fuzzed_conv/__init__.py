@@ -1,13 +1,9 @@
 """Random convs fail a CPU-against-GPU test, mostly because its tolerance ignores their size."""
 
-from ulpscope.lab.draws import normal
-from ulpscope.lab.scenario import Fix, Preset, Scenario, metric
-from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab import Fix, Preset, Scenario, metric, standalone_script
 from ulpscope.scenarios.fuzzed_conv import trials
 from ulpscope.scenarios.fuzzed_conv.experiment import experiment
 from ulpscope.scenarios.fuzzed_conv.trials import Params
-
-__all__ = ["SCENARIO", "Params", "script"]
 
 _QUESTION = "Why do random convs fail my CPU-against-GPU test?"
 
@@ -37,14 +33,7 @@ torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=atol, rtol=0)"""
 
 
 def script(params: Params) -> str:
-    functions = (
-        normal,
-        trials.channel_counts,
-        trials.draw_trial,
-        trials.convolve,
-        trials.rounding_limit,
-    )
-    return standalone_script(_QUESTION, params, _SCRIPT, functions=functions)
+    return standalone_script(_QUESTION, params, _SCRIPT, vars(trials))
 
 
 SCENARIO = Scenario(

@@ -11,11 +11,7 @@ from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import Domain, decades, layered, log_axis, zeros_left_out
 from ulpscope.ui.charts.plot import Plot
 
-ACROSS = {
-    "terms": "Terms per sum",
-    "largest": "Largest output",
-    "outputs": "Number of outputs",
-}
+ACROSS = {"terms": "Terms per sum", "largest": "Largest output", "outputs": "Number of outputs"}
 _USUAL_GAPS = (1e-7, 1e2)
 _CELLS_PER_DECADE = 12
 _KINDS = ("float32, passed", "float32, failed", "TF32, passed", "TF32, failed")

@@ -9,14 +9,9 @@ import pandas as pd
 
 from ulpscope.analysis.measures import in_float64, log_histogram, measure_gap
 from ulpscope.arithmetic.formats import FP32
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import device_word, side_label
+from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, cpu_device, weakest
 from ulpscope.scenarios.fuzzed_conv.trials import Params, convolve, draw_trial, rounding_limit
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted, number
-from ulpscope.traces.provenance import Provenance, Source, weakest
 
 _STEP_SECONDS = 0.1
 
@@ -78,7 +73,7 @@ def _summarise(
         f"{estimated:,} of {counted(len(rows), 'trial')} had a shape with no recorded plan, so "
         "their kernels are estimated. The rest are emulated."
     )
-    errors = {"CPU": trials["cpu_error"], side_label(device): trials["device_error"]}
+    errors = {"CPU": trials["cpu_error"], device.series_name: trials["device_error"]}
     return Result(
         finding=_finding(params, device, trials),
         provenance=provenance,
@@ -127,7 +122,7 @@ def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
 def _explanation(
     params: Params, device: Device, trials: pd.DataFrame, worst: dict[str, Any]
 ) -> tuple[str, ...]:
-    word, total = device_word(device), counted(len(trials), "trial")
+    word, total = device.word, counted(len(trials), "trial")
     fewest, most = trials["terms"].min(), trials["terms"].max()
     terms = counted(most, "term") if fewest == most else f"{fewest:,} to {most:,} terms"
     with_tf32 = trials[trials["tf32"]]

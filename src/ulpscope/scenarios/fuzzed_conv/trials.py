@@ -8,12 +8,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.errors import InputError
-from ulpscope.lab.draws import normal
+from ulpscope.lab import Flags, InputError, Workload, normal
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits
-from ulpscope.lab.workload import Workload
-from ulpscope.traces.flags import Flags
 
 RANGES = ("channels", "size", "padding", "kernel", "dilation", "stride")
 _CHANNEL_STOPS = (1, 2, 3, 4, 5, 8, 16, 32, 64, 128)

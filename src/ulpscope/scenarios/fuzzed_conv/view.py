@@ -2,24 +2,20 @@
 
 import streamlit as st
 
-from ulpscope.lab.scenario import Result, metric
-from ulpscope.lab.wording import side_label
+from ulpscope.lab import Result, metric
 from ulpscope.scenarios.fuzzed_conv import SCENARIO, Params, charts, script
 from ulpscope.scenarios.fuzzed_conv.trials import only_trial
 from ulpscope.text import counted, number
 from ulpscope.ui import parts
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import error_distribution
+from ulpscope.ui.drawing import download
 from ulpscope.ui.view import Page, Section, View
 
 
 def _gaps(result: Result, params: Params, across: str = "terms") -> theme.Chart:
     atol = params.atol if params.tolerance == "absolute" else None
     return charts.gap_by(result.tables["trials"], across, atol, theme.MAIN_HEIGHT)
-
-
-def _main(page: Page[Params]) -> None:
-    _inspect_if_clicked(page, _gaps(page.result, page.params), "fuzzed-conv")
 
 
 def _inspect_if_clicked(page: Page[Params], chart: theme.Chart, name: str) -> None:
@@ -84,19 +80,12 @@ def _show_trial(page: Page[Params], index: int, place: str) -> None:
             f"{verdict[trial['failed_absolute']]} the absolute tolerance "
             f"({number(page.params.atol)}) and {verdict[trial['failed_scaled']]} the scale-aware "
             f"one ({number(trial['rounding_limit'])}). Worst error against float64: CPU "
-            f"{number(trial['cpu_error'])}, {side_label(page.device)} "
+            f"{number(trial['cpu_error'])}, {page.device.series_name} "
             f"{number(trial['device_error'])}."
         )
         with st.container(horizontal=True):
-            st.download_button(
-                "Script for this trial",
-                script(alone),
-                f"fuzzed_conv_trial_{index}.py",
-                "text/x-python",
-                key=f"script:{place}",
-                on_click="ignore",
-                icon=":material/download:",
-            )
+            name = f"fuzzed_conv_trial_{index}.py"
+            download("Script for this trial", script(alone), name, key=f"script:{place}")
             if st.button(
                 "Run it alone, and see its kernel",
                 key=f"alone:{place}",
@@ -119,7 +108,7 @@ VIEW = View(
     SCENARIO,
     chart=_gaps,
     controls=("trials", "weights"),
-    main=_main,
+    main=lambda page: _inspect_if_clicked(page, _gaps(page.result, page.params), "fuzzed-conv"),
     custom_controls=_hint,
     sections=(
         Section("An absolute tolerance beside a scale-aware one", _tolerances),

@@ -8,15 +8,9 @@ import torch
 from torch.nn import functional
 
 from ulpscope.analysis.measures import doubles, in_float64, measure_gap
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.draws import normal
+from ulpscope.lab import Device, Flags, Progress, Result, Scenario, Steps, cpu_device, normal
 from ulpscope.lab.parameters import random_seed, switch
-from ulpscope.lab.scenario import Result, Scenario
-from ulpscope.lab.wording import device_word, side_label
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import number
-from ulpscope.traces.flags import Flags
 
 _INPUT_SHAPE = (2, 64, 16, 16)
 _WEIGHT_SHAPE = (64, 64, 3, 3)
@@ -41,7 +35,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     cpu, other = doubles(cpu_device().run(_convolve, *inputs).value), doubles(on_device.value)
     exact = doubles(in_float64(_convolve, *inputs))
 
-    gap, word = measure_gap(other, cpu), device_word(device)
+    gap, word = measure_gap(other, cpu), device.word
     if not gap.differing:
         finding = (
             f"Here one convolution gives the same {gap.total:,} outputs on both sides. Both still "
@@ -63,7 +57,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         pd.DataFrame(
             {"side": side, "output": range(1, _SHOWN + 1), "error": abs(values - exact)[shown]}
         )
-        for side, values in (("CPU", cpu), (side_label(device), other))
+        for side, values in (("CPU", cpu), (device.series_name, other))
     )
     worst = int(np.argmax(abs(other - cpu)))
     metrics = {"cpu": cpu[worst], "device": other[worst], "float64": exact[worst]}

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import streamlit as st
 
-from ulpscope.lab.registry import CARDS
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Result
+from ulpscope.registry import CARDS
 from ulpscope.scenarios.home.charts import errors_by_output
 from ulpscope.scenarios.home.experiment import SCENARIO, Params
 from ulpscope.ui.navigation import link_to

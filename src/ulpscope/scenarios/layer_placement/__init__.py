@@ -1,15 +1,13 @@
 """Layer placement: some of a model's layers on the GPU, and the rest on the CPU."""
 
 from ulpscope.analysis.measures import FP32_LIMIT
-from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
+from ulpscope.lab import Fix, Preset, Result, Scenario
 from ulpscope.scenarios.layer_placement.costs import costs
 from ulpscope.scenarios.layer_placement.experiment import experiment, workloads
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import Params, placing
 from ulpscope.scenarios.layer_placement.recorded import record
 from ulpscope.scenarios.layer_placement.script import script
-
-__all__ = ["SCENARIO", "Params"]
 
 
 def _shows(result: Result, transfers: int, tf32_layers: list[str]) -> bool:

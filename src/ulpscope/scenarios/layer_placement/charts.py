@@ -5,7 +5,7 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Result
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.text import duration
 from ulpscope.ui.charts import theme
@@ -118,7 +118,7 @@ def layer_errors(result: Result) -> theme.Chart:
         if (layers[kind] == 0).any()
     ]
     colours = (theme.GPU_COLOUR, theme.GREEN, theme.GREY)
-    chart: theme.Chart = (
+    return (
         Plot(
             drawn,
             height=theme.MAIN_HEIGHT,
@@ -139,7 +139,6 @@ def layer_errors(result: Result) -> theme.Chart:
             **theme.series("kind", list(_ERRORS.values()), colours=colours, shapes=True),
         )
     )
-    return chart
 
 
 def stage_times(result: Result) -> theme.Chart:

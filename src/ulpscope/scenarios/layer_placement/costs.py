@@ -3,23 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pandas as pd
 import torch
 
-from ulpscope.devices.base import Device, Timing
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.scenario import Result
+from ulpscope.devices.base import Timing
+from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, cpu_device, weakest
 from ulpscope.lab.sources import measured_or_recorded
 from ulpscope.scenarios.layer_placement.generator import activations, build_generator
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Stage, plan_route
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import duration, percent
 from ulpscope.traces.flags import applied
 from ulpscope.traces.kernels import kernel_names
-from ulpscope.traces.provenance import Provenance, Source, weakest
 
 
 @dataclass(frozen=True)
@@ -67,7 +63,9 @@ def costs(params: Params, device: Device) -> Steps[Result]:
         if found is None:
             unrecorded = Provenance(Source.RECORDED, device.name)
             return Result("Kernels and timings were not recorded for this GPU.", unrecorded)
-        rows.append(_row(stage, found.value))
+        kind = "Transfer" if stage.is_transfer else f"Layer on the {stage.place}"
+        kernels = "\n".join(found.value.kernels)
+        rows.append({"stage": stage.name, "kind": kind, **vars(found.value), "kernels": kernels})
         provenances.append(found.provenance)
     table = pd.DataFrame(rows)
     total = float(table.seconds.sum())
@@ -85,8 +83,3 @@ def costs(params: Params, device: Device) -> Steps[Result]:
         notes=("Something else was using the GPU, so these times may be too long.",)
         * bool(table.busy.any()),
     )
-
-
-def _row(stage: Stage, cost: Cost) -> dict[str, Any]:
-    kind = "Transfer" if stage.is_transfer else f"Layer on the {stage.place}"
-    return {"stage": stage.name, "kind": kind, **vars(cost), "kernels": "\n".join(cost.kernels)}

@@ -11,16 +11,12 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import doubles, measure_gap, relative_l2
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Device, Progress, Result, Steps, Workload, cpu_device
 from ulpscope.lab.sources import measured_or_recorded
-from ulpscope.lab.workload import Workload
 from ulpscope.scenarios.layer_placement import findings
 from ulpscope.scenarios.layer_placement.generator import activations, build_generator
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Route, Stage, plan_route
-from ulpscope.steps import Progress, Steps
 from ulpscope.traces.events import Boundary, ModuleCall, Trace
 from ulpscope.traces.provenance import Labelled, Provenance, Source, weakest
 
@@ -100,11 +96,7 @@ def _route_table(route: Route, tensors: list[torch.Tensor]) -> pd.DataFrame:
 
 
 def _finished(
-    result: Result,
-    route: Route,
-    device: Device,
-    output: torch.Tensor,
-    on_cpu: torch.Tensor,
+    result: Result, route: Route, device: Device, output: torch.Tensor, on_cpu: torch.Tensor
 ) -> Result:
     placed, gap = doubles(output), measure_gap(output, on_cpu)
     saturated = float(np.mean(np.minimum(placed, 1 - placed) < SATURATION))

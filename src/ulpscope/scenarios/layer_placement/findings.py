@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ulpscope.analysis.measures import Gap
-from ulpscope.devices.base import Device
+from ulpscope.lab import Device
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Route, Stage
 from ulpscope.text import counted, listed, number, percent

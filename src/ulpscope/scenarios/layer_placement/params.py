@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ulpscope.lab import Flags
 from ulpscope.lab.parameters import choice, random_seed, switch
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
-from ulpscope.traces.flags import Flags
 
 
 def _place(default: str, layer: str) -> Any:

@@ -12,14 +12,13 @@ from typing import Annotated, Any, Literal, get_args
 import torch
 from msgspec import Meta
 
-from ulpscope.devices.base import Device
+from ulpscope.lab import Device, Labelled, Provenance, Source, weakest
 from ulpscope.lab.sources import recorded_figure
 from ulpscope.scenarios.layer_placement.costs import PlacedGenerator
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Stage, plan_route
 from ulpscope.traces.flags import applied
 from ulpscope.traces.kernels import profiling, short_name
-from ulpscope.traces.provenance import Labelled, Provenance, Source, weakest
 
 FORMAT_VERSION = 1
 _TRACK_IDS = {"CPU": 1, "GPU": 2}

@@ -2,13 +2,12 @@
 
 from functools import partial
 
-from ulpscope.devices.base import Device
+from ulpscope.lab import Device, Progress, Steps
 from ulpscope.scenarios.layer_placement.costs import Cost, PlacedGenerator
 from ulpscope.scenarios.layer_placement.experiment import device_error
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.profile import Span, profile_stages
 from ulpscope.scenarios.layer_placement.route import every_stage
-from ulpscope.steps import Progress, Steps
 
 
 def record(device: Device) -> Steps[None]:

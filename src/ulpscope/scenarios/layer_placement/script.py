@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from ulpscope.lab.scripts import standalone_script
-from ulpscope.scenarios.layer_placement.generator import LAYERS, draw_weights_and_input
+from ulpscope.lab import standalone_script
+from ulpscope.scenarios.layer_placement import generator
+from ulpscope.scenarios.layer_placement.generator import LAYERS
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Stage, plan_route
 
@@ -57,7 +58,7 @@ def script(params: Params) -> str:
         "To change the placement, edit `model`: `params` only records it.",
         params,
         f"from copy import deepcopy\n\n{_MOVE_TO}\n\n{_model_code(params)}{run}",
-        functions=(draw_weights_and_input,),
+        vars(generator),
         needs_gpu=bool(params.on_gpu),
     )
 

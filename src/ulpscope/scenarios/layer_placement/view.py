@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import streamlit as st
 
-from ulpscope.lab.scenario import Result
 from ulpscope.scenarios.layer_placement import SCENARIO, Params, charts
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import placing
@@ -12,13 +11,9 @@ from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.script import working_code
 from ulpscope.text import duration
 from ulpscope.ui import controls, plain, state
-from ulpscope.ui.charts.theme import Chart
+from ulpscope.ui.drawing import download
 from ulpscope.ui.parts import show_finding
 from ulpscope.ui.view import Page, Section, View
-
-
-def _main_charts(result: Result, _: Params) -> tuple[Chart, Chart]:
-    return charts.route_diagram(result), charts.layer_errors(result)
 
 
 def _show_main(page: Page[Params]) -> None:
@@ -54,11 +49,7 @@ def _show_outputs(page: Page[Params]) -> None:
         page.text("PyTorch stopped before the end, so there is no picture.")
         return
     page.text("The generator is untrained, so its 28×28 picture is noise.")
-    for index, column, chart in zip(
-        (1, 2, 3), st.columns(3), charts.outputs(page.result), strict=True
-    ):
-        with column:
-            page.chart(chart, f"outputs-{index}")
+    page.charts(charts.outputs(page.result), "outputs")
 
 
 def _show_costs(page: Page[Params]) -> None:
@@ -89,14 +80,7 @@ def _offer_trace(page: Page[Params], params: Params) -> None:
     trace = page.compute(("trace", params), lambda: chrome_trace(params, page.device), "Profiling")
     if trace is None:
         return
-    st.download_button(
-        "Download the profiler's trace",
-        trace.value,
-        "ulpscope-trace.json",
-        "application/json",
-        on_click="ignore",
-        icon=":material/download:",
-    )
+    download("Download the profiler's trace", trace.value, "ulpscope-trace.json")
     joined = " Each stage was profiled on its own, and they are joined end to end."
     page.text(
         f"Open it in Perfetto or chrome://tracing. Its source is “{trace.provenance}”."
@@ -104,20 +88,16 @@ def _offer_trace(page: Page[Params], params: Params) -> None:
     )
 
 
-def _show_code(page: Page[Params]) -> None:
-    st.code(working_code(page.params), language="python")
-
-
 VIEW = View(
     SCENARIO,
-    chart=_main_charts,
+    chart=lambda result, _: (charts.route_diagram(result), charts.layer_errors(result)),
     main=_show_main,
     controls=("conv_tf32", "leave_out_transfers"),
     custom_controls=_choose_layers,
     sections=(
         Section("The picture", _show_outputs),
         Section("Time and kernels, stage by stage", _show_costs),
-        Section("Working code for this placement", _show_code),
+        Section("Working code for this placement", lambda page: st.code(working_code(page.params))),
     ),
     hidden=LAYER_NAMES,
 )

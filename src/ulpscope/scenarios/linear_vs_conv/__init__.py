@@ -9,14 +9,10 @@ import torch
 from torch.nn import functional
 
 from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
-from ulpscope.devices.base import Device
+from ulpscope.lab import Device, Fix, Preset, Result, Scenario, Workload, metric, standalone_script
 from ulpscope.lab.draws import default_weights, normal
 from ulpscope.lab.parameters import integer, random_seed, switch
-from ulpscope.lab.scenario import Fix, Preset, Result, Scenario, metric
-from ulpscope.lab.scripts import standalone_script
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
-from ulpscope.lab.wording import device_word
-from ulpscope.lab.workload import Workload
 from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted, number
 from ulpscope.traces.flags import Flags
@@ -146,7 +142,7 @@ def _explanation(
         "and the other from 1×1 `Conv2d` layers with the same weights.",
         "**They have different defaults.** TF32 rounds each input from 24 significant bits to 11 "
         "before multiplying. On NVIDIA GPUs that have it, PyTorch allows it in convs and forbids "
-        f"it in matmuls, which `Linear` is. On this {device_word(device)}, with these settings, "
+        f"it in matmuls, which `Linear` is. On this {device.word}, with these settings, "
         f"the Linear ran in {used[linear.tf32]} and the conv in {used[conv.tf32]}.",
         f"**A sum of gaps grows with the tensor.** Here {counted(gap.total, 'output')} between 0 "
         f"and 1 differ by {number(gap.mean_abs)} on average, which adds up to "
@@ -193,11 +189,6 @@ report(
     conv_error=(conv - exact).abs().max(),
 )
 """
-
-
-def _script(params: Params) -> str:
-    functions = (normal, default_weights, make_inputs, with_linear, with_conv)
-    return standalone_script(_QUESTION, params, _SCRIPT, functions=functions)
 
 
 def _large_sum_of_small_gaps(result: Result) -> bool:
@@ -252,6 +243,6 @@ SCENARIO = Scenario(
     work=lambda params: 8 * params.batch * params.channels * params.hidden,
     details={"timings": _time_versions},
     workloads=_workloads,
-    script=_script,
+    script=lambda params: standalone_script(_QUESTION, params, _SCRIPT, globals()),
     recorded_stops=(("batch",),),
 )

@@ -6,7 +6,7 @@ import pandas as pd
 from ulpscope.text import number
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, layered, log_axis
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, nominal
 
 _MEASURES = {"mean_abs": "Mean gap", "max_abs": "Worst gap", "sum_abs": "Sum of gaps"}
 _SETTINGS = {
@@ -27,13 +27,12 @@ def gaps_by_setting(settings: pd.DataFrame, conv_tf32: bool, matmul_tf32: bool) 
     drawn = gaps[gaps["gap"] > 0]
     drawn = drawn.assign(label=drawn["gap"].map(number))
     x = log_axis("gap", "Gap between Linear and conv", decades(drawn["gap"], (1e-10, 10)))
-    y = {
-        "field": "setting",
-        "type": "nominal",
-        "title": "TF32 allowed in (yours is shaded)",
-        "scale": {"type": "band", "domain": list(_SETTINGS.values())},
-        "axis": {"labelExpr": "split(datum.label, '|')"},
-    }
+    y = nominal(
+        "setting",
+        title="TF32 allowed in (yours is shaded)",
+        scale={"type": "band", "domain": list(_SETTINGS.values())},
+        axis={"labelExpr": "split(datum.label, '|')"},
+    )
     cues = theme.series("series", list(_MEASURES.values()), shapes=True)
     is_worst = drawn["series"] == _MEASURES["max_abs"]
     return layered(

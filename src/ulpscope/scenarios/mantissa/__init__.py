@@ -1,13 +1,9 @@
 """A lesson: what TF32 and the other short formats do to a number, and to a sum of products."""
 
-from ulpscope.devices.base import Device
-from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
+from ulpscope.lab import Device, Fix, Preset, Progress, Result, Scenario, Steps
 from ulpscope.lab.typed_numbers import read_number
 from ulpscope.scenarios.mantissa import one_number, one_step
 from ulpscope.scenarios.mantissa.parameters import Params
-from ulpscope.steps import Progress, Steps
-
-__all__ = ["SCENARIO", "Params"]
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:

@@ -6,13 +6,12 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Result
 from ulpscope.scenarios.mantissa import Params
 from ulpscope.scenarios.mantissa.one_number import ROLES, error_text
 from ulpscope.scenarios.mantissa.one_step import FATES
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.channels import bare, shrinking
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, bare, nominal, quantitative, shrinking
 
 _FIELD_GAP = 0.3  # between sign, exponent and fraction, in cells
 _MOST_COLUMNS = 44
@@ -46,7 +45,7 @@ def format_bits(result: Result) -> theme.Chart:
     )
     boxes = _boxes(cells, 0.24)
     colours = (theme.PURPLE, theme.GREEN, theme.BLUE, theme.RED)
-    chart: theme.Chart = alt.layer(
+    return alt.layer(
         *_bit_cells(boxes, place, ROLES, colours, columns=33),
         Plot(captions).mark_text(color=theme.INK, align="left").encode(**place, text="text:N"),
         Plot(boxes[boxes["format"] == "FP32"])
@@ -54,41 +53,33 @@ def format_bits(result: Result) -> theme.Chart:
         .encode(**_corners(place))
         .add_params(alt.selection_point("flip", fields=["column"])),
     ).properties(height=255)
-    return chart
 
 
 def number_line(result: Result) -> theme.Chart:
     """Each format's numbers around the typed one, with a dot on the one that it becomes."""
     ticks, formats = result.tables["neighbours"], result.tables["formats"]
     low, high, single = ticks["low"].iloc[0], ticks["high"].iloc[0], formats["stored"].iloc[0]
-    x = {
-        "field": "value",
-        "type": "quantitative",
-        "title": "Ticks: the numbers each format has. Dot: its pick.",
-        "scale": {"domain": [low, high], "nice": False, "zero": False},
-        "axis": {"tickCount": 4, "format": ".5~g", "grid": False, "labelOverlap": True},
-    }
+    x = quantitative(
+        "value",
+        title="Ticks: the numbers each format has. Dot: its pick.",
+        scale={"domain": [low, high], "nice": False, "zero": False},
+        axis={"tickCount": 4, "format": ".5~g", "grid": False, "labelOverlap": True},
+    )
     labels = list(formats["format"])
-    y: dict[str, Any] = {
-        "field": "format",
-        "type": "nominal",
-        "title": None,
-        "scale": {"domain": labels},
-    }
+    y: dict[str, Any] = nominal("format", title=None, scale={"domain": labels})
     y["axis"] = {"labelOverlap": False}
-    colour = {
-        "field": "format",
-        "type": "nominal",
-        "scale": {"domain": labels, "range": [theme.FORMAT_COLOURS[each] for each in labels]},
-        "legend": None,
-    }
+    colour = nominal(
+        "format",
+        scale={"domain": labels, "range": [theme.FORMAT_COLOURS[each] for each in labels]},
+        legend=None,
+    )
     stored = formats[["format", "stored"]].rename(columns={"stored": "value"})
     inside = stored["value"].between(low, high)
     notes = pd.DataFrame({"format": formats["format"], "text": formats["text"]})[~inside]
     notes = notes.assign(text=notes["text"] + ", off this line")
     notes.loc[-1] = ["FP32", "too many to draw"]
     dense = pd.DataFrame({"format": ["FP32"], "value": [low], "end": [high]})
-    chart: theme.Chart = alt.layer(
+    return alt.layer(
         Plot(dense).mark_rule(strokeWidth=16, opacity=0.3).encode(x=x, x2="end", y=y, color=colour),
         Plot(ticks[ticks["format"] != "FP32"])
         .mark_tick(size=16, thickness=2, opacity=1)
@@ -101,7 +92,6 @@ def number_line(result: Result) -> theme.Chart:
         .mark_text(color=theme.INK, align="left", dx=6, fontSize=12)
         .encode(x=alt.value(0), y=y, text="text:N"),
     ).properties(height=165)
-    return chart
 
 
 def step_bits(bits: pd.DataFrame) -> theme.Chart:
@@ -135,8 +125,7 @@ def step_bits(bits: pd.DataFrame) -> theme.Chart:
     layers = _bit_cells(
         _boxes(cells, 0.43), place, FATES, (theme.BLUE, theme.RED), highest - lowest + 1
     )
-    chart: theme.Chart = alt.layer(*layers).properties(height=theme.MAIN_HEIGHT + 70)
-    return chart
+    return alt.layer(*layers).properties(height=theme.MAIN_HEIGHT + 70)
 
 
 def _boxes(cells: pd.DataFrame, half_height: float) -> pd.DataFrame:

@@ -9,11 +9,9 @@ import pandas as pd
 
 from ulpscope.arithmetic.formats import FORMATS, FP32, Format, Rounding, round_to, ulp
 from ulpscope.arithmetic.reference import exponent_of
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.scripts import standalone_script
-from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.lab import Result, measured_on_cpu, standalone_script
 from ulpscope.lab.typed_numbers import read_number, shortest, typed_pattern
-from ulpscope.scenarios.mantissa.for_scripts import rounded
+from ulpscope.scenarios.mantissa import for_scripts
 from ulpscope.scenarios.mantissa.parameters import Params
 from ulpscope.text import number
 
@@ -225,5 +223,5 @@ def script(params: Params) -> str:
             report(**{{f"stored_{{name}}" if np.isfinite(stored) else name: stored}})
     """
     return standalone_script(
-        "One number in four formats.", params, body, functions=(rounded,), needs_gpu=False
+        "One number in four formats.", params, body, vars(for_scripts), needs_gpu=False
     )

@@ -13,15 +13,10 @@ from torch.nn import functional
 from ulpscope.arithmetic.architectures import GPUS, TensorCore, find_core
 from ulpscope.arithmetic.formats import FORMATS, FP32, TF32, Floats, Rounding, round_to, ulp
 from ulpscope.arithmetic.reference import fused_multiply_add, trace_step
-from ulpscope.devices.base import Device
-from ulpscope.errors import InputError
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.scripts import standalone_script
-from ulpscope.scenarios.mantissa.for_scripts import rounded, tensor_core_step
+from ulpscope.lab import Device, Flags, InputError, Provenance, Result, Source, standalone_script
+from ulpscope.scenarios.mantissa import for_scripts
 from ulpscope.scenarios.mantissa.parameters import Params
 from ulpscope.text import counted, number
-from ulpscope.traces.flags import Flags
-from ulpscope.traces.provenance import Provenance, Source
 
 FATES = ("Kept", "Lost")
 # As many products as a TF32 step takes on the H100, so that the two can be compared.
@@ -238,7 +233,5 @@ def script(params: Params) -> str:
             step_error=result - params.total - rounded_products.sum(),
         )
     """
-    functions = (draw_factors, rounded, tensor_core_step)
-    return standalone_script(
-        "One step, term by term.", params, body, functions=functions, needs_gpu=False
-    )
+    using = vars(for_scripts) | globals()
+    return standalone_script("One step, term by term.", params, body, using, needs_gpu=False)

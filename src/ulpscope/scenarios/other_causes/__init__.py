@@ -1,36 +1,14 @@
 """Short demonstrations of the other reasons why two runs disagree."""
 
 from collections.abc import Callable
+from importlib import import_module
 
-from ulpscope.devices.base import Device
-from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
-from ulpscope.lab.scripts import standalone_script
-from ulpscope.scenarios.other_causes import (
-    atomics,
-    batch,
-    division,
-    fused,
-    in_place,
-    near_tie,
-    planted_bug,
-    seeds,
-    training_mode,
-)
-from ulpscope.scenarios.other_causes.demonstration import BATCH_SIZES, CAUSES, Params
-from ulpscope.steps import Progress, Steps
+from ulpscope.lab import Device, Fix, Preset, Progress, Result, Scenario, Steps, standalone_script
+from ulpscope.registry import module_name
+from ulpscope.scenarios.other_causes.demonstration import BATCH_SIZES, CAUSES, Demonstration, Params
 
-__all__ = ["DEMONSTRATIONS", "SCENARIO", "Params"]
-
-DEMONSTRATIONS = {
-    "seeds": seeds.DEMONSTRATION,
-    "atomics": atomics.DEMONSTRATION,
-    "division": division.DEMONSTRATION,
-    "in-place": in_place.DEMONSTRATION,
-    "fused": fused.DEMONSTRATION,
-    "batch": batch.DEMONSTRATION,
-    "training-mode": training_mode.DEMONSTRATION,
-    "near-tie": near_tie.DEMONSTRATION,
-    "planted-bug": planted_bug.DEMONSTRATION,
+DEMONSTRATIONS: dict[str, Demonstration] = {
+    cause: import_module(f"{__name__}.{module_name(cause)}").DEMONSTRATION for cause in CAUSES
 }
 
 
@@ -50,13 +28,8 @@ def record(device: Device) -> Steps[None]:
 
 def script(params: Params) -> str:
     chosen = DEMONSTRATIONS[params.cause]
-    return standalone_script(
-        f"{CAUSES[params.cause]}: {chosen.symptom}",
-        params,
-        chosen.script_body,
-        functions=chosen.script_functions,
-        needs_gpu=chosen.needs_gpu,
-    )
+    title, using = f"{CAUSES[params.cause]}: {chosen.symptom}", chosen.run.__globals__
+    return standalone_script(title, params, chosen.script_body, using, needs_gpu=chosen.needs_gpu)
 
 
 def _preset(cause: str, label: str, claim: str, holds: Callable[[Result], bool]) -> Preset:

@@ -8,19 +8,10 @@ import pandas as pd
 import torch
 
 from ulpscope.arithmetic.formats import ulp
-from ulpscope.devices.base import Device
-from ulpscope.lab.draws import normal
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import device_word
-from ulpscope.scenarios.other_causes.demonstration import (
-    Demonstration,
-    Params,
-    if_estimated,
-    observe_or_estimate,
-)
+from ulpscope.lab import Device, Flags, Result, normal
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
 from ulpscope.storage import of_length
 from ulpscope.text import counted, duration, number, times
-from ulpscope.traces.flags import Flags
 
 # This many are always run, so that one recording serves every value of `runs`.
 MOST_RUNS = 20
@@ -65,7 +56,7 @@ def run(params: Params, device: Device) -> Result:
     spread = float(np.ptp(totals))
     cost, slowdown = _cost(device, bins, values)
 
-    finding = f"{params.runs} runs of one index_add_ on the {device_word(device)} gave "
+    finding = f"{params.runs} runs of one index_add_ on the {device.word} gave "
     if distinct > 1:
         finding += (
             f"{distinct} different results, from the same inputs. Threads add to a shared total "
@@ -100,8 +91,8 @@ def run(params: Params, device: Device) -> Result:
             f"between neighbouring float32 numbers, is {number(float(ulp(exact)))} there.",
             cost,
         ),
-        notes=if_estimated(
-            seen, "These runs were not recorded. The CPU added the values in made-up orders."
+        notes=seen.if_estimated(
+            "These runs were not recorded. The CPU added the values in made-up orders."
         ),
     )
 
@@ -146,7 +137,6 @@ DEMONSTRATION = Demonstration(
     ),
     uses=("runs", "seed"),
     run=run,
-    script_functions=(normal, scattered_values, add_into_bins),
     script_body="""
         torch.use_deterministic_algorithms(params.fixed, warn_only=True)
         bins, values = (each.to(device) for each in scattered_values(params.seed))

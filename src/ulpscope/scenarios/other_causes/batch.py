@@ -6,10 +6,7 @@ import torch
 from torch.nn import functional
 
 from ulpscope.analysis.measures import measure_gap
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.draws import default_weights, normal
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Device, Result, cpu_device, default_weights, normal
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
 from ulpscope.text import number
 
@@ -93,7 +90,6 @@ DEMONSTRATION = Demonstration(
     fix_cost="Wasted work on the padding. Usually it is better to compare with a tolerance.",
     uses=("batch", "seed"),
     run=run,
-    script_functions=(normal, default_weights, rows_and_weight, alone_and_in_batch),
     script_body="""
         rows, weight = rows_and_weight(params.seed, params.batch)
         for name, where in (("cpu_differing", "cpu"), ("device_differing", device)):

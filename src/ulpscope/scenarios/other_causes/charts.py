@@ -7,13 +7,12 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.arithmetic.formats import FP32
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Result
 from ulpscope.scenarios.other_causes import Params, division, fused, near_tie
 from ulpscope.text import number
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.channels import bare, shrinking
 from ulpscope.ui.charts.errors import decades, footnote, log_axis
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, bare, nominal, ordinal, quantitative, shrinking
 
 _PRECISIONS = ("float32", "float64")
 
@@ -26,13 +25,13 @@ def main_charts(result: Result, params: Params) -> list[theme.Chart]:
 
 
 def random_draws(result: Result) -> Any:
-    x = _linear("draw", "Draw", scale={"domain": [0.5, 16.5]}, axis={"tickMinStep": 1})
-    y = _linear("value", "torch.rand", scale={"domain": [0, 1]})
+    x = _linear("draw", "Draw", [0.5, 16.5], axis={"tickMinStep": 1})
+    y = _linear("value", "torch.rand", [0, 1])
     return _by_side(result.tables["draws"], x, y)
 
 
 def scaled_by_pass(result: Result) -> Any:
-    x = _linear("pass", "Pass over the data", scale={"domain": [0.7, 3.3]})
+    x = _linear("pass", "Pass over the data", [0.7, 3.3])
     x["axis"] = {"values": [1, 2, 3], "format": "d"}
     y = log_axis("value", "A white pixel after x /= 255", (1e-6, 10))
     return _by_side(result.tables["passes"], x, y, joined=True)
@@ -42,7 +41,7 @@ def batch_changes(result: Result) -> Any:
     changes = result.tables["changes"]
     reach = max(1e-6, changes["change"].abs().max())
     x = _linear("output", "The row's first 100 outputs")
-    y = _linear("change", "Change when batched", scale={"domain": [-reach, reach]})
+    y = _linear("change", "Change when batched", [-reach, reach])
     y["axis"] = {"labelExpr": "datum.value ? format(datum.value, '.1~e') : '0'", "tickCount": 5}
     return _by_side(changes, x, y, size=55)
 
@@ -50,8 +49,8 @@ def batch_changes(result: Result) -> Any:
 def totals_by_run(result: Result) -> Any:
     runs = result.tables["runs"]
     reach = max(40, 1.1 * runs["error"].abs().max())
-    x = _linear("run", "Run", scale={"domain": [0.5, len(runs) + 0.5]}, axis={"tickMinStep": 1})
-    y = _linear("error", "The first total's error, in ULPs", scale={"domain": [-reach, reach]})
+    x = _linear("run", "Run", [0.5, len(runs) + 0.5], axis={"tickMinStep": 1})
+    y = _linear("error", "The first total's error, in ULPs", [-reach, reach])
     marks = Plot(runs).encode(x=x, y=y)
     return alt.layer(
         marks.mark_rule(color=theme.GREY).encode(y2=alt.datum(0)),
@@ -87,7 +86,7 @@ def fused_errors(result: Result) -> Any:
     errors = result.tables["errors"]
     errors = errors[errors["size"] > 0].rename(columns={"way": "kind"})
     x = log_axis("size", "Size of a × b + c", decades(errors["size"]))
-    y = _linear("ulps", "Error, in ULPs", scale={"type": "symlog", "constant": 0.5})
+    y = _linear("ulps", "Error, in ULPs", scale={"type": "symlog", "nice": False, "constant": 0.5})
     y["axis"] = {"values": [0, 0.5, 1, 2, 5, 10, 100, 1000, 10_000], "format": "~g"}
     return _scatter(errors, x, y, "kind", fused.WAYS, (theme.BLUE, theme.RED), size=35)
 
@@ -127,12 +126,8 @@ def gaps_by_precision(result: Result) -> Any:
     )
     x = log_axis("start", "Relative gap", domain, most_ticks=5)
     rows = {
-        "y": {"field": "case", "type": "nominal", "sort": None, "axis": None},
-        "yOffset": {
-            "field": "precision",
-            "type": "nominal",
-            "scale": {"domain": ["", *_PRECISIONS]},
-        },
+        "y": nominal("case", sort=None, axis=None),
+        "yOffset": nominal("precision", scale={"domain": ["", *_PRECISIONS]}),
     }
     colour = theme.series("precision", _PRECISIONS, colours=(theme.BLUE, theme.GREEN))["color"]
     names = gaps[["case", "start"]].drop_duplicates().assign(precision="")
@@ -153,32 +148,24 @@ def gaps_by_precision(result: Result) -> Any:
 
 
 def gap_by_pixel(pixels: pd.DataFrame) -> Any:
-    colour = {
-        "field": "gap",
-        "type": "quantitative",
-        "scale": {
-            "type": "log",
-            "domain": [1e-8, 10],
-            "clamp": True,
-            "scheme": theme.SEQUENTIAL_SCHEME,
-        },
-        "legend": {"title": "Worst gap", "values": [1e-8, 1e-4, 1], "format": ".0e"},
-    }
+    colour = quantitative(
+        "gap",
+        scale=(
+            {"type": "log", "domain": [1e-8, 10], "clamp": True, "scheme": theme.SEQUENTIAL_SCHEME}
+        ),
+        legend={"title": "Worst gap", "values": [1e-8, 1e-4, 1], "format": ".0e"},
+    )
     return (
         Plot(pixels.assign(gap=pixels["gap"].clip(lower=1e-8)))
         .mark_rect()
-        .encode(
-            x={"field": "column", "type": "ordinal", "axis": None},
-            y={"field": "row", "type": "ordinal", "axis": None},
-            color=colour,
-        )
+        .encode(x=ordinal("column", axis=None), y=ordinal("row", axis=None), color=colour)
         .properties(title=footnote(["The float32 gap at each pixel"]))
     )
 
 
-def _linear(field: str, title: str, **more: Any) -> dict[str, Any]:
-    channel = {"field": field, "type": "quantitative", "title": title, **more}
-    return channel | {"scale": {"nice": False, **more.get("scale", {})}}
+def _linear(field: str, title: str, domain: list[float] | None = None, **more: Any) -> Any:
+    scale = {"nice": False, "domain": domain} if domain else {"nice": False}
+    return quantitative(field, title=title, **{"scale": scale, **more})
 
 
 def _scatter(
@@ -198,10 +185,8 @@ def _by_side(rows: pd.DataFrame, x: Any, y: Any, size: int = 150, joined: bool =
     """Hollow marks, so that both sides show where they coincide."""
     cues = theme.series("side", list(dict.fromkeys(rows["side"])), shapes=True)
     base = Plot(rows).encode(x=x, y=y)
-    if joined:
-        links = base.mark_line(color=theme.GREY, strokeWidth=1).encode(detail="side:N")
-    else:
-        links = base.mark_line(color=theme.GREY, strokeWidth=1).encode(detail=f"{x['field']}:N")
+    linked = "side" if joined else x["field"]
+    links = base.mark_line(color=theme.GREY, strokeWidth=1).encode(detail=f"{linked}:N")
     return alt.layer(links, base.mark_point(size=size, strokeWidth=2, opacity=1).encode(**cues))
 
 

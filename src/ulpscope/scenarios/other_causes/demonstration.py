@@ -1,13 +1,11 @@
 """What the demonstrations share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ulpscope.devices.base import Device
+from ulpscope.lab import Device, Labelled, Provenance, Result, Source
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
-from ulpscope.lab.scenario import Result
-from ulpscope.traces.provenance import Labelled, Provenance, Source
 
 T = TypeVar("T")
 
@@ -49,7 +47,6 @@ class Demonstration:
     uses: tuple[str, ...]  # the parameters that it reads, other than `fixed`
     run: Callable[[Params, Device], Result]
     script_body: str
-    script_functions: Sequence[Callable[..., Any]]
     needs_gpu: bool = True
 
 
@@ -59,7 +56,3 @@ def observe_or_estimate(
     """A GPU-only fact: measured or recorded if it can be, else modelled and labelled so."""
     seen = device.observe(f"other-causes/{key}", kind, measure)
     return seen or Labelled(estimate(), Provenance(Source.ESTIMATED, device.name))
-
-
-def if_estimated(seen: Labelled[Any], note: str) -> tuple[str, ...]:
-    return (note,) if seen.provenance.source is Source.ESTIMATED else ()

@@ -8,15 +8,8 @@ import torch
 from msgspec import Meta
 
 from ulpscope.arithmetic.formats import Floats
-from ulpscope.devices.base import Device
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import device_word
-from ulpscope.scenarios.other_causes.demonstration import (
-    Demonstration,
-    Params,
-    if_estimated,
-    observe_or_estimate,
-)
+from ulpscope.lab import Device, Result
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
 from ulpscope.storage import of_length
 
 OUTCOMES = ("Same as the CPU", "Higher", "Lower")
@@ -48,7 +41,7 @@ def run(params: Params, device: Device) -> Result:
     quotients = (cpu.view(np.int32) + steps).view(np.float32)
     differing = np.flatnonzero(steps)
     as_multiplied = bool((quotients == multiplied).all())
-    word = device_word(device)
+    word = device.word
 
     if differing.size:
         # A quotient that should be a whole number shows it best.
@@ -81,8 +74,8 @@ def run(params: Params, device: Device) -> Result:
             f"{np.count_nonzero(multiplied != cpu)} of the 256 quotients. Such a change is tiny "
             "until `floor`, `ceil` or a cast to an integer turns it into a whole unit.",
         ),
-        notes=if_estimated(
-            seen, "This divisor was not recorded. The CPU followed the rule of CUDA's kernel."
+        notes=seen.if_estimated(
+            "This divisor was not recorded. The CPU followed the rule of CUDA's kernel."
         ),
     )
 
@@ -97,7 +90,6 @@ DEMONSTRATION = Demonstration(
     fix_cost="One small copy to the GPU, and a true division for each element.",
     uses=("divisor",),
     run=run,
-    script_functions=(divide_bytes,),
     script_body="""
         cpu = divide_bytes(params.divisor, torch.device("cpu"), True)
         report(differing=(divide_bytes(params.divisor, device, params.fixed) != cpu).sum())

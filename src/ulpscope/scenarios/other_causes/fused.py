@@ -8,16 +8,8 @@ import torch
 
 from ulpscope.arithmetic.formats import ulp
 from ulpscope.arithmetic.reference import fused_multiply_add
-from ulpscope.devices.base import Device
-from ulpscope.lab.draws import normal
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import device_word
-from ulpscope.scenarios.other_causes.demonstration import (
-    Demonstration,
-    Params,
-    if_estimated,
-    observe_or_estimate,
-)
+from ulpscope.lab import Device, Result, normal
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
 from ulpscope.storage import Count
 from ulpscope.text import number
 
@@ -55,7 +47,7 @@ def run(params: Params, device: Device) -> Result:
         lambda: tally(device.run(multiply_add, abc, params.fixed).value.numpy()),
         lambda: tally(separate if params.fixed else fused),
     )
-    count, differing, word = len(exact), seen.value.differing, device_word(device)
+    count, differing, word = len(exact), seen.value.differing, device.word
     code = "a * b + c" if params.fixed else "torch.addcmul"
     if not differing:
         finding = (
@@ -88,7 +80,7 @@ def run(params: Params, device: Device) -> Result:
             "change its bits when it moves into a single kernel, as under `torch.compile`. The "
             "chart shows both kinds of arithmetic, worked out on the CPU.",
         ),
-        notes=if_estimated(seen, "This seed was not recorded. The GPU is assumed to fuse addcmul."),
+        notes=seen.if_estimated("This seed was not recorded. The GPU is assumed to fuse addcmul."),
     )
 
 
@@ -102,7 +94,6 @@ DEMONSTRATION = Demonstration(
     fix_cost="An extra pass over memory, and a slightly less accurate result.",
     uses=("seed",),
     run=run,
-    script_functions=(normal, triples, multiply_add),
     script_body="""
         abc = triples(params.seed)
         output = multiply_add(abc.to(device), params.fixed).cpu()

@@ -5,15 +5,8 @@ from typing import Annotated
 import pandas as pd
 import torch
 
-from ulpscope.devices.base import Device
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import side_label
-from ulpscope.scenarios.other_causes.demonstration import (
-    Demonstration,
-    Params,
-    if_estimated,
-    observe_or_estimate,
-)
+from ulpscope.lab import Device, Result
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
 from ulpscope.storage import of_length
 from ulpscope.text import number
 
@@ -52,7 +45,7 @@ def run(params: Params, device: Device) -> Result:
             if device.is_gpu
             else ": x /= 255 divided the source image itself. On a GPU it would divide a copy."
         )
-    table = pd.DataFrame({"pass": range(1, PASSES + 1), "CPU": cpu, side_label(device): seen.value})
+    table = pd.DataFrame({"pass": range(1, PASSES + 1), "CPU": cpu, device.series_name: seen.value})
     return Result(
         finding,
         seen.provenance,
@@ -65,7 +58,7 @@ def run(params: Params, device: Device) -> Result:
             "`x /= 255` and `x = x / 255` compute the same bits. They differ only in what they "
             "overwrite.",
         ),
-        notes=if_estimated(seen, "This was not recorded. A copy on the CPU stands in for the GPU."),
+        notes=seen.if_estimated("This was not recorded. A copy on the CPU stands in for the GPU."),
     )
 
 
@@ -79,7 +72,6 @@ DEMONSTRATION = Demonstration(
     fix_cost="One more tensor on the CPU. On a GPU the copy was being made anyway.",
     uses=(),
     run=run,
-    script_functions=(brightest_by_pass,),
     script_body="""
         report(
             cpu_last_pass=brightest_by_pass(torch.device("cpu"), params.fixed)[-1],

@@ -7,14 +7,9 @@ from torch.nn import functional
 
 from ulpscope.analysis.measures import doubles, measure_gap
 from ulpscope.arithmetic.formats import Doubles
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.draws import default_weights, normal
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import device_word
+from ulpscope.lab import Device, Flags, Result, cpu_device, default_weights, normal
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
 from ulpscope.text import number
-from ulpscope.traces.flags import Flags
 
 OUTCOMES = ("Same prediction", "Flipped")
 # The chart shows every close call, and ever fewer of the wider ones.
@@ -36,7 +31,7 @@ def run(params: Params, device: Device) -> Result:
     flips, worst = int(flipped.sum()), measure_gap(scores.value, cpu).max_abs
     widest = float(margin[flipped].max(initial=0))
     at_risk = int(np.count_nonzero(margin <= 2 * worst))
-    word = device_word(device)
+    word = device.word
 
     if flips:
         finding = (
@@ -100,7 +95,6 @@ DEMONSTRATION = Demonstration(
     fix_cost="Slower matmuls. Flips become far rarer, but a close enough tie can still flip.",
     uses=("seed",),
     run=run,
-    script_functions=(normal, default_weights, features_and_classes),
     script_body="""
         torch.backends.cuda.matmul.allow_tf32 = not params.fixed
         features, classes = features_and_classes(params.seed)

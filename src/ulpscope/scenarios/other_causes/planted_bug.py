@@ -6,10 +6,7 @@ import torch
 from torch.nn import functional
 
 from ulpscope.analysis.measures import measure_gap
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.draws import default_weights, normal
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Device, Result, cpu_device, default_weights, normal
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
 from ulpscope.text import number
 
@@ -98,7 +95,6 @@ DEMONSTRATION = Demonstration(
     fix_cost="None. No flag and no tolerance is the right answer to a bug.",
     uses=("seed",),
     run=run,
-    script_functions=(normal, default_weights, image_and_weight, library_conv, own_conv),
     script_body="""
         for name, dtype, where in (
             ("gap_float32", torch.float32, device),

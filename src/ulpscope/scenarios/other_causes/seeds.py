@@ -7,15 +7,8 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import measure_gap
-from ulpscope.devices.base import Device
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.wording import device_word, side_label
-from ulpscope.scenarios.other_causes.demonstration import (
-    Demonstration,
-    Params,
-    if_estimated,
-    observe_or_estimate,
-)
+from ulpscope.lab import Device, Result
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
 from ulpscope.storage import of_length
 from ulpscope.text import number
 
@@ -58,7 +51,7 @@ def run(params: Params, device: Device) -> Result:
     if gap.differing:
         finding = (
             f"With one seed, {gap.differing} of {DRAWS} random numbers differ between the CPU and "
-            f"the {device_word(device)}, by up to {number(gap.max_abs)}. That is not rounding: "
+            f"the {device.word}, by up to {number(gap.max_abs)}. That is not rounding: "
             "each has its own generator."
         )
     elif params.fixed:
@@ -68,7 +61,7 @@ def run(params: Params, device: Device) -> Result:
             f"All {DRAWS} random numbers are the same, because both sides use the CPU's "
             "generator. Pick a GPU to see them differ."
         )
-    table = pd.DataFrame({"draw": range(1, DRAWS + 1), "CPU": cpu, side_label(device): seen.value})
+    table = pd.DataFrame({"draw": range(1, DRAWS + 1), "CPU": cpu, device.series_name: seen.value})
     return Result(
         finding,
         seen.provenance,
@@ -79,11 +72,11 @@ def run(params: Params, device: Device) -> Result:
             "PyTorch uses the Mersenne Twister on the CPU, and Philox on CUDA and MPS, which "
             "lets thousands of threads draw at once.",
             f"With seed {params.seed}, `torch.rand` starts at {cpu[0]:.4f} on the CPU, and the "
-            f"{device_word(device)} ends up with {seen.value[0]:.4f}. Weights that are "
+            f"{device.word} ends up with {seen.value[0]:.4f}. Weights that are "
             "initialised on the device, dropout masks and noise all inherit any such difference.",
         ),
-        notes=if_estimated(
-            seen, "This draw was not recorded. It is worked out from CUDA's Philox algorithm."
+        notes=seen.if_estimated(
+            "This draw was not recorded. It is worked out from CUDA's Philox algorithm."
         ),
     )
 
@@ -98,7 +91,6 @@ DEMONSTRATION = Demonstration(
     fix_cost="One copy to the GPU. Dropout masks are still drawn on the device, and still differ.",
     uses=("seed",),
     run=run,
-    script_functions=(draw,),
     script_body="""
         cpu = draw(params.seed, torch.device("cpu"), True).double()
         gaps = (draw(params.seed, device, params.fixed).double() - cpu).abs()

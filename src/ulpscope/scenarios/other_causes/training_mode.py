@@ -4,10 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.draws import normal
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Device, Result, cpu_device, normal
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
 from ulpscope.text import percent
 
@@ -75,7 +72,6 @@ DEMONSTRATION = Demonstration(
     fix_cost="None. Call model.train() before you train again.",
     uses=("dropout", "seed"),
     run=run,
-    script_functions=(normal, gaps_between_calls),
     script_body="""
         gaps = gaps_between_calls(params.seed, params.dropout, params.fixed, torch.float32)
         report(dropout_gap=gaps[0], batch_norm_gap=gaps[1])

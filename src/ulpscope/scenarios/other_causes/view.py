@@ -2,8 +2,8 @@
 
 import streamlit as st
 
+from ulpscope.lab import Fix
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.lab.scenario import Fix
 from ulpscope.scenarios.other_causes import DEMONSTRATIONS, SCENARIO, Params
 from ulpscope.scenarios.other_causes.charts import main_charts
 from ulpscope.ui.view import Page, View
@@ -12,10 +12,7 @@ from ulpscope.ui.view import Page, View
 def _main(page: Page[Params]) -> None:
     chosen = DEMONSTRATIONS[page.params.cause]
     st.markdown(f"**The symptom:** “{chosen.symptom}”")
-    charts = main_charts(page.result, page.params)
-    for place, (column, chart) in enumerate(zip(st.columns(len(charts)), charts, strict=True), 1):
-        with column:
-            page.chart(chart, f"{page.params.cause}-{place}")
+    page.charts(main_charts(page.result, page.params), page.params.cause)
 
 
 def _how_to_tell(page: Page[Params]) -> None:

@@ -1,45 +1,17 @@
 """A lesson: the order of a sum changes its result."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-
-from ulpscope.devices.base import Device
-from ulpscope.lab.scenario import Experiment, Fix, Preset, Result, Scenario
+from ulpscope.lab import Fix, Preset, Scenario
 from ulpscope.scenarios.reduction_order import orders, real, stall, three
 from ulpscope.scenarios.reduction_order.parameters import Params
-from ulpscope.steps import Steps
 
-__all__ = ["SCENARIO", "Params"]
-
-
-@dataclass(frozen=True)
-class _Topic:
-    run: Experiment[Params]
-    script: Callable[[Params], str]
+_TOPICS = {"three": three, "tree": orders, "many": orders, "stall": stall, "real": real}
 
 
-_TOPICS = {
-    "three": _Topic(three.run, three.script),
-    "tree": _Topic(orders.run_tree, orders.script),
-    "many": _Topic(orders.run_many, orders.script),
-    "stall": _Topic(stall.run, stall.script),
-    "real": _Topic(real.run, real.script),
-}
-
-
-def experiment(params: Params, device: Device) -> Steps[Result]:
-    return _TOPICS[params.topic].run(params, device)
-
-
-def check(params: Params) -> None:
-    three.typed_terms(params)
-
-
-SCENARIO = Scenario(
+SCENARIO: Scenario[Params] = Scenario(
     name="reduction-order",
     question="Why does the order of a sum change its result?",
     params_type=Params,
-    experiment=experiment,
+    experiment=lambda params, device: _TOPICS[params.topic].run(params, device),
     presets=(
         Preset(
             "three-numbers",
@@ -104,7 +76,7 @@ SCENARIO = Scenario(
         "matters. It is slow on most consumer GPUs, and MPS does not have it.",
         summary="use float64",
     ),
-    check=check,
+    check=three.typed_terms,
     script=lambda params: _TOPICS[params.topic].script(params),
     record=real.record,
 )

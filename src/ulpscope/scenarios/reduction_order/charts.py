@@ -3,13 +3,13 @@
 import altair as alt
 import pandas as pd
 
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Result
 from ulpscope.scenarios.reduction_order import Params
 from ulpscope.scenarios.reduction_order import tree_charts as trees
 from ulpscope.scenarios.reduction_order.parameters import ORDERS
 from ulpscope.text import number
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _LINES = ("Exact sum", "Running total")
 
@@ -31,34 +31,26 @@ def spread_over_shuffles(result: Result) -> theme.Chart:
     totals = result.tables["totals"]
     unit = result.metrics["ulp"] or 1
     reach = 1.1 * max(1, (result.metrics["worst_float32"] or 0) / unit)
-    x = {
-        "field": "ulps",
-        "type": "quantitative",
-        "title": [
-            "Error of the total, in ULPs",
-            f"(one ULP, or float32 step, is {number(unit)} here)",
-        ],
-        "scale": {"domain": [-reach, reach], "nice": False},
-        "axis": {"tickCount": 8},
-    }
-    shuffles = {
-        "field": "shuffles",
-        "type": "quantitative",
-        "scale": {"domain": [0, totals["shuffles"].sum() / len(ORDERS)], "range": [0, 1100]},
-        "legend": {"title": "Shuffles with that total", "orient": "top", "tickCount": 3},
-    }
-    order = {
-        "field": "order",
-        "type": "nominal",
-        "title": None,
-        "sort": list(ORDERS.values()),
-        "axis": {"labelLimit": 200, "grid": True},
-    }
-    chart: theme.Chart = alt.layer(
+    x = quantitative(
+        "ulps",
+        title=(
+            ["Error of the total, in ULPs", f"(one ULP, or float32 step, is {number(unit)} here)"]
+        ),
+        scale={"domain": [-reach, reach], "nice": False},
+        axis={"tickCount": 8},
+    )
+    shuffles = quantitative(
+        "shuffles",
+        scale={"domain": [0, totals["shuffles"].sum() / len(ORDERS)], "range": [0, 1100]},
+        legend={"title": "Shuffles with that total", "orient": "top", "tickCount": 3},
+    )
+    order = nominal(
+        "order", title=None, sort=(list(ORDERS.values())), axis={"labelLimit": 200, "grid": True}
+    )
+    return alt.layer(
         Plot(pd.DataFrame({"ulps": [0]})).mark_rule(color=theme.INK).encode(x=x),
         Plot(totals).mark_circle(color=theme.BLUE, opacity=0.7).encode(x=x, y=order, size=shuffles),
     ).properties(height=trees.HEIGHT)
-    return chart
 
 
 def running_total(totals: pd.DataFrame) -> theme.Chart:
@@ -68,23 +60,21 @@ def running_total(totals: pd.DataFrame) -> theme.Chart:
         "tickCount": 6,
     }
     top = 1.3 * totals["exact"].max()
-    chart: theme.Chart = (
+    return (
         Plot(lines)
         .mark_line(strokeWidth=3)
         .encode(
-            x={"field": "additions", "type": "quantitative", "title": "Additions", "axis": short},
-            y={
-                "field": "value",
-                "type": "quantitative",
-                "title": "Total",
-                "axis": short,
-                "scale": {"domain": [0, max(top, totals["total"].max())], "nice": False},
-            },
+            x=quantitative("additions", title="Additions", axis=short),
+            y=quantitative(
+                "value",
+                title="Total",
+                axis=short,
+                scale={"domain": [0, max(top, totals["total"].max())], "nice": False},
+            ),
             **theme.series("variable", _LINES, colours=(theme.BLUE, theme.RED), dashes=True),
         )
         .properties(height=trees.HEIGHT)
     )
-    return chart
 
 
 def real_trees(result: Result) -> list[theme.Chart]:

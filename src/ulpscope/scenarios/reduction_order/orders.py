@@ -7,24 +7,11 @@ import pandas as pd
 
 from ulpscope.arithmetic import summation
 from ulpscope.arithmetic.formats import Floats, ulp
-from ulpscope.arithmetic.summation import (
-    Numbers,
-    compensated_totals,
-    error_of_sum,
-    sum_compensated,
-    sum_in_lanes,
-    sum_in_sequence,
-    sum_in_slices,
-    sum_pairwise,
-)
-from ulpscope.devices.base import Device
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.scripts import standalone_script
-from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.arithmetic.summation import Numbers, compensated_totals, error_of_sum, totals_by_order
+from ulpscope.lab import Device, Progress, Result, Steps, measured_on_cpu, standalone_script
 from ulpscope.lab.typed_numbers import shortest
 from ulpscope.scenarios.reduction_order.parameters import ORDERS, Params, precision
 from ulpscope.scenarios.reduction_order.tree_table import worked_table
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted, number
 
 MEANINGS = {
@@ -47,23 +34,17 @@ def draw_numbers(seed: int, data: str, count: int) -> Floats:
     return values.astype(np.float32)
 
 
-def totals_by_order(values: Numbers, lanes: int, slices: int) -> dict[str, Numbers]:
-    return {
-        "sequence": sum_in_sequence(values),
-        "pairwise": sum_pairwise(values),
-        "lanes": sum_in_lanes(values, lanes),
-        "slices": sum_in_slices(values, slices),
-        "compensated": sum_compensated(values),
-    }
-
-
 def shuffled(values: Floats, seed: int, shuffles: int) -> Floats:
     """One arrangement in each column."""
     rng = np.random.default_rng([seed, 1])
     return np.stack([rng.permutation(values) for _ in range(shuffles)], axis=1)
 
 
-def run_tree(params: Params, device: Device) -> Steps[Result]:
+def run(params: Params, device: Device) -> Steps[Result]:
+    return _one_tree(params) if params.topic == "tree" else _many_shuffles(params)
+
+
+def _one_tree(params: Params) -> Steps[Result]:
     yield Progress(0, "Adding")
     terms = draw_numbers(params.seed, params.data, params.terms).astype(precision(params))
     totals = totals_by_order(terms, params.lanes, params.slices)
@@ -136,7 +117,7 @@ def _worked_order(params: Params, terms: Numbers) -> pd.DataFrame:
     return nodes
 
 
-def run_many(params: Params, device: Device) -> Steps[Result]:
+def _many_shuffles(params: Params) -> Steps[Result]:
     values = draw_numbers(params.seed, params.data, params.count)
     exact = math.fsum(values.tolist())
     remainder, unit = error_of_sum(exact, values.tolist()), float(ulp(exact))
@@ -230,23 +211,5 @@ _SCRIPT_BODIES = {
 
 
 def script(params: Params) -> str:
-    return standalone_script(
-        "The same numbers, added in five orders.",
-        params,
-        _SCRIPT_BODIES[params.topic],
-        functions=(
-            sum_in_sequence,
-            sum_pairwise,
-            summation.lane_indices,
-            sum_in_lanes,
-            summation.slice_indices,
-            sum_in_slices,
-            compensated_totals,
-            sum_compensated,
-            error_of_sum,
-            draw_numbers,
-            shuffled,
-            totals_by_order,
-        ),
-        needs_gpu=False,
-    )
+    title, body = "The same numbers, added in five orders.", _SCRIPT_BODIES[params.topic]
+    return standalone_script(title, params, body, globals(), needs_gpu=False)

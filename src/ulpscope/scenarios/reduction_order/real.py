@@ -3,14 +3,10 @@
 import pandas as pd
 
 from ulpscope.arithmetic.trees import Tree
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab import Device, Progress, Result, Steps, cpu_device, standalone_script
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS, Params
 from ulpscope.scenarios.reduction_order.revealing import SIDE, Revealed, reveal_matmul, reveal_sum
 from ulpscope.scenarios.reduction_order.tree_table import tree_table
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted
 from ulpscope.traces.provenance import Labelled, Source
 
@@ -172,5 +168,5 @@ def script(params: Params) -> str:
         report(first_term_additions=len(branches))
     """
     return standalone_script(
-        "The path of term 0 through a real sum.", params, body, needs_gpu=False
+        "The path of term 0 through a real sum.", params, body, {}, needs_gpu=False
     )

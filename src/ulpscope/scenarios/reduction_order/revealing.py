@@ -10,10 +10,8 @@ from ulpscope.arithmetic.architectures import find_core
 from ulpscope.arithmetic.formats import TF32, Floats
 from ulpscope.arithmetic.tree_replay import candidate_units, replay_dot, replay_sums
 from ulpscope.arithmetic.trees import Tree, decode, reveal
-from ulpscope.devices.base import Device
+from ulpscope.lab import Device, Flags, Labelled
 from ulpscope.storage import Count
-from ulpscope.traces.flags import Flags
-from ulpscope.traces.provenance import Labelled
 
 # The matmul is SIDE × length × SIDE. Its shape chooses the kernel, so every probe keeps to it.
 SIDE = 64

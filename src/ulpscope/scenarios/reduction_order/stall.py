@@ -7,11 +7,7 @@ import pandas as pd
 import torch
 
 from ulpscope.arithmetic.formats import ulp
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.scripts import standalone_script
-from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.lab import Device, Result, cpu_device, measured_on_cpu, standalone_script
 from ulpscope.lab.typed_numbers import shortest
 from ulpscope.scenarios.reduction_order.parameters import Params, precision
 from ulpscope.steps import Progress, Steps
@@ -90,5 +86,5 @@ def script(params: Params) -> str:
         report(total=total, exact=float(np.float32(params.addend)) * params.millions * 1e6)
     """
     return standalone_script(
-        "A running total that stalls.", params, body, functions=(add_repeatedly,), needs_gpu=False
+        "A running total that stalls.", params, body, globals(), needs_gpu=False
     )

@@ -8,11 +8,7 @@ import pandas as pd
 
 from ulpscope.arithmetic.formats import FP32, ulp
 from ulpscope.arithmetic.trees import decode
-from ulpscope.devices.base import Device
-from ulpscope.errors import InputError
-from ulpscope.lab.scenario import Result
-from ulpscope.lab.scripts import standalone_script
-from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.lab import Device, InputError, Result, measured_on_cpu, standalone_script
 from ulpscope.lab.typed_numbers import read_number
 from ulpscope.scenarios.reduction_order.parameters import Params, precision
 from ulpscope.scenarios.reduction_order.tree_table import worked_table
@@ -61,7 +57,7 @@ def run(params: Params, device: Device) -> Steps[Result]:
         f"A {name} holds {np.finfo(terms.dtype).nmant + 1} significant bits, about "
         f"{16 if params.float64 else 7} decimal digits. Each addition is worked out exactly, and "
         "then rounded to the nearest number that fits. The chart writes each one with the fewest "
-        "digits that tell it from its neighbours.",
+        "digits that tell it from its neighbours."
     ]
     if inexact := [
         f"{letter} is stored as {float(stored):.{20 if params.float64 else 12}g}"
@@ -104,4 +100,4 @@ def script(params: Params) -> str:
         a, b, c = torch.tensor({values}, dtype=torch.{precision(params).__name__})
         report(ab_first=(a + b) + c, bc_first=a + (b + c), ac_first=(a + c) + b)
     """
-    return standalone_script("Three numbers, three groupings.", params, body, needs_gpu=False)
+    return standalone_script("Three numbers, three groupings.", params, body, {}, needs_gpu=False)

@@ -8,8 +8,7 @@ import pandas as pd
 
 from ulpscope.text import number
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.channels import bare, shrinking
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, bare, quantitative, shrinking
 
 HEIGHT = theme.MAIN_HEIGHT + 50  # the lesson shows no headline figures, which leaves room
 _KINDS = ("Exact addition", "Had to round")
@@ -75,14 +74,15 @@ def revealed_tree(nodes: pd.DataFrame, title: str, subtitle: str, colour: str) -
     depth, count = nodes["level"].max(), len(terms)
     place = {"x": bare("x", -0.7, count - 0.3), "y": bare("level", 1.03 * depth, -0.1 * depth)}
     numbered = count <= _MOST_NUMBERED_TERMS
-    shade = {
-        "field": "node",
-        "type": "quantitative",
-        "scale": {"scheme": theme.SEQUENTIAL_SCHEME},
-        "legend": None
-        if numbered
-        else {"title": "Position in the input", "orient": "bottom", "gradientThickness": 8},
-    }
+    shade = quantitative(
+        "node",
+        scale={"scheme": theme.SEQUENTIAL_SCHEME},
+        legend=(
+            None
+            if numbered
+            else {"title": "Position in the input", "orient": "bottom", "gradientThickness": 8}
+        ),
+    )
     layers = [
         _branches(nodes, place, width=1.5 if numbered else 48 / count + 0.25),
         Plot(terms)
@@ -129,8 +129,7 @@ def _text(rows: pd.DataFrame, place: dict[str, Any], field: str, **style: Any) -
 
 
 def _layered(*layers: Any, **properties: Any) -> theme.Chart:
-    chart: theme.Chart = alt.layer(*layers).properties(height=HEIGHT, **properties)
-    return chart
+    return alt.layer(*layers).properties(height=HEIGHT, **properties)
 
 
 def _signed(value: float, digits: int) -> str:

@@ -1,12 +1,9 @@
 """What TF32 costs in accuracy and buys in speed, beside FP32, FP16 and BF16."""
 
-from ulpscope.lab.scenario import Fix, Preset, Scenario, metric
-from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab import Fix, Preset, Scenario, metric, standalone_script
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.experiment import experiment, sweep_terms, time_squares
 from ulpscope.scenarios.tf32.operation import Params
-
-__all__ = ["SCENARIO", "Params"]
 
 _QUESTION = "What does TF32 cost, and what does it buy?"
 
@@ -30,11 +27,6 @@ report(
     rel_l2_bf16=relative_error(torch.bfloat16),
 )
 """
-
-
-def _script(params: Params) -> str:
-    functions = (operation.operand_shapes, operation.make_inputs, operation.operate)
-    return standalone_script(_QUESTION, params, _SCRIPT, functions=functions)
 
 
 SCENARIO = Scenario(
@@ -96,6 +88,6 @@ SCENARIO = Scenario(
     work=operation.work,
     details={"by-terms": sweep_terms, "timings": time_squares},
     workloads=operation.workloads,
-    script=_script,
+    script=lambda params: standalone_script(_QUESTION, params, _SCRIPT, vars(operation)),
     recorded_stops=(("k",), ("operation", "channels")),
 )

@@ -4,29 +4,10 @@ import pandas as pd
 
 from ulpscope.text import times
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import (
-    decades,
-    error_distribution,
-    layered,
-    log_axis,
-    marked_lines,
-    zeros_left_out,
-)
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.errors import decades, layered, log_axis, marked_lines, zeros_left_out
+from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _COLOURS = list(theme.FORMAT_COLOURS.values())
-
-
-def format_errors(errors: pd.DataFrame, allow_tf32: bool) -> theme.Chart:
-    """Every format's errors. The one that the TF32 switch selects is shaded."""
-    chosen = "TF32" if allow_tf32 else "FP32"
-    return error_distribution(
-        errors,
-        title=f"Error against float64 ({chosen} is shaded)",
-        colours=_COLOURS,
-        filled=[chosen],
-        height=theme.MAIN_HEIGHT,
-    )
 
 
 def error_by_terms(table: pd.DataFrame) -> theme.Chart:
@@ -47,13 +28,12 @@ def error_by_terms(table: pd.DataFrame) -> theme.Chart:
 
 def speed_ups(timings: pd.DataFrame) -> theme.Chart:
     data = timings.assign(text=timings["speed_up"].map(times))
-    x = {
-        "field": "speed_up",
-        "type": "quantitative",
-        "title": "Speed with TF32 ÷ speed without",
-        "scale": {"domain": [0, 1.15 * max(1, *timings["speed_up"])]},
-    }
-    y = {"field": "label", "type": "nominal", "title": None, "sort": None}
+    x = quantitative(
+        "speed_up",
+        title="Speed with TF32 ÷ speed without",
+        scale={"domain": [0, 1.15 * max(1, *timings["speed_up"])]},
+    )
+    y = nominal("label", title=None, sort=None)
     return layered(
         Plot(data).mark_bar(color=theme.FORMAT_COLOURS["TF32"]).encode(x=x, y=y),
         Plot(data).mark_text(align="left", dx=5, color=theme.INK).encode(x=x, y=y, text="text:N"),

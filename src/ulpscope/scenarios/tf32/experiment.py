@@ -8,16 +8,11 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
-from ulpscope.devices.base import Device
-from ulpscope.lab.draws import normal
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Device, Progress, Provenance, Result, Steps, normal, weakest
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
-from ulpscope.lab.wording import device_word
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.operation import FORMATS, Params
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted, number, percent, times
-from ulpscope.traces.provenance import Provenance, weakest
 
 _SWEPT_K = (8, 32, 128, 512, 2048, 8192)
 _SWEPT_CHANNELS = (1, 4, 16, 64, 256)
@@ -82,7 +77,7 @@ def _finding(params: Params, device: Device, found: _Comparison) -> str:
         if device.has_tf32:
             reason = f"The GPU picks a float32 kernel for this {params.operation} even with TF32 on"
         else:
-            reason = f"This {device_word(device)} has no TF32"
+            reason = f"This {device.word} has no TF32"
         return (
             f"{reason}: the relative error is {rounded} with the flag on and {plain} with it off."
         )
@@ -109,7 +104,7 @@ def _explanation(params: Params, device: Device, found: _Comparison) -> tuple[st
             return f"{counted(gap.non_finite, 'output')} that overflowed"
         return f"a relative error of {number(gap.rel_l2)}"
 
-    word = device_word(device)
+    word = device.word
     return (
         "**Relative error** here is the length of the vector of errors over the length of the "
         "exact output (relative L2), with float64 standing in for exact. Each output is a sum of "

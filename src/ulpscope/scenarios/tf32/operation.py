@@ -7,11 +7,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.errors import InputError
+from ulpscope.lab import Flags, InputError, Workload
 from ulpscope.lab.parameters import choice, integer, random_seed, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits
-from ulpscope.lab.workload import Workload
-from ulpscope.traces.flags import Flags
 
 # Each format's dtype, and whether TF32 is allowed.
 FORMATS = {

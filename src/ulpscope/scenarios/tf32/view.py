@@ -2,12 +2,27 @@
 
 import streamlit as st
 
+from ulpscope.lab import Result
 from ulpscope.scenarios.tf32 import SCENARIO, Params, charts
 from ulpscope.scenarios.tf32.experiment import swept
 from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES
 from ulpscope.text import number
 from ulpscope.ui import parts
+from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.errors import error_distribution
 from ulpscope.ui.view import Page, Section, View
+
+
+def format_errors(result: Result, params: Params) -> theme.Chart:
+    """Every format's errors. The one that the TF32 switch selects is shaded."""
+    chosen = "TF32" if params.allow_tf32 else "FP32"
+    return error_distribution(
+        result.tables["errors"],
+        title=f"Error against float64 ({chosen} is shaded)",
+        colours=list(theme.FORMAT_COLOURS.values()),
+        filled=[chosen],
+        height=theme.MAIN_HEIGHT,
+    )
 
 
 def _formats(page: Page[Params]) -> None:
@@ -52,19 +67,15 @@ def _speed(page: Page[Params]) -> None:
             page.chart(charts.speed_ups(detail.tables["timings"]), "tf32-speed")
 
 
-def _is_matmul(params: Params) -> bool:
-    return params.operation == "matmul"
-
-
 VIEW = View(
     SCENARIO,
-    chart=lambda result, params: charts.format_errors(result.tables["errors"], params.allow_tf32),
+    chart=format_errors,
     controls=lambda params: (
         "operation",
-        "k" if _is_matmul(params) else "channels",
+        "k" if params.operation == "matmul" else "channels",
         "distribution",
     ),
-    hidden=lambda params: CONV_SIZES if _is_matmul(params) else MATMUL_SIZES,
+    hidden=lambda params: CONV_SIZES if params.operation == "matmul" else MATMUL_SIZES,
     sections=(
         Section("The four formats", _formats),
         Section("The error against the length of the sum", _by_terms),

@@ -6,7 +6,7 @@ So each caption stays true on every device.
 from dataclasses import dataclass
 from typing import Any
 
-from ulpscope.lab.registry import load_scenario
+from ulpscope.registry import load_scenario
 
 
 @dataclass(frozen=True)

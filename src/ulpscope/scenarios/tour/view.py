@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from ulpscope.lab.registry import load_scenario
+from ulpscope.registry import load_scenario
 from ulpscope.scenarios.tour.slides import SLIDES, Slide
 from ulpscope.ui import plain, state, waiting
 from ulpscope.ui.navigation import link_to

@@ -1,12 +1,10 @@
 """Training drift: two runs with one seed that end far apart."""
 
-from ulpscope.lab.scenario import Fix, Preset, Result, Scenario
+from ulpscope.lab import Fix, Preset, Result, Scenario
 from ulpscope.scenarios.training_drift.experiment import all_twins, experiment
 from ulpscope.scenarios.training_drift.params import Params, check, work_in_one_epoch
 from ulpscope.scenarios.training_drift.recorded import record
 from ulpscope.scenarios.training_drift.script import script
-
-__all__ = ["SCENARIO", "Params"]
 
 
 def _distance(result: Result, epoch: int) -> float:

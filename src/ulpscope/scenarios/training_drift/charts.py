@@ -7,11 +7,11 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Result
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, layered, log_axis
 from ulpscope.ui.charts.heat_maps import compared_maps
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, quantitative
 
 # Zero has no place on a log axis, so it gets the lowest tick, well below float64's rounding.
 _ZERO = 1e-20
@@ -35,11 +35,7 @@ def distance_by_twin(result: Result) -> theme.Chart:
 
 
 def _distances(
-    lines: pd.DataFrame,
-    epochs: int,
-    colours: tuple[str, ...],
-    height: int,
-    legend_columns: int = 3,
+    lines: pd.DataFrame, epochs: int, colours: tuple[str, ...], height: int, legend_columns: int = 3
 ) -> theme.Chart:
     cues = theme.series("line", list(dict.fromkeys(lines["line"])), colours=colours, dashes=True)
     for cue in cues.values():
@@ -74,7 +70,7 @@ def _twin_curves(result: Result, epochs: int, column: str, title: str, height: i
     curves = result.tables["curves"]
     seed = curves["seed"].iloc[0]
     shown = curves[(curves["seed"] == seed) & (curves[column] > 0) & np.isfinite(curves[column])]
-    chart: theme.Chart = (
+    return (
         Plot(shown[["twin", "epoch", column]], height=height)
         .mark_line(strokeWidth=2)
         .encode(
@@ -83,7 +79,6 @@ def _twin_curves(result: Result, epochs: int, column: str, title: str, height: i
             **theme.series("twin", _twins(result), colours=_TWIN_COLOURS, dashes=True),
         )
     )
-    return chart
 
 
 def spread_over_seeds(result: Result) -> theme.Chart:
@@ -113,10 +108,9 @@ def _twins(result: Result) -> list[str]:
 def _epoch_axis(epochs: int) -> dict[str, Any]:
     """A square-root scale gives room to the early epochs, and still has a place for 0."""
     ticks = [tick for tick in _EPOCH_TICKS if tick == 0 or epochs / 100 < tick <= epochs * 0.6]
-    return {
-        "field": "epoch",
-        "type": "quantitative",
-        "title": "Epoch (square-root scale)",
-        "scale": {"type": "sqrt", "domain": [0, epochs], "nice": False},
-        "axis": {"values": [*ticks, epochs], "format": ",d"},
-    }
+    return quantitative(
+        "epoch",
+        title="Epoch (square-root scale)",
+        scale={"type": "sqrt", "domain": [0, epochs], "nice": False},
+        axis={"values": [*ticks, epochs], "format": ",d"},
+    )

@@ -4,17 +4,13 @@ from dataclasses import replace
 
 import pandas as pd
 
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, cpu_device
 from ulpscope.scenarios.training_drift.findings import Setting, final_result, result_so_far
 from ulpscope.scenarios.training_drift.history import History
 from ulpscope.scenarios.training_drift.params import TWINS, Params
 from ulpscope.scenarios.training_drift.recorded import RECORDED_PARAMS, recorded_histories
 from ulpscope.scenarios.training_drift.twins import PAIRS, Pair, Run, checkpoint_epochs, pair_for
-from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted
-from ulpscope.traces.provenance import Provenance, Source
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:

@@ -9,12 +9,11 @@ from statistics import fmean
 import numpy as np
 import pandas as pd
 
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Provenance, Result
 from ulpscope.scenarios.training_drift.history import History
 from ulpscope.scenarios.training_drift.params import Params
 from ulpscope.scenarios.training_drift.twins import MAP_SIDE, Pair
 from ulpscope.text import counted, number
-from ulpscope.traces.provenance import Provenance
 
 AMPLIFIED = 10  # growth from the first gap that counts as amplification
 CLEARLY_MORE = 3  # a few seeds can't tell spreads apart that are closer than this factor

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ulpscope.errors import InputError
+from ulpscope.lab import InputError
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 
 # A live run holds the device for an epoch at a time, so an epoch must stay short.

@@ -8,21 +8,14 @@ from functools import partial
 
 import torch
 
-from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import open_device
+from ulpscope.lab import Device, Labelled, Progress, Steps
 from ulpscope.lab.sources import recorded_figure
 from ulpscope.recordings.recording import RECORDING
+from ulpscope.scenarios.training_drift import twins
 from ulpscope.scenarios.training_drift.history import MAPS, History, StoredHistory
 from ulpscope.scenarios.training_drift.params import TWINS, Params
-from ulpscope.scenarios.training_drift.twins import (
-    Checkpoint,
-    Run,
-    Setup,
-    checkpoint_epochs,
-    pair_for,
-)
-from ulpscope.steps import Progress, Steps
-from ulpscope.traces.provenance import Labelled
+from ulpscope.scenarios.training_drift.twins import Checkpoint, Run, Setup, pair_for
 
 GPU_BYTES_PER_WORKER = 3 * 2**29  # a CUDA context and its libraries, with room to spare
 RECORDED_PARAMS = Params(seeds=3)
@@ -97,7 +90,7 @@ def _train_alone(setup: Setup, seed: int, params: Params, device_key: str) -> li
     torch.set_num_threads(1)
     run = Run(setup, params, seed, open_device(device_key if setup.on_device else "cpu"))
     checkpoints = [run.checkpoint()]
-    for epoch in checkpoint_epochs(params.epochs)[1:]:
+    for epoch in twins.checkpoint_epochs(params.epochs)[1:]:
         for _ in range(checkpoints[-1].epoch, epoch):
             run.train_one_epoch()
         checkpoints.append(run.checkpoint())

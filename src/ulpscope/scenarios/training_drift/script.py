@@ -1,6 +1,6 @@
 """The twins as a standalone program."""
 
-from ulpscope.lab.scripts import standalone_script
+from ulpscope.lab import standalone_script
 from ulpscope.scenarios.training_drift import problem
 from ulpscope.scenarios.training_drift.params import Params
 from ulpscope.scenarios.training_drift.twins import PAIRS, Setup
@@ -50,16 +50,7 @@ def script(params: Params) -> str:
             first=_arguments(first),
             second=_arguments(second),
         ),
-        functions=(
-            problem.draw_weights,
-            problem.nudge,
-            problem.draw_points,
-            problem.network,
-            problem.target,
-            problem.distance,
-            problem.Player,
-            problem.Training,
-        ),
+        vars(problem),
         needs_gpu=second.on_device,
     )
 

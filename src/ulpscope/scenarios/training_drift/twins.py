@@ -6,11 +6,9 @@ import torch
 
 from ulpscope.analysis.measures import doubles
 from ulpscope.arithmetic.formats import Doubles
-from ulpscope.devices.base import Device
-from ulpscope.devices.catalog import cpu_device
+from ulpscope.lab import Device, Flags, cpu_device
 from ulpscope.scenarios.training_drift import problem
 from ulpscope.scenarios.training_drift.params import Params
-from ulpscope.traces.flags import Flags
 
 MAP_SIDE = 21
 # Sets the stand-in generator far from every seed that a visitor compares it with.

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from ulpscope.lab.scenario import Result
+from ulpscope.lab import Result
 from ulpscope.scenarios.training_drift import SCENARIO, Params, charts
 from ulpscope.text import number
 from ulpscope.ui.charts.theme import Chart
@@ -11,9 +11,8 @@ from ulpscope.ui.view import Figure, Page, Section, View
 
 
 def _main_charts(result: Result, params: Params) -> tuple[Chart, Chart]:
-    return (
-        charts.distance_by_seed(result, params.epochs),
-        charts.printed_errors(result, params.epochs),
+    return charts.distance_by_seed(result, params.epochs), charts.printed_errors(
+        result, params.epochs
     )
 
 
@@ -35,11 +34,8 @@ def _show_seeds(page: Page[Params]) -> None:
         "The first chart follows both twins' loss for one seed. In the second, each row joins one "
         "seed's twins: if the rows differ as much as the twins do, the seed matters as much."
     )
-    left, right = st.columns(2)
-    with left:
-        page.chart(charts.losses(page.result, page.params.epochs), "losses")
-    with right:
-        page.chart(charts.spread_over_seeds(page.result), "seeds")
+    losses = charts.losses(page.result, page.params.epochs)
+    page.charts([losses, charts.spread_over_seeds(page.result)], "losses", "seeds")
     has_one_seed = page.result.tables["distances"].seed.nunique() == 1
     if has_one_seed and st.button("Train three seeds to see the spread"):
         page.set(seeds=3)
@@ -50,11 +46,7 @@ def _show_solutions(page: Page[Params]) -> None:
         f"The function u(x, y) that each twin had learnt at the end, for seed {page.params.seed}, "
         "and the second minus the first."
     )
-    for index, column, chart in zip(
-        (1, 2, 3), st.columns(3), charts.solutions(page.result), strict=True
-    ):
-        with column:
-            page.chart(chart, f"solutions-{index}")
+    page.charts(charts.solutions(page.result), "solutions")
 
 
 def _show_all_twins(page: Page[Params]) -> None:

@@ -8,7 +8,7 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, quantitative
 
 Domain = tuple[float, float]
 
@@ -28,19 +28,22 @@ def log_axis(field: str, title: str, domain: Domain, most_ticks: int = 8) -> dic
     """An x or y channel ticked at powers of ten. Leave zeros out of the data."""
     low, high = (round(math.log10(end)) for end in domain)
     stride = math.ceil((high - low + 1) / most_ticks)
-    return {
-        "field": field,
-        "type": "quantitative",
-        "title": title,
-        "scale": {"type": "log", "domain": list(domain), "nice": False},
-        "axis": {
-            "values": [float(f"1e{power}") for power in range(low, high + 1) if not power % stride],
-            "labelExpr": (
-                "datum.value > 0.05 && datum.value < 50000 ? format(datum.value, ',')"
-                " : replace(format(datum.value, '.0e'), '+', '')"
-            ),
-        },
-    }
+    return quantitative(
+        field,
+        title=title,
+        scale={"type": "log", "domain": list(domain), "nice": False},
+        axis=(
+            {
+                "values": [
+                    float(f"1e{power}") for power in range(low, high + 1) if not power % stride
+                ],
+                "labelExpr": (
+                    "datum.value > 0.05 && datum.value < 50000 ? format(datum.value, ',')"
+                    " : replace(format(datum.value, '.0e'), '+', '')"
+                ),
+            }
+        ),
+    )
 
 
 def footnote(lines: Sequence[str]) -> Any:
@@ -48,11 +51,7 @@ def footnote(lines: Sequence[str]) -> Any:
     if not lines:
         return alt.Undefined
     return alt.TitleParams(
-        text=list(lines),
-        orient="bottom",
-        anchor="start",
-        fontWeight="normal",
-        color=theme.INK,
+        text=list(lines), orient="bottom", anchor="start", fontWeight="normal", color=theme.INK
     )
 
 
@@ -64,11 +63,7 @@ def layered(
 
 
 def marked_lines(
-    data: pd.DataFrame,
-    names: Sequence[str],
-    x: Any,
-    y: Any,
-    colours: Sequence[str] = theme.COLOURS,
+    data: pd.DataFrame, names: Sequence[str], x: Any, y: Any, colours: Sequence[str] = theme.COLOURS
 ) -> tuple[alt.Chart, alt.Chart]:
     """Two layers: a line for each of `names` in the column "series", and its points."""
     cues = theme.series("series", names, colours=colours, shapes=True)
@@ -121,17 +116,16 @@ def error_distribution(
         ]
     points = pd.DataFrame(outline, columns=["series", "order", "low", "share"])
     x = log_axis("low", title, decades([*bins["low"], *bins["high"]], covering))
-    y = {
-        "field": "share",
-        "type": "quantitative",
-        "title": f"Share of {counting}",
-        "axis": {"format": ".0%", "tickCount": 5},
-        "scale": {"domain": [0, math.ceil(max([0.3, *bins["share"]]) * 10) / 10]},
-    }
+    y = quantitative(
+        "share",
+        title=(f"Share of {counting}"),
+        axis={"format": ".0%", "tickCount": 5},
+        scale={"domain": [0, math.ceil(max([0.3, *bins["share"]]) * 10) / 10]},
+    )
     shaded = bins if filled is None else bins[bins["series"].isin(filled)]
     cues = theme.series("series", names, colours=colours, dashes=True)
     fill = {**cues["color"], "legend": None}
-    chart: theme.Chart = layered(
+    return layered(
         Plot(shaded[["series", "low", "high", "share"]])
         .mark_rect(opacity=0.18)
         .encode(x=x, x2="high", y=y, y2=alt.datum(0), color=fill),
@@ -141,4 +135,3 @@ def error_distribution(
         height=height,
         notes=counted_apart(histogram),
     ).resolve_scale(color="independent", strokeDash="independent")
-    return chart

@@ -14,12 +14,7 @@ _HEIGHT = 480  # about square in a third of the page, and on a phone
 
 
 def compared_maps(
-    cells: pd.DataFrame,
-    titles: dict[str, str],
-    x: str,
-    y: str,
-    *,
-    y_downward: bool = False,
+    cells: pd.DataFrame, titles: dict[str, str], x: str, y: str, *, y_downward: bool = False
 ) -> tuple[theme.Chart, ...]:
     """`titles` names the two columns to draw, which share a scale. "difference" is the third."""
     values = _finite(cells[list(titles)])
@@ -32,13 +27,9 @@ def compared_maps(
 
     def draw(column: str, title: str, scale: dict[str, Any], digits: str) -> theme.Chart:
         legend = alt.Legend(
-            title=None,
-            orient="bottom",
-            format=digits,
-            values=scale["domain"],
-            gradientThickness=10,
+            title=None, orient="bottom", format=digits, values=scale["domain"], gradientThickness=10
         )
-        chart: theme.Chart = (
+        return (
             Plot(cells[[x, y, column]], title=alt.TitleParams(title, fontSize=14), height=_HEIGHT)
             .mark_rect()
             .encode(
@@ -48,7 +39,6 @@ def compared_maps(
                 tooltip=[x, y, alt.Tooltip(f"{column}:Q", format=".4~g")],
             )
         )
-        return chart
 
     return (
         *(draw(column, title, shared, ".2f") for column, title in titles.items()),

@@ -1,5 +1,6 @@
-"""Altair's chart, made quick enough to draw on every change of a control."""
+"""Altair's chart and channels, made quick enough to draw on every change of a control."""
 
+from functools import partial
 from typing import Any, Self
 
 import altair as alt
@@ -17,3 +18,24 @@ def _typed(name: str, channel: Any) -> Any:
         return channel
     kind = next((each.title() for each in ("value", "datum") if each in channel), "")
     return getattr(alt, f"{name[0].upper()}{name[1:]}{kind}")(**channel)
+
+
+def _channel(kind: str, field: str, /, **options: Any) -> dict[str, Any]:
+    return {"field": field, "type": kind, **options}
+
+
+quantitative = partial(_channel, "quantitative")
+ordinal = partial(_channel, "ordinal")
+nominal = partial(_channel, "nominal")
+
+
+def bare(field: str, low: float, high: float) -> dict[str, Any]:
+    """An x or y channel with no axis, from `low` to `high`. For y, `low` is the bottom."""
+    return quantitative(
+        field, axis=None, scale={"domain": [low, high], "nice": False, "zero": False}
+    )
+
+
+def shrinking(largest: float, columns: float) -> dict[str, str]:
+    """A font size that lets each of `columns` hold one character, however narrow the chart."""
+    return {"expr": f"min({largest}, 1.3 * width / {columns})"}

@@ -5,11 +5,13 @@ pages alike. Colour is never the only cue: each series has a dash and a shape to
 """
 
 from collections.abc import Sequence
-from typing import Any, Final, TypeAlias, TypeVar
+from itertools import cycle, islice
+from typing import Any, Final, TypeAlias
 
 import altair as alt
 
-T = TypeVar("T")
+from ulpscope.ui.charts.plot import nominal
+
 Chart: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
 
 # Whole heights in pixels, with axes, legend and title. MAIN_HEIGHT fits above the fold.
@@ -51,12 +53,11 @@ def series(
         legend["symbolSize"] = 600  # long enough to show the dash
 
     def channel(cues: Sequence[Any]) -> dict[str, Any]:
-        return {
-            "field": field,
-            "type": "nominal",
-            "scale": {"domain": list(names), "range": _repeat(cues, len(names))},
-            "legend": legend,
-        }
+        return nominal(
+            field,
+            scale={"domain": list(names), "range": list(islice(cycle(cues), len(names)))},
+            legend=legend,
+        )
 
     channels = {"color": channel(colours)}
     if dashes:
@@ -64,7 +65,3 @@ def series(
     if shapes:
         channels["shape"] = channel(SHAPES)
     return channels
-
-
-def _repeat(cues: Sequence[T], count: int) -> list[T]:
-    return [cues[index % len(cues)] for index in range(count)]

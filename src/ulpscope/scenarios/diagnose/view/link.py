@@ -5,7 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from ulpscope.errors import InputError
+from ulpscope.lab import InputError
 from ulpscope.lab.links import LINK_VERSION, PAGE_KEYS
 from ulpscope.lab.parameters import Parameter
 from ulpscope.ui import plain

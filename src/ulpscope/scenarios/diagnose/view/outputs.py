@@ -4,7 +4,6 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.lab.wording import device_word
 from ulpscope.readers.limits import MAX_ELEMENTS, MAX_TEXT_BYTES
 from ulpscope.scenarios.diagnose.examples import EXAMPLES, make_example
 from ulpscope.scenarios.diagnose.judged import judge_sides
@@ -28,8 +27,8 @@ def show_example(frame: Frame, source: DeltaGenerator, bar: DeltaGenerator) -> N
     if not made or not judged:
         return
     with source:
-        frame.badge(made.provenance)
-    story = f"{EXAMPLES[name].story} A ran on the CPU, and B on the {device_word(frame.device)}."
+        plain.badge(made.provenance)
+    story = f"{EXAMPLES[name].story} A ran on the CPU, and B on the {frame.device.word}."
     verdict.show_top(frame, judged, story)
     if frame.presenting:
         return

@@ -8,13 +8,12 @@ from streamlit.delta_generator import DeltaGenerator
 
 from ulpscope.analysis.compare.wording import TITLES
 from ulpscope.analysis.diagnose import Report, printing
-from ulpscope.analysis.diagnose.report import REPORT, parse_report, report_json
-from ulpscope.lab import exports
+from ulpscope.analysis.diagnose.report import REPORT, parse_report
+from ulpscope.lab import Provenance, Source
 from ulpscope.scenarios.diagnose.charts import layer_errors
 from ulpscope.scenarios.diagnose.examples import example_report
 from ulpscope.scenarios.diagnose.view.verdict import lesson_link
 from ulpscope.text import number
-from ulpscope.traces.provenance import Provenance, Source
 from ulpscope.ui import parts, plain
 from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import show_figures
@@ -31,9 +30,7 @@ def show_report(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
             st.caption("Run this where your model is:")
             st.code(_HOW, wrap_lines=True)
         file = st.file_uploader(
-            "Open a saved report",
-            key="diagnose:report",
-            max_upload_size=REPORT.max_bytes // 10**6,
+            "Open a saved report", key="diagnose:report", max_upload_size=REPORT.max_bytes // 10**6
         )
     with finding:
         if file is None:
@@ -52,7 +49,7 @@ def show_report(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
         # What was measured elsewhere is, on this server, a recording.
         was_elsewhere = file is not None and report.source == "measured"
         label = Source.RECORDED if was_elsewhere else Source(report.source)
-        frame.badge(Provenance(label, report.device[:80]))
+        plain.badge(Provenance(label, report.device[:80]))
     if report.layers:
         marked = report.first_layer if report.culprit is None else report.culprit
         with main, st.container(key="main-chart"):
@@ -89,14 +86,7 @@ def _show_details(report: Report) -> None:
             st.dataframe(pd.DataFrame(rows, columns=list(header)), hide_index=True)
     with st.expander("The environment that the report was made in"):
         plain.table(report.environment.items())
-    with st.container(horizontal=True):
-        parts.download("CSV", lambda: _as_csv(report), "ulpscope-report.csv", "text/csv")
-        parts.download(
-            "JSON", lambda: report_json(report), "ulpscope-report.json", "application/json"
-        )
-
-
-def _as_csv(report: Report) -> str:
     document = REPORT.header | asdict(report)
-    tables = {name: document.pop(name) for name in ("checks", "layers", "trials")}
-    return exports.to_csv(document | {"tables": tables})
+    rest = dict(document)
+    tables = {name: rest.pop(name) for name in ("checks", "layers", "trials")}
+    parts.offer_data("ulpscope-report", lambda: document, lambda: rest | {"tables": tables})

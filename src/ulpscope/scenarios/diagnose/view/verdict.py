@@ -2,14 +2,13 @@
 
 import streamlit as st
 
+from ulpscope import registry
 from ulpscope.analysis.compare.wording import LESSONS, TITLES
 from ulpscope.analysis.verdicts import Verdict
-from ulpscope.lab import exports, registry
+from ulpscope.lab import Provenance
 from ulpscope.scenarios.diagnose import charts
 from ulpscope.scenarios.diagnose.judged import Judged, as_document
-from ulpscope.storage import to_json
 from ulpscope.text import number
-from ulpscope.traces.provenance import Provenance
 from ulpscope.ui import parts, plain
 from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
@@ -36,11 +35,7 @@ def show_top(frame: Frame, judged: Judged, story: str | None = None) -> None:
         judged.histogram, judged.total - judged.differing, judged.differing - drawn
     )
     with st.container(key="main-chart"):
-        left, right = st.columns(2, gap="medium")
-        with left:
-            frame.chart(sizes, "gap-sizes")
-        with right:
-            frame.chart(charts.gap_places(judged.gap_map), "gap-places")
+        frame.charts([sizes, charts.gap_places(judged.gap_map)], "gap-sizes", "gap-places")
 
 
 def _figures(judged: Judged) -> list[Figure]:
@@ -75,8 +70,4 @@ def show_evidence(judged: Judged, provenance: Provenance | None) -> None:
     if comparison.assert_close:
         st.header("A test that fits")
         st.code(comparison.assert_close, wrap_lines=True)
-    document = as_document(judged, provenance)
-    with st.container(horizontal=True):
-        name = "ulpscope-comparison"
-        parts.download("CSV", lambda: exports.to_csv(document), f"{name}.csv", "text/csv")
-        parts.download("JSON", lambda: to_json(document), f"{name}.json", "application/json")
+    parts.offer_data("ulpscope-comparison", lambda: as_document(judged, provenance))

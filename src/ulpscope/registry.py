@@ -33,7 +33,7 @@ _FOUND = {
     path.parent.name.replace("_", "-"): msgspec.convert(
         tomllib.loads(path.read_text("utf-8")), Card
     )
-    for path in Path(__file__).parents[1].glob("scenarios/*/card.toml")
+    for path in Path(__file__).parent.glob("scenarios/*/card.toml")
 }
 CARDS = dict(sorted(_FOUND.items(), key=lambda item: item[1].position))
 TITLES = {name: card.title for name, card in CARDS.items()}
