@@ -137,5 +137,7 @@ def test_a_users_text_stays_text(capsys):
         text: str
 
     awkward = '"""\'\nprint("ran") # {x}\\'
-    exec(standalone_script("T", Params(awkward), "report(text=params.text)", needs_gpu=False), {})
+    exec(
+        standalone_script("T", Params(awkward), "report(text=params.text)", {}, needs_gpu=False), {}
+    )
     assert capsys.readouterr().out == f"text: {awkward}\n"
