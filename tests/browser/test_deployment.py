@@ -8,6 +8,7 @@ import shlex
 import shutil
 import ssl
 import subprocess
+from urllib.error import HTTPError
 
 import pytest
 
@@ -35,10 +36,16 @@ def nginx(require_program):
 
 
 @pytest.fixture(scope="module")
-def replica(nginx, tmp_path_factory):
+def health_port():
+    return free_port()
+
+
+@pytest.fixture(scope="module")
+def replica(nginx, health_port, tmp_path_factory):
     port = free_port()
     [command] = setting("ExecStart")
-    arguments = shlex.split(command.replace("860%i", str(port)))[1:]
+    command = command.replace("860%i", str(port)).replace("870%i", str(health_port))
+    arguments = shlex.split(command)[1:]
     env = dict(line.split("=", 1) for line in setting("Environment") if "ULPSCOPE" in line)
     env["CUDA_VISIBLE_DEVICES"] = ""  # a GPU that has gone missing
     with running((*ULPSCOPE, *arguments), port, cwd=tmp_path_factory.mktemp("cwd"), env=env) as app:
@@ -101,6 +108,13 @@ def test_the_password_opens_pages_and_the_websocket(site):
 
 def test_the_health_check_answers_on_loopback(replica):
     assert direct.open(f"{replica.url}/ulpscope/_stcore/health").read() == b"ok"
+
+
+def test_the_devices_health_check_fails_while_its_gpu_is_missing(replica, health_port):
+    with pytest.raises(HTTPError) as failure:
+        direct.open(f"http://127.0.0.1:{health_port}/")
+    assert failure.value.code == 503
+    assert b"device cuda is not available" in failure.value.read()
 
 
 def test_the_unit_runs_unprivileged():

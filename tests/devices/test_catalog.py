@@ -14,7 +14,7 @@ from ulpscope.traces.flags import ALL_TF32, NO_TF32
     ("cuda", "mps", "first"), [(2, True, "cuda:0"), (0, True, "mps"), (0, False, "h100")]
 )
 def test_auto_is_cuda_else_mps_else_the_emulated_h100(monkeypatch, cuda, mps, first):
-    monkeypatch.setattr(catalog, "_cuda_count", lambda: cuda)
+    monkeypatch.setattr(catalog, "usable_indices", lambda: list(range(cuda)))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert catalog.available_devices()[0] == first
 

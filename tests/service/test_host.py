@@ -58,12 +58,14 @@ def test_a_visitor_gets_the_operators_gpu_and_no_other(make_host, two_gpus, aske
 def test_a_gpu_that_breaks_is_withdrawn(make_host, two_gpus, monkeypatch):
     host = make_host()
     gpu = host.open()
-    assert host.check(gpu)
+    assert host.health() == "ok: Test GPU"
 
     def broken(*_, **__):
         raise RuntimeError("CUDA error: unspecified launch failure\nmore advice")
 
     monkeypatch.setattr(torch, "ones", broken)
+    with pytest.raises(InputError, match="Test GPU is not working"):
+        host.health()
     assert not host.check(gpu)
     assert "cuda:0" not in host.offered()
     choice = host.choose("cuda:0")

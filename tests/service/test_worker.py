@@ -1,5 +1,6 @@
 import gc
 import threading
+import time
 import weakref
 
 import pytest
@@ -215,3 +216,27 @@ def test_the_cache_is_bounded_by_count_and_by_bytes(make_worker):
         worker.run(key, lambda floats=floats: {"nested": (torch.zeros(floats),)})
     assert len(worker.cache) == 1
     assert "bigger" in worker.cache
+
+
+def test_a_new_job_goes_ahead_of_long_ones(make_worker):
+    worker, order, has_queued = make_worker(), [], threading.Event()
+    worker.turn_seconds = 3600
+
+    def long_run():
+        yield Progress(0, "")
+        has_queued.wait()
+        for _ in range(3):
+            order.append("long")
+            yield Progress(0, "")
+
+    with worker._changed:  # it has had a whole turn before the worker first sees it
+        watching = worker.watch("long", long_run)
+        long = watching.__enter__()
+        long.seconds = 3600
+    while long.progress is None:
+        time.sleep(0.001)
+    with worker.watch("short", lambda: order.append("short")):
+        has_queued.set()
+        long.outcome()
+    assert order.index("short") <= 1
+    watching.__exit__(None, None, None)

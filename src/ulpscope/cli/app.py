@@ -12,6 +12,12 @@ from ulpscope.service.settings import Settings, read_settings
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_device_arguments(parser)
+    parser.add_argument(
+        "--health-port",
+        type=int,
+        metavar="PORT",
+        help="answer on this loopback port with 200 while the device works, and 503 if not",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -21,10 +27,23 @@ def run(arguments: argparse.Namespace) -> int:
         os.environ["ULPSCOPE_RECORDING"] = arguments.recording
     _check(read_settings())
 
+    from ulpscope.service.health import serve_health
     from ulpscope.ui.server import serve
 
+    if arguments.health_port is not None:
+        serve_health(arguments.health_port, _health)
     serve(APP_FOLDER / "app.py", arguments.streamlit_options)
     return 0
+
+
+def _health() -> str:
+    from ulpscope.ui import startup
+
+    startup.wait()
+
+    from ulpscope.service.host import shared_host
+
+    return shared_host().health()
 
 
 def _check(settings: Settings) -> None:

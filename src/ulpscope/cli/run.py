@@ -1,6 +1,7 @@
 """`ulpscope run`."""
 
 import argparse
+import sys
 import textwrap
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,8 @@ def run(arguments: argparse.Namespace) -> int:
     with started_host(device=arguments.device, recording=arguments.recording) as host:
         check_size(scenario, params, host.settings.max_work)
         device = host.open()
+        if host.unused_card:
+            print(f"ulpscope: {host.unused_card}", file=sys.stderr)
         result = run_with_progress(host, lambda: scenario.experiment(params, device))
         environment = host.worker.run(None, device.environment)
     document = summary(scenario.name, params, result, environment)

@@ -1,12 +1,14 @@
 """From a device's name to the device."""
 
 import re
+import warnings
 from functools import cache
 
 import torch
 
 from ulpscope.arithmetic.architectures import GPUS
 from ulpscope.devices.base import Device
+from ulpscope.devices.cards import usable_indices, why_no_cuda
 from ulpscope.devices.emulated_gpu import EmulatedGpu
 from ulpscope.devices.real_device import RealDevice
 from ulpscope.errors import InputError
@@ -18,7 +20,7 @@ SHIPPED_GPU = "h100"
 
 def available_devices() -> list[str]:
     """What `open_device` accepts on this machine, the one that "auto" picks first."""
-    real = [f"cuda:{index}" for index in range(_cuda_count())]
+    real = [f"cuda:{index}" for index in usable_indices()]
     real += ["mps"] * torch.backends.mps.is_available()
     return list(dict.fromkeys([*real, SHIPPED_GPU, *EMULATED_GPUS, "cpu"]))
 
@@ -30,13 +32,19 @@ def open_device(name: str | torch.device = "auto", recording: Recording | None =
         return EmulatedGpu.of(recording)
     if key == "auto":
         key = available_devices()[0]
+        if cause := why_no_cuda():
+            warnings.warn(f"Emulating an {key.upper()}. {cause}", stacklevel=2)
     if key in GPUS:
         return emulated_gpu(key)
     if found := re.fullmatch(r"cuda(?::([0-9]{1,3}))?", key):
-        index, count = int(found[1] or 0), _cuda_count()
-        if index >= count:
-            seen = f"only {count} CUDA GPU{'s' * (count > 1)}" if count else "no CUDA GPU"
-            raise InputError(f"device {key} is not available: PyTorch sees {seen}; try h100")
+        usable = usable_indices()
+        index = int(found[1]) if found[1] else next(iter(usable), 0)
+        if index not in usable:
+            listed = ", ".join(f"cuda:{each}" for each in sorted(usable))
+            cause = f"PyTorch can use only {listed}" if usable else "PyTorch sees no CUDA GPU"
+            raise InputError(
+                f"device {key} is not available: {why_no_cuda() or cause + '; try h100'}"
+            )
         return _real_device(f"cuda:{index}")
     if key == "mps" and not torch.backends.mps.is_available():
         raise InputError("device mps is not available: PyTorch sees no Apple GPU; try h100")
@@ -60,7 +68,3 @@ def emulated_gpu(key: str) -> EmulatedGpu:
 @cache
 def _real_device(key: str) -> RealDevice:
     return RealDevice(torch.device(key))
-
-
-def _cuda_count() -> int:
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -2,23 +2,24 @@
 
 import platform
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from ulpscope.arithmetic.architectures import architecture_of_capability, find_core
 from ulpscope.arithmetic.formats import TF32
 from ulpscope.devices.base import Device, T, Timing
+from ulpscope.devices.cards import nvidia_cards
 from ulpscope.ops.table import TABLE
 from ulpscope.traces.calls import Call, Clues, Match
 from ulpscope.traces.capture import capturing
 from ulpscope.traces.events import Event, Trace
-from ulpscope.traces.flags import DEFAULT_FLAGS, Flags, applied
+from ulpscope.traces.flags import ALL_TF32, DEFAULT_FLAGS, Flags, applied
 from ulpscope.traces.kernels import kernel_names_of_each
 from ulpscope.traces.provenance import Labelled, Provenance, Source
 
@@ -26,6 +27,11 @@ _WARM_UPS = 3
 _ROUNDS = 7
 _ROUND_SECONDS = 0.002  # long enough that one synchronisation hardly counts
 _BUSY_SPREAD = 1.5  # on a quiet device, the slower rounds stay well within this of the fastest
+# Calls, with their tensors' shapes, for which a GPU with TF32 has a kernel that uses it.
+TF32_PROBES: dict[str, tuple[Callable[..., Any], tuple[int, ...], tuple[int, ...]]] = {
+    "Conv": (partial(functional.conv2d, padding=1), (2, 64, 16, 16), (64, 64, 3, 3)),
+    "Matmul": (functional.linear, (128, 512), (128, 512)),
+}
 
 
 class RealDevice(Device):
@@ -43,6 +49,12 @@ class RealDevice(Device):
         self.has_tf32 = find_core(self.architecture or "", TF32) is not None
         self.provenance = Provenance(Source.MEASURED, self.name)
         self._probe_tf32 = lru_cache(4096)(lambda call: call.rounds_to_tf32(device))
+        if device.type == "cuda" and torch.version.hip:
+            # Some of AMD's GPUs have TF32, with some libraries, so only the numbers can say.
+            self.has_tf32 = any(
+                self.first_call(*probe, flags=ALL_TF32).used_tf32.value
+                for probe in TF32_PROBES.values()
+            )
 
     @contextmanager
     def active(self, flags: Flags = DEFAULT_FLAGS, trace: Trace | None = None) -> Iterator[Trace]:
@@ -93,12 +105,8 @@ class RealDevice(Device):
     def environment(self) -> dict[str, str]:
         facts = {"device": self.name, "torch": str(torch.__version__)}
         if self.torch_device.type == "cuda":
-            cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
-            return facts | {
-                "cuda": str(torch.version.cuda),
-                "cudnn": str(cudnn),
-                "driver": _driver(),
-            }
+            driver = nvidia_cards()[0].driver if nvidia_cards() else "unknown"
+            return facts | {"cuda": str(torch.version.cuda), "cudnn": _cudnn(), "driver": driver}
         return facts | {"cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"}
 
     def _measure(
@@ -122,10 +130,8 @@ class RealDevice(Device):
         return Timing(statistics.median(rounds), busy)
 
 
-@cache
-def _driver() -> str:
-    command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+def _cudnn() -> str:
     try:
-        return subprocess.check_output(command, text=True, timeout=10).split()[0]
-    except (OSError, subprocess.SubprocessError, IndexError):
+        return str(torch.backends.cudnn.version())  # type: ignore[no-untyped-call]
+    except RuntimeError:  # raised if any visible card is too old for cuDNN, even an unused one
         return "unknown"

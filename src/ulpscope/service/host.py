@@ -8,6 +8,7 @@ from functools import cache
 import torch
 
 from ulpscope.devices.base import Device
+from ulpscope.devices.cards import why_no_cuda
 from ulpscope.devices.catalog import EMULATED_GPUS, available_devices, open_device
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import load_recording
@@ -34,6 +35,9 @@ class Host:
         self._opened: dict[str, Device] = {}
         self._faults: dict[str, str] = {}
         self._available = available_devices()
+        # An operator who names a device or a recording has chosen, and needs no notice.
+        is_automatic = settings.device.lower() == "auto" and not settings.recording
+        self.unused_card = why_no_cuda() if is_automatic else None
         if settings.recording:
             self._opened[RECORDED] = open_device(RECORDED, load_recording(settings.recording))
             self._available.insert(0, RECORDED)
@@ -58,7 +62,7 @@ class Host:
             key = self._key_of(name or self.settings.device)
             if key in self._available and not self._is_allowed(key):
                 raise InputError(f"device {key} is not offered on this server")
-            return Choice(self.open(key))
+            return Choice(self.open(key), self.unused_card)
         except InputError as error:
             other = self.choose().device if name else self.open(_STAND_IN)
             cause = str(error).removesuffix(f"; try {_STAND_IN}").rstrip(".")
@@ -77,9 +81,17 @@ class Host:
                 self._faults[device.key] = f"the {device.name} is not working: {fault}"
         return device.key not in self._faults
 
+    def health(self) -> str:
+        """A line on the operator's device. Raises `InputError` if it is missing or has stopped."""
+        device = self.open()
+        if not self.check(device):
+            raise InputError(self._faults[device.key])
+        return f"ok: {'emulated ' * device.is_emulated}{device.name}"
+
     def _key_of(self, name: str) -> str:
         key = name.lower()
-        return {"auto": self._available[0], "cuda": "cuda:0"}.get(key, key)
+        current = next((each for each in self._available if each.startswith("cuda")), "cuda")
+        return {"auto": self._available[0], "cuda": current}.get(key, key)
 
     def _is_allowed(self, key: str) -> bool:
         """An operator who names a device keeps visitors off the machine's other GPUs."""

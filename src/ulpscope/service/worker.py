@@ -3,6 +3,9 @@
 PyTorch's precision flags are process-wide, so two visitors' work must never overlap. Jobs take
 turns, and a turn ends at the first step boundary after a short time. A visitor waits on one job
 at a time, so taking turns by job is also fair by visitor.
+
+Most jobs need less than one turn. So a new job goes ahead of those that have had a whole turn, and
+cuts the current one's turn short, unless a long job has already waited for a second.
 """
 
 import threading
@@ -23,6 +26,7 @@ from ulpscope.traces.flags import current_flags
 
 # A plain function, or one that returns a generator of steps.
 Work = Callable[[], Any]
+_LONGEST_WAIT = 1.0  # seconds for which new jobs may keep a long one from its turn
 
 
 class Job:
@@ -36,6 +40,7 @@ class Job:
         self.seconds = 0.0  # on the worker, not counting the wait
         self.watchers = 0
         self.left_at = 0.0
+        self.waiting_since = time.monotonic()
         self._value: Any = None
         self._error: InputError | None = None
         self._done = threading.Event()
@@ -100,7 +105,7 @@ class Worker:
     def ahead_of(self, job: Job) -> int:
         """How many jobs get a turn before this one does."""
         with self._changed:
-            watched = [each for each in self._line if each.watchers]
+            watched = [each for each in self._in_order() if each.watchers]
         return watched.index(job) if job in watched else 0
 
     @property
@@ -149,9 +154,21 @@ class Worker:
             self._take_turn(job)
         return True
 
+    def _is_urgent(self, job: Job) -> bool:
+        is_overdue = time.monotonic() - job.waiting_since > _LONGEST_WAIT
+        return job.seconds < self.turn_seconds or is_overdue
+
+    def _in_order(self) -> list[Job]:
+        return sorted(self._line, key=lambda job: not self._is_urgent(job))
+
+    def _must_give_way(self, job: Job) -> bool:
+        with self._changed:
+            others = (each for each in self._line if each is not job and each.watchers)
+            return any(each.seconds < self.turn_seconds for each in others)
+
     def _next_job(self) -> Job | None:
         deadline = time.monotonic() - self._grace_seconds
-        for job in self._line:
+        for job in self._in_order():
             if self._closing or job.watchers or job.left_at <= deadline:
                 return job
         return None
@@ -183,16 +200,18 @@ class Worker:
 
     def _advance(self, job: Job) -> None:
         at_rest = _torch_state()
-        started = time.monotonic()
+        started, may_be_cut = time.monotonic(), not self._is_urgent(job)
         while True:
             job.progress = next(job.steps)
             if job.progress.partial is not None:
                 job.partial = job.progress.partial
             elapsed = time.monotonic() - started
             is_over = elapsed >= self.turn_seconds or not job.watchers
+            is_over = is_over or (may_be_cut and self._must_give_way(job))
             # A job that yields with a flag set keeps its turn, or the next job would inherit it.
             if is_over and _torch_state() == at_rest:
                 job.seconds += elapsed
+                job.waiting_since = time.monotonic()
                 return
 
     def _finish(self, job: Job, value: Any) -> None:
