@@ -87,6 +87,26 @@ def test_hoppers_narrower_instructions_have_mmasims_bits(simulate, format, name)
         assert bits(found.ravel()) == bits(simulate("h100", name, a, b, c).ravel())
 
 
+@pytest.mark.parametrize("gpu", ["l40s", "h100"])
+@pytest.mark.parametrize(
+    ("format", "dtype"), [("e4m3", torch.float8_e4m3fn), ("e5m2", torch.float8_e5m2)]
+)
+def test_fp8_has_mmasims_bits(simulate, gpu, format, dtype):
+    from mmasim.nv_ptx import MMA, WGMMA
+
+    kind, rows = (WGMMA, 64) if gpu == "h100" else (MMA, 16)
+    name = f"m{rows}n8k32.f32.{format}.{format}" + ".f32" * (kind is MMA)
+    rng = np.random.default_rng(0)
+    for power in (3, 0, -6):
+        a, b, c = (
+            torch.from_numpy(rng.standard_normal(shape) * 2.0 ** rng.integers(-5, 4, shape)).float()
+            for shape in ((rows, 32), (32, 8), (rows, 8))
+        )
+        a, c = a * 2.0**power, c * 2.0**power
+        wanted = kind(CARDS[gpu][0], name)(a.to(dtype), b.to(dtype), c)
+        assert bits(ulpscope.mma(a, b, c, gpu=gpu, format=format)) == bits(wanted)
+
+
 @pytest.mark.parametrize("gpu", ["v100", "t4"])
 @pytest.mark.parametrize("format", ["tf32", "bf16"])
 def test_older_gpus_have_only_fp16(gpu, format):

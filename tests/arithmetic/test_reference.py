@@ -65,5 +65,5 @@ def test_overflow_zero_and_nan():
 
 def test_compute_capabilities_name_their_row():
     capabilities = [(6, 1), (7, 0), (7, 5), (8, 0), (8, 9), (9, 0), (10, 0)]
-    rows = [None, "volta", "turing", "ampere", "ampere", "hopper", "hopper"]
+    rows = [None, "volta", "turing", "ampere", "ada", "hopper", "hopper"]
     assert [architecture_of_capability(*each) for each in capabilities] == rows

@@ -6,7 +6,7 @@ NVIDIA Tensor Cores".
 
 from dataclasses import dataclass
 
-from ulpscope.arithmetic.formats import BF16, FP16, TF32, Format
+from ulpscope.arithmetic.formats import BF16, E4M3, E5M2, FP16, FP32, TF32, Format
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,24 @@ class TensorCore:
     kept_bits: int
     # The alignment never goes below this exponent.
     lowest_exponent: int
+    # The sum is cut to this many fraction bits.
+    result_bits: int = FP32.fraction_bits
 
 
 TENSOR_CORES = (
     TensorCore("hopper", TF32, 8, 25, -133),
     TensorCore("hopper", FP16, 16, 25, -133),
     TensorCore("hopper", BF16, 16, 25, -133),
+    TensorCore("hopper", E4M3, 32, 13, -133, result_bits=13),
+    TensorCore("hopper", E5M2, 32, 13, -133, result_bits=13),
     TensorCore("ampere", TF32, 4, 24, -132),
     TensorCore("ampere", FP16, 8, 24, -132),
     TensorCore("ampere", BF16, 8, 24, -132),
+    TensorCore("ada", TF32, 4, 24, -132),
+    TensorCore("ada", FP16, 8, 24, -132),
+    TensorCore("ada", BF16, 8, 24, -132),
+    TensorCore("ada", E4M3, 16, 13, -132, result_bits=13),
+    TensorCore("ada", E5M2, 16, 13, -132, result_bits=13),
     # Neither FP16 products nor a float32 total can fall below float32's least exponent.
     TensorCore("turing", FP16, 8, 24, -126),
     TensorCore("volta", FP16, 4, 23, -126),
@@ -37,12 +46,12 @@ TENSOR_CORES = (
     TensorCore("hopper", BF16, 8, 25, -133),
 )
 
-# Ada adds as Ampere does, and Blackwell as Hopper does.
+# Blackwell adds as Hopper does, except in FP8.
 GPUS = {
     "v100": "volta",
     "t4": "turing",
     "a100": "ampere",
-    "l40s": "ampere",
+    "l40s": "ada",
     "h100": "hopper",
     "b200": "hopper",
 }
@@ -56,10 +65,15 @@ def find_core(architecture: str, format: Format) -> TensorCore | None:
     return None
 
 
+def core_of_gpu(gpu: str, format: Format) -> TensorCore | None:
+    """As `find_core`, for a name in `GPUS`. Blackwell's FP8 is not modelled."""
+    return None if gpu == "b200" and format in (E4M3, E5M2) else find_core(GPUS[gpu], format)
+
+
 def architecture_of_capability(major: int, minor: int) -> str | None:
     """The row of the table for a CUDA compute capability; None before tensor cores."""
     if major == 7:
         return "turing" if minor >= 5 else "volta"
     if major == 8:
-        return "ampere"
+        return "ada" if minor == 9 else "ampere"
     return "hopper" if major >= 9 else None

@@ -15,24 +15,31 @@ Rounding = Literal["even", "away", "truncate"]
 
 @dataclass(frozen=True)
 class Format:
-    """A binary format with subnormals, infinities and NaN."""
+    """A binary format with subnormals and NaN."""
 
     name: str
     exponent_bits: int
     fraction_bits: int
+    # If not, the top exponent holds numbers too, and only its last bit pattern is NaN.
+    has_infinity: bool = True
 
     @property
     def label(self) -> str:
         return self.name.upper()
 
     @property
-    def max_exponent(self) -> int:
+    def bias(self) -> int:
+        """What is added to an exponent before it is stored."""
         return (1 << (self.exponent_bits - 1)) - 1
+
+    @property
+    def max_exponent(self) -> int:
+        return self.bias if self.has_infinity else self.bias + 1
 
     @property
     def min_exponent(self) -> int:
         """The exponent of the least normal number, which subnormals share."""
-        return 1 - self.max_exponent
+        return 1 - self.bias
 
     @property
     def epsilon(self) -> float:
@@ -41,7 +48,8 @@ class Format:
 
     @property
     def largest(self) -> float:
-        return (2.0 - self.epsilon) * 2.0**self.max_exponent
+        steps_below_two = 1 if self.has_infinity else 2
+        return (2.0 - steps_below_two * self.epsilon) * 2.0**self.max_exponent
 
 
 FP32 = Format("fp32", 8, 23)
@@ -49,6 +57,9 @@ TF32 = Format("tf32", 8, 10)
 FP16 = Format("fp16", 5, 10)
 BF16 = Format("bf16", 8, 7)
 FORMATS = {format.name: format for format in (FP32, TF32, FP16, BF16)}
+E4M3 = Format("e4m3", 4, 3, has_infinity=False)
+E5M2 = Format("e5m2", 5, 2)
+FP8_FORMATS = {format.name: format for format in (E4M3, E5M2)}
 
 
 def ulp(values: ArrayLike, format: Format = FP32) -> Doubles:
@@ -64,7 +75,8 @@ def round_to(values: ArrayLike, format: Format, rounding: Rounding = "even") -> 
     """Round once to `format`, and return float32, which holds every such number exactly.
 
     NaN, infinity and the sign of zero are kept. A value too large for the format becomes
-    infinite, or the largest finite number when truncating.
+    infinite, or the largest finite number when truncating. A format with no infinity has NaN
+    in its place.
     """
     with np.errstate(over="ignore", invalid="ignore"):
         exact = np.asarray(values, np.float64)
@@ -78,4 +90,7 @@ def round_to(values: ArrayLike, format: Format, rounding: Rounding = "even") -> 
                 whole = whole + (gaps - whole >= 0.5)
         too_large = format.largest if rounding == "truncate" else np.inf
         rounded = np.where(whole * gap > format.largest, too_large, whole * gap)
-        return np.where(np.isfinite(exact), np.copysign(rounded, exact), exact).astype(np.float32)
+        result = np.where(np.isfinite(exact), np.copysign(rounded, exact), exact)
+        if not format.has_infinity:
+            result = np.where(np.isinf(result), np.nan, result)
+        return result.astype(np.float32)

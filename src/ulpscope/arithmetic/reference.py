@@ -60,7 +60,8 @@ def trace_step(a: Sequence[float], b: Sequence[float], c: float, core: TensorCor
         for addend, exponent in zip(addends, exponents, strict=True)
     )
     kept_sum = math.fsum(term.kept for term in terms)
-    return Step(terms, top, quantum, kept_sum, _to_float32(Fraction(kept_sum), cut=True) + 0.0)
+    result = _to_float32(Fraction(kept_sum), core.result_bits, cut=True)
+    return Step(terms, top, quantum, kept_sum, result + 0.0)
 
 
 def fused_multiply_add(a: float, b: float, c: float) -> float:
@@ -69,14 +70,14 @@ def fused_multiply_add(a: float, b: float, c: float) -> float:
     rough = a * b + c
     if rough == 0 or not math.isfinite(rough):
         return rough
-    return _to_float32(Fraction(a) * Fraction(b) + Fraction(c), cut=False)
+    return _to_float32(Fraction(a) * Fraction(b) + Fraction(c), FP32.fraction_bits, cut=False)
 
 
-def _to_float32(exact: Fraction, *, cut: bool) -> float:
+def _to_float32(exact: Fraction, fraction_bits: int, *, cut: bool) -> float:
     if exact == 0:
         return 0.0
     # The denominator is a power of two, so this is the floor of the logarithm.
     exponent = exact.numerator.bit_length() - exact.denominator.bit_length()
-    gap = Fraction(2) ** (max(exponent, FP32.min_exponent) - FP32.fraction_bits)
+    gap = Fraction(2) ** (max(exponent, FP32.min_exponent) - fraction_bits)
     magnitude = float((math.trunc if cut else round)(abs(exact) / gap) * gap)
     return math.copysign(magnitude if magnitude <= FP32.largest else math.inf, exact)

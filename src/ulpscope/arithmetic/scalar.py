@@ -25,6 +25,7 @@ class Unit(NamedTuple):
     rounding: int  # to TF32, or KEEP
     least_input_power: float
     least_top_power: float
+    result_mask: int = -1  # the bits of a step's float32 result that are kept
 
 
 def unit_of(core: TensorCore | None, rounding: Rounding, chain_block: int = 1) -> Unit:
@@ -36,6 +37,7 @@ def unit_of(core: TensorCore | None, rounding: Rounding, chain_block: int = 1) -
         _ROUNDINGS.index(rounding) if core.format == TF32 else KEEP,
         2.0**core.format.min_exponent,
         2.0**core.lowest_exponent,
+        -1 << (FP32.fraction_bits - core.result_bits),
     )
 
 
@@ -78,6 +80,7 @@ def step(a: Floats, b: Floats, c: np.float32, unit: Unit) -> np.float32:
     nearest = np.float32(total)
     if abs(nearest) > abs(total) and abs(total) < 2.0**128:
         nearest = float_of(bits_of(nearest) - 1)
+    nearest = float_of(bits_of(nearest) & unit.result_mask)
     return nearest if nearest != 0 else np.float32(0)
 
 

@@ -179,6 +179,7 @@ def tile_kernel(block: int, tensor: bool) -> TileKernel:
                                 nearest = np.float32(quanta)
                                 too_far = abs(np.int32(nearest)) > abs(quanta)
                             cut = float_of(add32(bits_of(nearest), -1 if too_far else 0))
+                            cut = float_of(bits_of(cut) & unit.result_mask)
                             totals[j] = cut * float_of(add32(top, _ONE_BITS - unit_scale))
 
             join_chains(partial, biases, joins, ending)

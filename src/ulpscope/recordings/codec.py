@@ -52,7 +52,7 @@ class Group(Struct):
 
 class Document(Struct):
     gpu: str
-    architecture: Literal["volta", "turing", "ampere", "hopper"] | None
+    architecture: Literal["volta", "turing", "ampere", "ada", "hopper"] | None
     versions: dict[str, str]
     kernels: list[str]
     calls: list[Group]

@@ -6,7 +6,7 @@ import ulpscope
 from tests.analysis.explain.captured import CASES, arguments_of
 from tests.arithmetic.values import bits, draw
 from ulpscope.arithmetic.architectures import TENSOR_CORES
-from ulpscope.arithmetic.formats import FP16, TF32
+from ulpscope.arithmetic.formats import FORMATS, FP16, TF32
 from ulpscope.arithmetic.plans import Plan, Split
 from ulpscope.ops.dot.call import DotCall, DotOperands
 from ulpscope.ops.dot.geometry import Linear
@@ -38,7 +38,9 @@ def test_an_output_moved_by_one_ulp_is_refused(case):
     assert str(explanation).startswith("No known plan is exact.")
 
 
-@pytest.mark.parametrize("core", TENSOR_CORES)
+@pytest.mark.parametrize(
+    "core", [c for c in TENSOR_CORES if c.format.name in FORMATS and c.architecture != "ada"]
+)
 def test_each_architectures_plan_is_found_and_holds_for_another_input(core):
     dtype = "fp32" if core.format == TF32 else core.format.name
     call = DotCall(Linear((96, 192), (96, 192)), dtype)

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from ulpscope.arithmetic.architectures import GPUS, find_core
-from ulpscope.arithmetic.formats import FORMATS, TF32, round_to
+from ulpscope.arithmetic.architectures import GPUS, core_of_gpu
+from ulpscope.arithmetic.formats import BF16, E4M3, E5M2, FP16, TF32, round_to
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.errors import InputError
 from ulpscope.ops.dot.geometry import Bmm
 
-_INPUT_FORMATS = ("tf32", "fp16", "bf16")
+_INPUT_FORMATS = {format.name: format for format in (TF32, FP16, BF16, E4M3, E5M2)}
 
 
 def mma(
@@ -25,16 +25,21 @@ def mma(
     into the total in order, a block a step.
 
     This is the bare instruction: with "tf32" it ignores the low 13 bits of each input, where
-    cuBLAS and cuDNN would round first. With "fp16" and "bf16" the inputs are converted to that
-    format, to nearest. NaN and infinity spread as in IEEE 754, and a zero result is positive.
+    cuBLAS and cuDNN would round first. With "fp16", "bf16", "e4m3" and "e5m2" the inputs are
+    converted to that format, to nearest; "e4m3" has no infinity, so what overflows it is NaN.
+    NaN and infinity spread as in IEEE 754, and a zero result is positive.
     """
-    if format not in _INPUT_FORMATS:
+    if not isinstance(format, str) or format not in _INPUT_FORMATS:
         raise InputError(f"format must be one of {', '.join(_INPUT_FORMATS)}, not {format!r}")
     if not isinstance(gpu, str) or gpu.lower() not in GPUS:
         raise InputError(f"gpu must be one of {', '.join(GPUS)}, not {gpu!r}")
-    core = find_core(GPUS[gpu.lower()], FORMATS[format])
-    if core is None:
-        raise InputError(f"the {gpu} has no {format} tensor core: its only format is fp16")
+    cores = {name: core_of_gpu(gpu.lower(), each) for name, each in _INPUT_FORMATS.items()}
+    if (core := cores[format]) is None:
+        known = [name for name in cores if cores[name]]
+        choice = "its only format is" if len(known) == 1 else "choose from"
+        raise InputError(
+            f"ulpscope has no {format} tensor core for the {gpu}: {choice} {', '.join(known)}"
+        )
     c = torch.zeros((), dtype=torch.float32) if c is None else c
     for name, tensor in (("a", a), ("b", b), ("c", c)):
         if not isinstance(tensor, torch.Tensor) or tensor.dtype != torch.float32:

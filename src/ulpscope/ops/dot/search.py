@@ -139,7 +139,10 @@ class Search:
     def _units(self) -> list[_Unit]:
         format = TF32 if self.dtype == FP32 else self.dtype
         cores = [core for core in TENSOR_CORES if core.format == format]
-        cores = [core for core in cores if self.architecture in (None, core.architecture)]
+        if self.architecture:
+            cores = [core for core in cores if core.architecture == self.architecture]
+        else:  # in these formats Ada adds as Ampere does, so no data could tell them apart
+            cores = [core for core in cores if core.architecture != "ada"]
         if self.dtype != FP32:
             # With few terms, rounding to half precision can hide which unit added them.
             names = " ".join(self.kernels)
