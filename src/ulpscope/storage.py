@@ -88,12 +88,12 @@ def to_json(document: Mapping[str, Any]) -> str:
     return json.dumps(json_data(document), indent=2, allow_nan=False) + "\n"
 
 
-def write_whole(path: Path, text: str, what: str) -> None:
+def write_whole(path: Path, content: str | bytes, what: str) -> None:
     """Write the file whole or not at all. `what` names the file's kind in an error."""
     draft = Path(f"{path}.{os.getpid()}.tmp")
     try:
-        with draft.open("w", encoding="utf-8") as file:
-            file.write(text)
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
