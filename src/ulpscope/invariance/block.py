@@ -1,0 +1,151 @@
+"""The block itself: it steps in between PyTorch and its kernels, in this thread only."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ulpscope import torch_internals
+from ulpscope.errors import InputError
+from ulpscope.invariance import functions, operations
+
+_MOST_TILE_ROWS = 4096
+
+
+@dataclass
+class InvarianceLog:
+    """`unvouched` names the operations that ran as usual, and may depend on the batch."""
+
+    unvouched: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        if not self.unvouched:
+            return "batch_invariant() covered every operation"
+        names = ", ".join(self.unvouched)
+        return f"batch_invariant() can't vouch for {names}: results may still depend on the batch"
+
+
+@dataclass
+class _Block:
+    tile_rows: int
+    log: InvarianceLog
+    is_innermost: bool = True
+
+    def doubt(self, name: str) -> None:
+        if name not in self.log.unvouched:
+            self.log.unvouched.append(name)
+
+
+_OPEN_BLOCK: ContextVar[_Block | None] = ContextVar("open_block", default=None)
+
+
+@contextmanager
+def batch_invariant(*, tile_rows: int = 64) -> Iterator[InvarianceLog]:
+    """In the block, a sample's output has the same bits alone and anywhere in any batch.
+
+    That includes a batch that is padded on either side, if attention masks the padding. Results
+    repeat; they are no more accurate, and differ from those outside the block or on another device.
+
+    Matrix products run in tiles of `tile_rows` rows: few suit generating token by token, and many
+    suit large batches. Runs that are to agree must use the same number.
+
+    An operation that the block can't vouch for runs as usual. It is named in a warning at the
+    end, and in `unvouched` on the object that the block gives.
+    """
+    if type(tile_rows) is not int or not 1 <= tile_rows <= _MOST_TILE_ROWS:
+        raise InputError(
+            f"tile_rows must be a whole number from 1 to {_MOST_TILE_ROWS}, not {tile_rows!r}"
+        )
+    with _entered(tile_rows) as log:
+        yield log
+    if log.unvouched:
+        warnings.warn(str(log), RuntimeWarning, stacklevel=3)
+
+
+def kept_innermost() -> AbstractContextManager[object]:
+    """Put an open block inside an emulation that has just begun.
+
+    The innermost mode sees an operation first, and the emulator must be handed the tiles.
+    """
+    block = _OPEN_BLOCK.get()
+    return _entered(block.tile_rows) if block else nullcontext()
+
+
+@contextmanager
+def _entered(tile_rows: int) -> Iterator[InvarianceLog]:
+    outer, block = _OPEN_BLOCK.get(), _Block(tile_rows, InvarianceLog())
+    token = _OPEN_BLOCK.set(block)
+    if outer:
+        outer.is_innermost = False
+    try:
+        with _Functions(block), _Operations(block):
+            yield block.log
+    finally:
+        _OPEN_BLOCK.reset(token)
+        if outer:
+            outer.is_innermost = True
+            for name in block.log.unvouched:
+                outer.doubt(name)
+
+
+class _Functions(TorchFunctionMode):
+    def __init__(self, block: _Block) -> None:
+        super().__init__()
+        self._block = block
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if not self._block.is_innermost:
+            return func(*args, **kwargs)
+        if func in functions.OPENED:
+            with self:
+                return functions.OPENED[func](*args, **kwargs)
+        if func in functions.REROUTED and "out" not in kwargs and _are_dense(_tensors(args)):
+            return functions.REROUTED[func](*args, **kwargs)
+        return func(*args, **kwargs)
+
+
+class _Operations(torch_internals.DispatchMode):
+    def __init__(self, block: _Block) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._block = block
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        block, kwargs = self._block, kwargs or {}
+        if not block.is_innermost or operations.is_invariant(func, args, kwargs):
+            return func(*args, **kwargs)
+        inputs = _tensors(args)
+        if rewrite := operations.rewrite_of(func, block.tile_rows):
+            if not all(each.numel() for each in inputs):
+                return func(*args, **kwargs)
+            is_plain = _are_dense(inputs) and _any_floats(inputs)
+            if is_plain and (output := rewrite(*args, **kwargs)) is not None:
+                return output
+        # Under inference_mode, linear and conv2d arrive whole.
+        elif torch.is_inference_mode_enabled() and torch_internals.is_composite(func):
+            with self:
+                return torch_internals.run_in_parts(func, *args, **kwargs)
+        output = func(*args, **kwargs)
+        outputs = _tensors(output if isinstance(output, tuple | list) else [output])
+        if any(each.is_floating_point() or each.is_complex() for each in outputs):
+            block.doubt(operations.name_of(func))
+        return output
+
+
+def _tensors(values: Any) -> list[Tensor]:
+    return [each for each in values if isinstance(each, Tensor)]
+
+
+def _are_dense(tensors: list[Tensor]) -> bool:
+    return all(each.layout == torch.strided and not each.is_nested for each in tensors)
+
+
+def _any_floats(tensors: list[Tensor]) -> bool:
+    has_complex = any(each.is_complex() for each in tensors)
+    return not has_complex and any(each.is_floating_point() for each in tensors)
