@@ -22,6 +22,17 @@ def widget(page, key):
     return page.locator(f".st-key-{key.replace(':', '-')}")
 
 
+def unfold(page, title):
+    page.locator("summary", has_text=title).click()
+
+
+def box_of(page, key):
+    """A control's box to type in, which may be among the folded controls."""
+    if not widget(page, key).count():
+        unfold(page, "More controls")
+    return widget(page, key).locator("input")
+
+
 def wait_for_new_chart(page, old=""):
     changed = f"old => {{ const now = ({DRAWN})(); return now !== old && now; }}"
     return page.wait_for_function(changed, arg=old, polling=50).json_value()

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.browser.controls import unfold
 from tests.browser.harness import CHART, MAIN_MARKS
 
 pytestmark = pytest.mark.browser
@@ -18,6 +19,7 @@ def test_a_trial_as_a_servers_first_click_and_then_one_of_its_outputs(visit, fre
     page = visit("fuzzed_conv?trials=1&first_trial=3", on=fresh_server)
     page.locator(MAIN_MARKS).first.click()
     page.locator(".st-key-main-chart").get_by_text("Script for this trial").wait_for()
+    unfold(page, "The kernels that ran")
     mark(page, r"index: 2\b").click()
     page.get_by_text("Output [0, 0, 0, 2] is a sum of").wait_for()
     assert page.get_by_label(re.compile("Click an output")).input_value() == "2"

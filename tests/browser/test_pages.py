@@ -3,7 +3,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from tests.browser.controls import TYPED, wait_for_new_chart, widget
+from tests.browser.controls import TYPED, box_of, unfold, wait_for_new_chart, widget
 from tests.browser.harness import CHART, FAILURES, settle
 from ulpscope.recordings.recording import SHIPPED_PATH
 from ulpscope.registry import NAMES, module_name
@@ -20,7 +20,7 @@ def query(page):
 
 
 def type_in(page, key, text):
-    box = widget(page, key).locator("input")
+    box = box_of(page, key)
     box.fill(text)
     box.press("Enter")
 
@@ -80,9 +80,12 @@ def test_a_symptom_leads_to_its_preset_on_the_same_device(visit):
 
 def test_results_and_charts_download(visit):
     page = visit("mantissa")
+    unfold(page, "Downloads")
     assert json.loads(downloaded(page, "JSON"))["scenario"] == "mantissa"
     assert downloaded(page, "CSV").startswith(b"section,row,name,value")
-    assert b"role-mark" in downloaded(page, "SVG")
+    picture = downloaded(page, "SVG")
+    assert b"role-mark" in picture
+    assert b"measured: CPU" in picture
     assert downloaded(page, "PNG").startswith(b"\x89PNG")
 
 

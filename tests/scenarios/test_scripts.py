@@ -6,23 +6,30 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
 
 import pytest
 
 from tests.steps import finish
 from ulpscope.devices.catalog import open_device
-from ulpscope.lab.scripts import NO_GPU_MESSAGE, standalone_script
+from ulpscope.lab.scripts import NO_GPU_MESSAGE, for_device, standalone_script
 from ulpscope.registry import NAMES, load_scenario
 
-CASES = [f"{name}/{preset.name}" for name in NAMES for preset in load_scenario(name).presets]
+CASES = [
+    f"{name}/{preset.name}"
+    for name in NAMES
+    for preset in load_scenario(name).presets
+    if load_scenario(name).script
+]
 SHORTENED = {"trials": 12, "epochs": 3}
 
-# Importing torch is slow, so one interpreter runs every script. It refuses to import ulpscope.
+# Importing torch is slow, so one interpreter runs every script. It hides ulpscope unless told.
 RUNNER = """
 import contextlib, functools, io, json, sys, traceback
 import torch
 
-sys.modules["ulpscope"] = None
+if sys.argv[1:] != ["installed"]:
+    sys.modules["ulpscope"] = None
 outcomes = {}
 for key, (source, hide_gpu) in json.load(sys.stdin).items():
     torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False
@@ -53,14 +60,21 @@ def params_of(case):
     return scenario, scenario.params(preset, **shorter)
 
 
-def script_of(case):
+@cache
+def result_of(case, device):
     scenario, params = params_of(case)
-    return scenario.script(params)
+    return finish(scenario.experiment(params, open_device(device)))
 
 
-def run_scripts(jobs):
+def script_of(case, device=None):
+    scenario, params = params_of(case)
+    source = scenario.script(params)
+    return for_device(source, open_device(device), result_of(case, device)) if device else source
+
+
+def run_scripts(jobs, *options):
     done = subprocess.run(
-        [sys.executable, "-c", RUNNER],
+        [sys.executable, "-c", RUNNER, *options],
         input=json.dumps(jobs),
         capture_output=True,
         text=True,
@@ -76,8 +90,13 @@ def without_gpu():
     for case in CASES:
         source = script_of(case)
         jobs[f"{case} as given"] = source, True
-        jobs[f"{case} on the CPU"] = source.replace("DEVICE = None", 'DEVICE = "cpu"', 1), True
+        jobs[f"{case} on the CPU"] = script_of(case, "cpu"), True
     return run_scripts(jobs)
+
+
+@pytest.fixture(scope="module")
+def emulated():
+    return run_scripts({case: (script_of(case, "h100"), True) for case in CASES}, "installed")
 
 
 @pytest.fixture(scope="module")
@@ -88,8 +107,7 @@ def with_gpu():
 def assert_prints_the_pages_figures(case, outcome, device):
     status, printed = outcome
     assert status == 0, status
-    scenario, params = params_of(case)
-    metrics = finish(scenario.experiment(params, open_device(device))).metrics
+    metrics = result_of(case, device).metrics
     lines = (line.partition(": ") for line in printed.splitlines())
     figures = {name: text for name, _, text in lines if name in metrics}
     assert figures, printed
@@ -100,14 +118,14 @@ def assert_prints_the_pages_figures(case, outcome, device):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_imports_only_torch_numpy_and_the_standard_library(case):
+def test_imports_only_torch_numpy_the_emulator_and_the_standard_library(case):
     imported = set()
     for node in ast.walk(ast.parse(script_of(case))):
         if isinstance(node, ast.Import):
             imported |= {alias.name.split(".")[0] for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
             imported.add(node.module.split(".")[0])
-    assert imported - sys.stdlib_module_names <= {"torch", "numpy"}
+    assert imported - sys.stdlib_module_names <= {"torch", "numpy", "ulpscope"}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -117,12 +135,17 @@ def test_without_a_gpu_it_runs_or_says_that_it_needs_one(case, without_gpu):
     if NO_GPU_MESSAGE in script_of(case):
         assert printed == NO_GPU_MESSAGE + "\n"
     else:
-        assert ": " in printed
+        assert ": " in printed or "nothing was run" in printed
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_prints_the_pages_figures_on_the_cpu(case, without_gpu):
     assert_prints_the_pages_figures(case, without_gpu[f"{case} on the CPU"], "cpu")
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_prints_the_pages_figures_with_no_gpu(case, emulated):
+    assert_prints_the_pages_figures(case, emulated[case], "h100")
 
 
 @pytest.mark.gpu

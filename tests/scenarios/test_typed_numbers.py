@@ -16,6 +16,8 @@ from ulpscope.lab.typed_numbers import read_number, shortest
         (" 0.1 ", Fraction(1, 10)),
         ("−1E8", -(10**8)),
         ("+.5", 0.5),
+        ("-100,000,000", -(10**8)),
+        ("1,024.5", 1024.5),
         ("1 / 3", Fraction(1, 3)),
         ("2^24", 2**24),
         ("-2**-3", -0.125),
@@ -33,7 +35,7 @@ def test_zero_keeps_its_sign():
 
 
 @pytest.mark.parametrize(
-    "text", ["1,5", "1/0", "1e999", "1e-999", "1e999999999", "--1", "0x1", "-"]
+    "text", ["1,5", "0,125", "1,0000", "1/0", "1e999", "1e-999", "1e999999999", "--1", "0x1", "-"]
 )
 def test_anything_else_names_the_parameter(text):
     with pytest.raises(InputError, match=r"^a "):
@@ -43,7 +45,7 @@ def test_anything_else_names_the_parameter(text):
 @given(st.floats(width=32, allow_nan=False))
 def test_the_shortest_text_reads_back_as_the_same_float32(value):
     text = shortest(np.float32(value))
-    assert np.float32(float(read_number("a", text.replace(",", "")))) == value
+    assert np.float32(float(read_number("a", text))) == value
 
 
 def test_whole_numbers_are_not_padded_with_false_zeros():

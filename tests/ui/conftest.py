@@ -1,5 +1,7 @@
 import pytest
 
+from tests.ui.reading import open_folds
+
 
 @pytest.fixture
 def open_page():
@@ -7,9 +9,10 @@ def open_page():
     testing = pytest.importorskip("streamlit.testing.v1")
     from ulpscope.ui.navigation import page_file
 
-    def open_page(name, /, **query):
+    def open_page(name, /, folds=(), **query):
         app = testing.AppTest.from_file(str(page_file(name)), default_timeout=120)
         app.query_params.update({"device": "h100"} | {k: str(v) for k, v in query.items()})
+        open_folds(app, *folds)
         app.run()
         assert not app.exception, app.exception[0].value
         return app

@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.ui.reading import KERNELS, open_folds
+
 
 def words(app):
     elements = [*app.markdown, *app.caption]
@@ -31,27 +33,29 @@ def test_a_trial_can_be_typed_and_then_run_alone(open_page):
     app = open_page("fuzzed-conv", trials=10)
     labelled(app.number_input, "Click a trial").set_value(7).run()
     assert "**Trial 7**" in words(app)
-    labelled(app.button, "Run it alone").click().run()
+    labelled(app.button, "Run it alone").click()
+    open_folds(app, KERNELS).run()
     assert (linked(app, "first_trial"), linked(app, "trials")) == ("7", "1")
     assert "Trial 7: conv2d" in words(app)
 
 
 def test_kernels_show_with_their_plans_and_checks(open_page):
-    app = open_page("linear-vs-conv")
+    app = open_page("linear-vs-conv", [KERNELS])
     assert any("tf32" in code.value for code in app.code if "import" not in code.value)
     assert "Plan: inputs rounded to TF32" in words(app)
     assert "reproduced bit for bit, on the real GPU" in words(app)
 
 
 def test_an_estimate_is_never_called_bit_for_bit(open_page):
-    app = open_page("linear-vs-conv", device="a100")
+    app = open_page("linear-vs-conv", [KERNELS], device="a100")
     assert "Not checked against a real device." in words(app)
     assert "bit for bit" not in words(app)
 
 
 def test_an_output_can_be_followed_without_a_pointer(open_page):
-    app = open_page("tf32", k=32, m=64, n=64)
-    labelled(app.number_input, "Click an output").set_value(65).run()
+    app = open_page("tf32", [KERNELS], k=32, m=64, n=64)
+    labelled(app.number_input, "Click an output").set_value(65)
+    open_folds(app, KERNELS).run()
     assert "Output [1, 1] is a sum of 32 terms, added in 4 steps" in words(app)
     assert "Rounding the inputs moved it by" in words(app)
     terms, steps = (table.value for table in app.dataframe)
@@ -59,7 +63,8 @@ def test_an_output_can_be_followed_without_a_pointer(open_page):
     assert (terms["input"] != terms["rounded_input"]).any()
 
     call = labelled(app.selectbox, "Call")
-    call.select(call.options[1]).run()
+    call.select(call.options[1])
+    open_folds(app, KERNELS).run()
     assert "came from accumulation" in words(app)
 
 
@@ -75,6 +80,6 @@ def test_an_output_can_be_followed_without_a_pointer(open_page):
     ],
 )
 def test_the_smallest_runs_give_whole_pages(open_page, name, query):
-    app = open_page(name, **query)
+    app = open_page(name, [KERNELS], **query)
     assert not app.error
-    assert "The kernels that ran" in [header.value for header in app.header]
+    assert "is the routine that ran one call" in words(app)

@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from tests.ui.reading import words
+from tests.ui.reading import open_folds, words
 
 AppTest = pytest.importorskip("streamlit.testing.v1").AppTest
+MORE = "More controls"
 
 
 def toy_page():
@@ -42,6 +43,7 @@ def open_toy(**query):
 
 
 def ran(app_or_widget):
+    open_folds(getattr(getattr(app_or_widget, "root", None), "_runner", app_or_widget), MORE)
     app = app_or_widget.run()
     assert not app.exception
     return app
@@ -75,7 +77,6 @@ def test_every_kind_of_control_writes_the_link_and_the_link_brings_it_back():
         ("select_slider", "size", 16),
         ("slider", "window", 3),
         ("number_input", "scale", 0.25),
-        ("toggle", "fast", False),
         ("selectbox", "shape", "steep"),
         ("text_input", "note", "a&b=c"),
     ):
@@ -101,7 +102,9 @@ def test_the_fix_flips_both_ways(fast):
     for _ in range(2):
         is_on = not app.toggle(key="fix:toy").value
         ran(app.toggle(key="fix:toy").set_value(is_on))
-        assert app.toggle(key="toy:fast").value is not is_on
+        assert link(app)["fast"] == str(not is_on).lower()
+    assert [toggle.key for toggle in app.toggle] == ["toolbar:present", "fix:toy"]
+    assert any("fast = False" in each.proto.body for each in app.get("html"))
 
 
 def test_a_view_can_set_parameters():
@@ -110,7 +113,7 @@ def test_a_view_can_set_parameters():
     assert finding(ran(app.button(key="body").click())) == "hello: 7.0"
     assert not app.warning
     assert finding(ran(app.button(key="bad").click())) == "hello: 7.0"
-    assert "size must be" in messages(app.warning)
+    assert "“Size” must be" in messages(app.warning)
 
 
 @pytest.mark.parametrize(
@@ -131,7 +134,7 @@ def test_a_bad_link_is_reported_and_replaced(query, report):
     assert not query.items() & link(app).items()
 
 
-@pytest.mark.parametrize(("size", "report"), [(1, "window must be"), (10**6, "change size")])
+@pytest.mark.parametrize(("size", "report"), [(1, "window must be"), (10**6, "change “Size”")])
 def test_controls_that_cannot_run_are_kept_so_that_they_can_be_mended(size, report):
     app = ran(open_toy(scale="2").select_slider(key="toy:size").set_value(size))
     assert report in messages(app.error)
@@ -156,7 +159,7 @@ def test_presenting_leaves_the_question_finding_chart_and_key_controls():
     app = open_toy(present="1")
     assert (app.title[0].value, finding(app)) == ("Does it add up?", "hello: 4.0")
     assert (len(app.get("vega_lite_chart")), len(app.slider)) == (1, 1)
-    assert [*app.header, *app.button_group, *app.get("download_button"), *app.selectbox] == []
+    assert [*app.header, *app.expander, *app.get("download_button"), *app.selectbox] == []
     ran(app.toggle(key="toolbar:present").set_value(False))
     assert "present" not in link(app)
     assert app.header

@@ -1,10 +1,14 @@
+from tests.ui.reading import open_folds
+
+
 def words_on(app):
     return " ".join(element.proto.body for element in app.get("html"))
 
 
 def test_choosing_layers_changes_the_link_the_transfers_and_the_code(open_page):
     app = open_page("layer-placement")
-    app.button_group(key="layers-on-gpu").set_value(["conv3", "conv1"]).run()
+    app.button_group(key="layers-on-gpu").set_value(["conv3", "conv1"])
+    open_folds(app, "Working code for this placement").run()
     assert not app.exception
     assert "gpu" in app.query_params["conv3"]
     assert "4 transfers" in words_on(app)

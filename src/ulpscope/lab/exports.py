@@ -31,9 +31,17 @@ def summary(name: str, params: Any, result: Result, environment: Mapping[str, st
     }
 
 
-def with_tables(document: Document, result: Result) -> Document:
-    tables = {name: table.to_dict("records") for name, table in result.tables.items()}
-    return {**document, "tables": tables}
+def with_tables(
+    document: Document, result: Result, details: Mapping[str, Result] | None = None
+) -> Document:
+    """A detail's tables are named DETAIL.TABLE, and each row says where it came from."""
+    tables = dict(result.tables)
+    for detail, found in (details or {}).items():
+        label = {"source": str(found.provenance.source), "device": found.provenance.device_name}
+        for name, table in found.tables.items():
+            missing = {column: text for column, text in label.items() if column not in table}
+            tables[f"{detail}.{name}"] = table.assign(**missing)
+    return {**document, "tables": {name: each.to_dict("records") for name, each in tables.items()}}
 
 
 def to_csv(document: Document) -> str:

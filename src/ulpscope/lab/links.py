@@ -15,7 +15,7 @@ P = TypeVar("P")
 
 LINK_VERSION = "1"
 # Keys that belong to the page. No parameter may take one of these names.
-PAGE_KEYS = ("v", "preset", "device", "present", "slide")
+PAGE_KEYS = ("v", "preset", "device", "present", "slide", "revealed", "trial")
 
 
 def write_link(params: Any) -> dict[str, str]:

@@ -8,6 +8,7 @@ A scenario's parameters are the fields of a frozen dataclass:
 """
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -18,6 +19,27 @@ P = TypeVar("P")
 Value = bool | int | float | str
 
 _SWITCH_WORDS = {"true": True, "1": True, "on": True, "false": False, "0": False, "off": False}
+_MENTION = re.compile(r"\{(\w+)(?::([\w-]+))?\}")
+
+
+class ParameterError(InputError):
+    """Parameters that can't run. The message mentions each as {name}, or an option as {name:value}.
+
+    A command prints their names, and a page the labels of their controls.
+    """
+
+    def __init__(self, template: str, typed: str | None = None) -> None:
+        """`typed` is the user's text that was refused."""
+        self._template = template
+        self._ending = "" if typed is None else f", not {typed[:40]!r}"
+        super().__init__(_MENTION.sub(lambda found: found[2] or found[1], template) + self._ending)
+
+    def with_labels(self, declared: Mapping[str, "Parameter"]) -> str:
+        def label(found: re.Match[str]) -> str:
+            parameter = declared[found[1]]
+            return parameter.options[found[2]] if found[2] else f"“{parameter.label}”"
+
+        return _MENTION.sub(label, self._template) + self._ending
 
 
 @dataclass(frozen=True)
@@ -51,7 +73,7 @@ class Parameter:
             expected = f"{self.low} to {self.high} characters long"
         else:
             try:
-                number = type(self.default)(text)
+                number = type(self.default)(without_grouping(text))
             except ValueError:
                 pass
             else:
@@ -59,7 +81,13 @@ class Parameter:
                     return number
             kind = "a whole number" if isinstance(self.default, int) else "a number"
             expected = f"{kind} from {self.low} to {self.high}"
-        raise InputError(f"{name} must be {expected}, not {text[:40]!r}")
+        raise ParameterError(f"{{{name}}} must be {expected}", typed=text)
+
+
+def without_grouping(text: str) -> str:
+    """100,000,000 as pages print it, with its commas taken out. 1,5 and 0,125 keep theirs."""
+    grouped = r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])"
+    return re.sub(grouped, lambda found: found[0].replace(",", ""), text)
 
 
 def _declare(parameter: Parameter) -> Any:

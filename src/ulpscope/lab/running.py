@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
-from ulpscope.lab.parameters import parameters_of, values_of
+from ulpscope.lab.parameters import ParameterError, parameters_of, values_of
 from ulpscope.lab.scenario import Scenario
 from ulpscope.service.worker import Work
 from ulpscope.text import listed, number
@@ -17,8 +17,8 @@ P = TypeVar("P")
 def check_size(scenario: Scenario[P], params: P, max_work: float) -> None:
     if scenario.work is None or (work := scenario.work(params)) <= max_work:
         return
-    names = _costly_parameters(scenario, params)
-    raise InputError(
+    names = [f"{{{name}}}" for name in _costly_parameters(scenario, params)]
+    raise ParameterError(
         f"this run needs {number(work)} multiply-adds, over the limit of {number(max_work)} "
         f"(ULPSCOPE_MAX_WORK){': change ' + listed(names) if names else ''}"
     )

@@ -9,7 +9,8 @@ import pandas as pd
 
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
-from ulpscope.lab.parameters import Value, build
+from ulpscope.lab.parameters import Value, build, values_of
+from ulpscope.lab.story import Story
 from ulpscope.steps import Steps
 from ulpscope.traces.flags import DEFAULT_FLAGS, Flags
 from ulpscope.traces.provenance import Provenance
@@ -53,6 +54,11 @@ class Fix:
     code: str
     cost: str
     summary: str = ""  # a few words, beside the switch
+    line: str = ""  # the code beside the switch, if that is not the first line of `code`
+
+    @property
+    def short_code(self) -> str:
+        return self.line or self.code.strip().splitlines()[0].partition("  #")[0]
 
 
 @dataclass(frozen=True)
@@ -73,8 +79,11 @@ class Scenario(Generic[P]):
     experiment: Experiment[P]
     presets: tuple[Preset, ...]
     fix: Fix | None = None
-    # Raises InputError, naming the parameters, for an impossible geometry.
+    story: Callable[[P], Story] | None = None
+    # Raises ParameterError for an impossible geometry.
     check: Callable[[P], object] | None = None
+    # The same for a step so long that it would hold up other visitors. Only the pages ask.
+    check_steps: Callable[[P], object] | None = None
     # Multiply-adds in the experiment, which is what the size limit counts.
     work: Callable[[P], int] | None = None
     # Slower experiments, run after the main chart is up.
@@ -94,6 +103,11 @@ class Scenario(Generic[P]):
                 return preset
         names = ", ".join(preset.name for preset in self.presets)
         raise InputError(f"preset must be one of {names}, not {name[:40]!r}")
+
+    def preset_showing(self, params: P) -> Preset | None:
+        values = values_of(params)
+        defaults = values_of(self.params_type())
+        return next((each for each in self.presets if {**defaults, **each.values} == values), None)
 
     def params(self, preset: str | None = None, /, **values: Value) -> P:
         """Checked parameters: the defaults, then the preset, then `values`."""

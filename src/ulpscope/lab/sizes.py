@@ -1,9 +1,13 @@
 """Checks on the shapes that a scenario's parameters lead to."""
 
-from ulpscope.errors import InputError
+from ulpscope.lab.parameters import ParameterError
 
 # Every tensor is also held in float64, several times over.
 MOST_VALUES = 2**24
+# One call can't be cut into steps, since its shape picks its kernel. On a page, other visitors wait
+# for it, and these keep that wait to a few tenths of a second.
+MOST_VALUES_ON_A_PAGE = 2**22
+MOST_WORK_IN_A_CALL = 2 * 10**9
 
 
 def conv_output_size(
@@ -13,10 +17,28 @@ def conv_output_size(
     return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 
-def require_fits(values: int, parameters: str) -> None:
+def require_fits(values: int, *parameters: str) -> None:
     """Refuse a tensor of more than `MOST_VALUES`, naming the `parameters` to lower."""
     if values > MOST_VALUES:
-        raise InputError(
+        raise ParameterError(
             f"a tensor would hold {values:,} values, past the limit of {MOST_VALUES:,}: "
-            f"lower {parameters}"
+            f"lower {_any_of(parameters)}"
         )
+
+
+def require_short_call(values: int, multiply_adds: int, *parameters: str) -> None:
+    """Refuse a call that would hold up a page's other visitors."""
+    for size, most, unit in (
+        (values, MOST_VALUES_ON_A_PAGE, "values in a tensor"),
+        (multiply_adds, MOST_WORK_IN_A_CALL, "multiply-adds"),
+    ):
+        if size > most:
+            raise ParameterError(
+                f"one call would take {size:,} {unit}, past a page's limit of {most:,}: lower "
+                f"{_any_of(parameters)}, or use the command ulpscope run"
+            )
+
+
+def _any_of(parameters: tuple[str, ...]) -> str:
+    *others, last = (f"{{{name}}}" for name in parameters)
+    return f"{', '.join(others)} or {last}" if others else last

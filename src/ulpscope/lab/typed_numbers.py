@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ulpscope.errors import InputError
+from ulpscope.lab.parameters import ParameterError, without_grouping
 
 _NAMED = {"pi": math.pi, "e": math.e, "inf": math.inf, "infinity": math.inf, "nan": math.nan}
 _DECIMAL = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]{1,3})?"
@@ -18,7 +18,7 @@ def read_number(name: str, text: str) -> Fraction | float:
 
     Zeros, which have a sign, and the named constants come back as floats.
     """
-    cleaned = text.strip().lower().replace("−", "-")
+    cleaned = without_grouping(text.strip().lower().replace("−", "-").replace("\u2060", ""))
     if (pattern := typed_pattern(cleaned)) is not None:
         return float(np.uint32(pattern).view(np.float32))
     sign = -1 if cleaned.startswith("-") else 1
@@ -29,15 +29,16 @@ def read_number(name: str, text: str) -> Fraction | float:
         size = Fraction(2) ** int(match[1])
     elif match := re.fullmatch(rf"({_DECIMAL})(?: */ *({_DECIMAL}))?", unsigned):
         if not Fraction(match[2] or 1):
-            raise InputError(f"{name} divides by zero")
+            raise ParameterError(f"{{{name}}} divides by zero")
         size = Fraction(match[1]) / Fraction(match[2] or 1)
     else:
-        raise InputError(
-            f"{name} must be a number such as 0.1, 1e-8, 1/3, 2^24 or 0x3dcccccd, with a decimal "
-            f"point and no commas, not {text[:40]!r}"
+        raise ParameterError(
+            f"{{{name}}} must be a number such as 0.1, 1e-8, 1/3, 2^24 or 0x3dcccccd, with a point "
+            "for decimals",
+            typed=text,
         )
     if size and not 1e-300 <= size <= 1e300:
-        raise InputError(f"{name} must be 0, or from 1e-300 to 1e300 in size")
+        raise ParameterError(f"{{{name}}} must be 0, or from 1e-300 to 1e300 in size")
     return sign * size if size else math.copysign(0.0, sign)
 
 

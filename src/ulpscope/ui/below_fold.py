@@ -1,15 +1,15 @@
-"""The rest of a scenario's page: why, the kernels, the fix, a script, controls and downloads."""
+"""The rest of a scenario's page: the problem, why, the fix and more charts, and then the folds."""
 
 import secrets
 from typing import Any, TypeVar
 
 import streamlit as st
 
-from ulpscope.lab import exports
+from ulpscope.lab import exports, scripts
 from ulpscope.lab.parameters import parameters_of
 from ulpscope.lab.scenario import Fix
 from ulpscope.registry import module_name
-from ulpscope.ui import controls, parts, plain, waiting
+from ulpscope.ui import controls, parts, plain, state, story, waiting
 from ulpscope.ui.drawing import download
 from ulpscope.ui.page import Page
 from ulpscope.ui.view import View, names_for
@@ -20,84 +20,89 @@ _CONTROLS_IN_A_ROW = 4
 
 
 def show(view: View[P], params: P, page: Page[P] | None) -> None:
-    """With no result there are only the controls, which keep their place on the page."""
-    reasons, sections, kernels, remedy, others, downloads = (st.container() for _ in range(6))
-    with others:
+    """With no result there are only the controls and the story."""
+    with st.container():
         _other_controls(view, params)
+    if view.scenario.story:
+        st.header("The problem")
+        story.show(view.scenario.story(params))
     if page is None:
         return
-    with reasons:
-        _reasons(page)
-    with remedy:
-        _fix_and_script(page, view.fix_for(params))
-    with downloads:
-        _downloads(page)
-
-    # These wait for the worker, so they are filled last.
-    with sections:
-        for section in view.sections:
-            st.header(section.title)
-            section.draw(page)
-    if page.scenario.workloads:
-        from ulpscope.ui.kernels_panel import show_kernels
-
-        with kernels:
-            st.header("The kernels that ran")
-            show_kernels(page)
-
-
-def _reasons(page: Page[Any]) -> None:
-    result = page.result
-    with st.container():
-        for note in dict.fromkeys(result.notes):
-            st.info(plain.escape(note), icon=":material/info:")
     st.header("Why it happens")
-    plain.prose(result.explanation)
-    source = f"Source: {result.provenance.source}. {result.provenance.meaning}"
+    plain.prose(page.result.explanation)
+    source = f"Source: {page.result.provenance.source}. {page.result.provenance.meaning}"
     st.caption(plain.escape(" ".join((source, *page.device.limitations))))
-
-
-def _fix_and_script(page: Page[Any], fix: Fix | None) -> None:
-    scenario = page.scenario
-    if fix:
-        st.header("The fix")
-        st.code(fix.code.strip(), wrap_lines=True)
-        st.markdown(fix.cost)
-    if scenario.script:
-        st.header("Run it yourself")
-        script = scenario.script(page.params)
-        with st.expander("A standalone script that needs only torch and numpy"):
-            st.code(script)
-        download("Script", script, f"{module_name(scenario.name)}_demo.py")
+    with st.container():
+        _fix(view.fix_for(params))
+    for section in view.sections:
+        if not section.folded:
+            st.header(section.title)
+            with st.container():
+                section.draw(page)
+    st.header("Go further")
+    _folds(view, page)
 
 
 def _other_controls(view: View[P], params: P) -> None:
     left_out = {*names_for(view.controls, params), *names_for(view.hidden, params)}
+    left_out.add(controls.mirrored_by(view.fix_for(params)))
     names = [name for name in parameters_of(view.scenario.params_type) if name not in left_out]
-    if names:
-        st.header("More controls")
-    for start in range(0, len(names), _CONTROLS_IN_A_ROW):
-        columns = st.columns(_CONTROLS_IN_A_ROW, vertical_alignment="bottom")
-        for column, name in zip(columns, names[start:], strict=False):
-            with column:
-                controls.parameter_control(view.scenario, params, name, slide=False)
+    title = view.opens_controls(params) if view.opens_controls else None
+    if not names or not (fold := parts.fold(title or "More controls", is_open=bool(title))):
+        return
+    with fold:
+        for start in range(0, len(names), _CONTROLS_IN_A_ROW):
+            columns = st.columns(_CONTROLS_IN_A_ROW, vertical_alignment="bottom")
+            for column, name in zip(columns, names[start:], strict=False):
+                with column:
+                    controls.parameter_control(view.scenario, params, name, slide=False)
+        # The finding's place, where this is said too, may have scrolled out of sight.
+        if obstacle := state.obstacle_to(view.scenario, params):
+            plain.error(f"This can't be run: {obstacle}.")
 
 
-def _downloads(page: Page[Any]) -> None:
-    st.header("Keep this result")
-    st.markdown("The address bar holds every parameter, so a copied link brings this page back.")
-    environment = page.compute("environment", page.device.environment) or {}
+def _fix(fix: Fix | None) -> None:
+    if fix:
+        st.header("The fix, and its cost")
+        st.code(fix.code.strip(), wrap_lines=True)
+        plain.prose([fix.cost])
+
+
+def _folds(view: View[P], page: Page[P]) -> None:
+    for section in view.sections:
+        if section.folded and (fold := parts.fold(section.title)):
+            with fold:
+                section.draw(page)
+    if page.scenario.workloads and (fold := parts.fold("The kernels that ran, and their plans")):
+        from ulpscope.ui.kernels_panel import show_kernels
+
+        with fold:
+            show_kernels(page)
+    if page.scenario.script and (fold := parts.fold("A script, to run it yourself")):
+        script = scripts.for_device(page.scenario.script(page.params), page.device, page.result)
+        with fold:
+            st.markdown(scripts.what_it_does(script, page.device))
+            download("Script", script, f"{module_name(page.scenario.name)}_demo.py")
+            st.code(script)
+    offer_result(page)
+
+
+def offer_result(page: Page[Any]) -> None:
+    """Call it last, so that it holds every table and picture on the page."""
     name = page.scenario.name
+    environment: dict[str, str] = {}
 
     def document() -> exports.Document:
         summary = exports.summary(name, page.params, page.result, environment)
-        return exports.with_tables(summary, page.result)
+        return exports.with_tables(summary, page.result, page.details_shown)
 
-    with st.container(horizontal=True):
-        parts.offer_data(f"ulpscope-{name}", document)
-        if not page.device.is_emulated:
-            st.button(
-                "Measure again",
-                icon=":material/refresh:",
-                on_click=lambda: waiting.run_afresh(secrets.token_hex(8)),
-            )
+    if fold := parts.offer_data(f"ulpscope-{name}", document):
+        with fold:
+            environment.update(page.compute("environment", page.device.environment) or {})
+            st.caption("The address bar holds every parameter: a copied link brings this back.")
+    if not page.device.is_emulated:
+        st.button(
+            "Measure again",
+            icon=":material/refresh:",
+            on_click=lambda: waiting.run_afresh(secrets.token_hex(8)),
+        )

@@ -7,7 +7,7 @@ import streamlit as st
 
 from ulpscope.lab.parameters import Value, parameters_of, values_of
 from ulpscope.lab.scenario import Fix, Scenario
-from ulpscope.ui import state
+from ulpscope.ui import plain, state
 
 P = TypeVar("P")
 
@@ -25,14 +25,28 @@ def bound(key: str, value: object, on_change: Callable[[Any], object]) -> dict[s
     return {"key": key, "on_change": lambda: on_change(st.session_state[key])}
 
 
-def parameter_control(scenario: Scenario[P], params: P, name: str, *, slide: bool) -> None:
-    """A number gets a slider if `slide` is set and it suits one, or else a box to type in."""
+def parameter_control(
+    scenario: Scenario[P],
+    params: P,
+    name: str,
+    *,
+    slide: bool,
+    also: Mapping[str, Value] | None = None,
+) -> None:
+    """A number gets a slider if `slide` is set and it suits one, or else a box to type in.
+
+    A change sets the parameters in `also` too.
+    """
+
+    def store(new: Value) -> None:
+        state.store(scenario, {**(also or {}), name: new})
+
     declared = parameters_of(scenario.params_type)[name]
     value = getattr(params, name)
     shared = {
         "label": declared.label,
         "help": declared.help,
-        **bound(f"{scenario.name}:{name}", value, lambda new: state.store(scenario, {name: new})),
+        **bound(f"{scenario.name}:{name}", value, store),
     }
     kind: Any = type(declared.default)
     if kind is bool:
@@ -69,8 +83,8 @@ def _stop_label(stop: Any) -> str:
 
 
 def preset_control(scenario: Scenario[P], params: P) -> None:
-    labels = {preset.name: preset.label for preset in scenario.presets}
-    showing = next((name for name in labels if scenario.params(name) == params), None)
+    labels = {each.name: each.label for each in scenario.presets}
+    showing = preset.name if (preset := scenario.preset_showing(params)) else None
 
     def load(name: str | None) -> None:
         if name is not None:
@@ -96,14 +110,24 @@ def fix_control(scenario: Scenario[P], params: P, fix: Fix) -> None:
             st.session_state[undo_key] = before
             state.store(scenario, fix.values)
         else:
-            state.store(scenario, st.session_state.get(undo_key) or _unfixed(scenario, fix))
+            state.store(scenario, st.session_state.get(undo_key) or unfixed(scenario, fix))
 
     is_applied = before == dict(fix.values)
     label = "**Apply the fix**" + f": {fix.summary}" * bool(fix.summary)
-    st.toggle(label, is_applied, wrap=True, **bound(f"fix:{scenario.name}", is_applied, flip))
+    with st.container(key="fix", gap="xxsmall"):
+        st.toggle(label, is_applied, wrap=True, **bound(f"fix:{scenario.name}", is_applied, flip))
+        plain.code_line(fix.short_code)
 
 
-def _unfixed(scenario: Scenario[Any], fix: Fix) -> Mapping[str, Value]:
+def mirrored_by(fix: Fix | None) -> str:
+    """The switch, if any, that would only repeat "Apply the fix"."""
+    switches = (
+        [name for name, value in fix.values.items() if isinstance(value, bool)] if fix else []
+    )
+    return switches[0] if fix and len(switches) == len(fix.values) == 1 else ""
+
+
+def unfixed(scenario: Scenario[Any], fix: Fix) -> Mapping[str, Value]:
     """The values without the fix, when the page opened with it: the defaults', or a preset's."""
     for preset in (None, *(each.name for each in scenario.presets)):
         values = {name: getattr(scenario.params(preset), name) for name in fix.values}

@@ -1,4 +1,4 @@
-"""Drawing a chart, with its downloads."""
+"""Drawing a chart, and offering it as a picture."""
 
 import mimetypes
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import streamlit as st
 from altair.utils.schemapi import disable_debug_mode
 
-from ulpscope.ui.charts.specs import CAN_RENDER, Spec, render, to_spec, with_type_size
+from ulpscope.ui.charts.specs import CAN_RENDER, Spec, render, stamped, to_spec, with_type_size
 from ulpscope.ui.charts.theme import Chart
 
 # Otherwise Altair validates every channel as it is made, which takes most of a page's time.
@@ -16,6 +16,7 @@ if st.runtime.exists():
     disable_debug_mode()
 
 _PRESENTING_GROWTH = 1.15
+_DRAWN = "charts-drawn"
 
 
 def show(charts: Sequence[Chart], presenting: bool) -> None:
@@ -25,22 +26,21 @@ def show(charts: Sequence[Chart], presenting: bool) -> None:
 
 
 def draw(
-    chart: Chart, name: str, presenting: bool, *, selectable: bool = False
+    chart: Chart, name: str, presenting: bool, source: str, *, selectable: bool = False
 ) -> dict[str, Any] | None:
-    spec = to_spec(chart)
-    sized = _sized(spec, presenting)
-    picked = None
-    with st.container(gap=None):
-        if selectable:
-            event = st.vega_lite_chart(
-                spec=sized, width="stretch", on_select="rerun", key=_selection_key(name)
-            )
-            picked = next((dict(marks[0]) for marks in event["selection"].values() if marks), None)
-        else:
-            st.vega_lite_chart(spec=sized, width="stretch")
-        if CAN_RENDER and not presenting:
-            _offer_pictures(sized, name)
-    return picked
+    """`source` is written on the chart's picture."""
+    spec = _sized(to_spec(chart), presenting)
+    st.session_state.setdefault(_DRAWN, {})[name] = spec, source
+    if not selectable:
+        st.vega_lite_chart(spec=spec, width="stretch")
+        return None
+    key = _selection_key(name)
+    event = st.vega_lite_chart(spec=spec, width="stretch", on_select="rerun", key=key)
+    return next((dict(marks[0]) for marks in event["selection"].values() if marks), None)
+
+
+def forget_charts() -> None:
+    st.session_state[_DRAWN] = {}
 
 
 def _sized(spec: Spec, presenting: bool) -> Spec:
@@ -56,11 +56,14 @@ def _selection_key(name: str) -> str:
     return f"pick:{name}:{hash(tuple(sorted(st.query_params.to_dict().items())))}"
 
 
-def _offer_pictures(spec: Spec, name: str) -> None:
-    with st.container(horizontal=True, horizontal_alignment="right", key=f"pictures-{name}"):
-        for kind in ("svg", "png"):
-            picture, file = partial(render, spec, kind), f"ulpscope-{name}.{kind}"
-            download(kind.upper(), picture, file, key=f"{kind}:{name}", type="tertiary")
+def offer_pictures() -> None:
+    drawn: dict[str, tuple[Spec, str]] = st.session_state.get(_DRAWN, {}) if CAN_RENDER else {}
+    for name, (spec, source) in drawn.items():
+        with st.container(horizontal=True, vertical_alignment="center"):
+            for kind in ("svg", "png"):
+                picture, file = partial(render, stamped(spec, source), kind), f"{name}.{kind}"
+                download(kind.upper(), picture, f"ulpscope-{file}", key=file, type="tertiary")
+            st.text(f"Chart: {name.replace('-', ' ')}")
 
 
 def download(label: str, data: Any, file_name: str, **options: Any) -> None:

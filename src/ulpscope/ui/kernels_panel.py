@@ -7,11 +7,13 @@ import pandas as pd
 import streamlit as st
 
 from ulpscope.analysis.dissection import Dissection, dissect
+from ulpscope.arithmetic.plans import Plan
+from ulpscope.lab.scenario import Result
 from ulpscope.ops.tensors import DTYPE_NAMES, to_array
 from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted, number
 from ulpscope.traces.events import Event
-from ulpscope.traces.provenance import Provenance, Source
+from ulpscope.traces.provenance import Provenance, Source, weakest
 from ulpscope.ui import parts, plain
 from ulpscope.ui.charts import dissection as charts
 from ulpscope.ui.page import Page
@@ -19,24 +21,37 @@ from ulpscope.ui.page import Page
 _NamedCall = tuple[str, Event]  # a call, named by its workload
 
 
+def traced_calls(page: Page[Any], params: Any) -> list[_NamedCall] | None:
+    key = ("kernels", page.scenario.name, repr(params))
+    return page.compute(key, lambda: _inspect(page, params), "Tracing the kernels")
+
+
 def show_kernels(page: Page[Any]) -> None:
     key = ("kernels", page.scenario.name, repr(page.params))
-    calls: list[_NamedCall] | None = page.compute(
-        key, lambda: _inspect(page), "Tracing the kernels"
-    )
+    calls = traced_calls(page, page.params)
     if calls is None:
         return
     if not calls:
-        page.text("With these settings, no matmul or conv ran on this device.")
+        page.text("With these settings, no call that has a plan ran on this device.")
         return
     st.markdown(
         "A **kernel** is the routine that ran one call. Its **plan** is how it rounds, and the "
         "order in which it adds. With the right plan, any CPU can work out the same output."
     )
+    page.details_shown["kernels"] = _as_result(calls, page.device.name)
     for label, event in calls:
-        _show_call(page, label, event)
-    if planned := [(label, event) for label, event in calls if event.plan]:
+        show_call(page, label, event)
+    if planned := [(label, event) for label, event in calls if isinstance(event.plan, Plan)]:
         _follow_one_output(page, planned, key)
+
+
+def _as_result(calls: list[_NamedCall], device_name: str) -> Result:
+    table = pd.DataFrame(
+        [(label, "; ".join(e.kernels), str(e.plan or ""), str(e.source)) for label, e in calls],
+        columns=["call", "kernels", "plan", "source"],
+    )
+    source = weakest(*(Provenance(event.source, device_name) for _, event in calls))
+    return Result("", source, tables={"calls": table})
 
 
 def _check_in_words(event: Event) -> str:
@@ -52,21 +67,22 @@ def _check_in_words(event: Event) -> str:
     return f"Not exact: the closest plan matched {outputs}, {when}."
 
 
-def _inspect(page: Page[Any]) -> Steps[list[_NamedCall]]:
+def _inspect(page: Page[Any], params: Any) -> Steps[list[_NamedCall]]:
     assert page.scenario.workloads is not None
-    workloads = page.scenario.workloads(page.params)
+    workloads = page.scenario.workloads(params)
     calls = []
     for done, workload in enumerate(workloads):
         yield Progress(done / len(workloads), f"Tracing: {workload.label}")
         ran = page.device.run(
             workload.function, *workload.inputs, flags=workload.flags, tensors=True
         )
+        yield Progress((done + 0.5) / len(workloads), f"Finding plans: {workload.label}")
         page.device.find_plans(ran.trace)
         calls += [(f"{workload.label}: {event.call}", event) for event in ran.trace.calls]
     return calls
 
 
-def _show_call(page: Page[Any], label: str, event: Event) -> None:
+def show_call(page: Page[Any], label: str, event: Event) -> None:
     with st.container(border=True, gap="xsmall"):
         with st.container(horizontal=True, vertical_alignment="center"):
             st.markdown(f"**{plain.escape(label)}**", width="content")
@@ -108,6 +124,9 @@ def _follow_one_output(page: Page[Any], calls: list[_NamedCall], key: tuple[str,
         st.caption("Taps that meet no input count as terms of 0, which change nothing.")
     if (dtype := DTYPE_NAMES[event.inputs[0].dtype].upper()) != "FP32":
         st.caption(f"This call's inputs were already {dtype}: what that cast lost is not counted.")
+    tables = {"terms": followed.terms, "steps": followed.steps}
+    source = Provenance(event.source, page.device.name)
+    page.details_shown["one-output"] = Result("", source, tables=tables)
     _show_sum(page, followed)
 
 

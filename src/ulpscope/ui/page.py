@@ -1,7 +1,7 @@
 """What the shell offers to the code that draws a page."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, overload
 
 import streamlit as st
@@ -10,6 +10,7 @@ from ulpscope.devices.base import Device
 from ulpscope.lab.parameters import Value
 from ulpscope.lab.scenario import Result, Scenario
 from ulpscope.steps import Steps
+from ulpscope.traces.provenance import Provenance
 from ulpscope.ui import drawing, plain, state, waiting
 from ulpscope.ui.charts.theme import Chart
 
@@ -45,21 +46,36 @@ class Frame:
         """As `compute`, for a visitor's own data. Only they keep the answer, one for each slot."""
         return waiting.compute_privately(self.device, slot, key, work, label)
 
-    def chart(self, chart: Chart, name: str) -> None:
-        """Draw a chart with its downloads. `name` is unique on the page, and names the files."""
-        drawing.draw(chart, name, self.presenting)
+    def chart(self, chart: Chart, name: str, source: Provenance | None = None) -> None:
+        """Draw a chart. `name` is unique on the page, and names its picture, which shows `source`.
 
-    def charts(self, charts: Sequence[Chart], *names: str) -> None:
+        Without one, that is the source of the page's result.
+        """
+        drawing.draw(chart, name, self.presenting, str(source or self.source))
+
+    def charts(
+        self, charts: Sequence[Chart], *names: str, source: Provenance | None = None
+    ) -> None:
         """Draw charts side by side. Give each a name, or give one name, which is numbered."""
+        if len(charts) == 1:
+            self.chart(charts[0], names[0], source)
+            return
         numbered = [f"{names[0]}-{number}" for number in range(1, len(charts) + 1)]
         given = names if len(names) == len(charts) else numbered
         for column, chart, name in zip(st.columns(len(charts)), charts, given, strict=True):
             with column:
-                self.chart(chart, name)
+                self.chart(chart, name, source)
 
-    def pick(self, chart: Chart, name: str) -> dict[str, Any] | None:
+    def pick(
+        self, chart: Chart, name: str, source: Provenance | None = None
+    ) -> dict[str, Any] | None:
         """Draw a chart that has one point selection, and return the clicked mark's fields."""
-        return drawing.draw(chart, name, self.presenting, selectable=True)
+        label = str(source or self.source)
+        return drawing.draw(chart, name, self.presenting, label, selectable=True)
+
+    @property
+    def source(self) -> Provenance | str:
+        return "your own data"
 
     def text(self, text: str) -> None:
         """A paragraph that is never read as Markdown or HTML."""
@@ -71,15 +87,23 @@ class Page(Frame, Generic[P]):
     scenario: Scenario[P]
     params: P
     result: Result
+    details_shown: dict[str, Result] = field(default_factory=dict)  # for the downloads
+
+    @property
+    def source(self) -> Provenance:
+        return self.result.provenance
 
     def detail(self, name: str, params: P | None = None) -> Result | None:
         """Run one of the scenario's `details`, as `compute` does.
 
         Pass `params` with the fields that it ignores set to fixed values, to share more runs.
         """
-        return waiting.run_experiment(
+        found = waiting.run_experiment(
             self.scenario, self.params if params is None else params, self.device, detail=name
         )
+        if found:
+            self.details_shown[name] = found
+        return found
 
     def set(self, **values: Value) -> None:
         """Change parameters, as a button's `on_click` or after its `if`. The page runs again."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from ulpscope.lab.exports import Document, to_csv
 from ulpscope.lab.scenario import Result
@@ -11,8 +12,14 @@ from ulpscope.storage import to_json
 from ulpscope.text import duration, times
 from ulpscope.ui import plain
 from ulpscope.ui.charts.theme import Chart
-from ulpscope.ui.drawing import download
+from ulpscope.ui.drawing import download, offer_pictures
 from ulpscope.ui.page import Frame
+
+
+def fold(title: str, *, is_open: bool = False) -> DeltaGenerator | None:
+    """A part that is folded away. None while it is closed, so that it costs nothing."""
+    folded = st.expander(title, is_open, key=f"fold:{title}", on_change="rerun")
+    return folded if folded.open else None
 
 
 def show_finding(frame: Frame, detail: Result) -> None:
@@ -20,7 +27,7 @@ def show_finding(frame: Frame, detail: Result) -> None:
     frame.text(detail.finding)
     plain.badge(detail.provenance)
     for note in detail.notes:
-        plain.warning(note)
+        st.caption(plain.escape(note))
 
 
 def show_table(columns: dict[str, Any]) -> None:
@@ -64,8 +71,12 @@ def clicked_or_typed(
 
 def offer_data(
     name: str, document: Callable[[], Document], for_csv: Callable[[], Document] | None = None
-) -> None:
-    """Buttons for a document as CSV and as JSON."""
-    with st.container(horizontal=True, width="content"):
-        download("CSV", lambda: to_csv((for_csv or document)()), f"{name}.csv")
-        download("JSON", lambda: to_json(document()), f"{name}.json")
+) -> DeltaGenerator | None:
+    """A fold with a document as CSV and as JSON, and a picture of each chart drawn so far."""
+    if folded := fold("Downloads"):
+        with folded:
+            with st.container(horizontal=True, width="content"):
+                download("CSV", lambda: to_csv((for_csv or document)()), f"{name}.csv")
+                download("JSON", lambda: to_json(document()), f"{name}.json")
+            offer_pictures()
+    return folded

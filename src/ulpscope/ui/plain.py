@@ -38,6 +38,12 @@ def prose(paragraphs: Iterable[str]) -> None:
     st.markdown(_EXPONENT.sub(lambda found: found[0].replace("-", f"-{_WORD_JOINER}"), text))
 
 
+def code_line(code: str) -> None:
+    """Code for a narrow place, which may wrap after a dot or a bracket."""
+    breakable = re.sub(r"(?<=[a-z][.(])", "<wbr>", html.escape(code))
+    st.html(f'<code class="ulp-code">{breakable}</code>')
+
+
 def bullets(sentences: Iterable[str]) -> None:
     items = "".join(f"<li>{_unbroken(sentence)}</li>" for sentence in sentences)
     st.html(f'<ul class="ulp-list">{items}</ul>')

@@ -36,9 +36,25 @@ def show_top(view: View[P], frame: Frame) -> tuple[P, Page[P] | None]:
     with st.container():
         for problem in problems:
             plain.warning(problem)
-        if view.scenario.presets and not frame.presenting:
+    claim = None
+    if view.scenario.presets:
+        with st.container(key="presets", gap="xxsmall"):
             controls.preset_control(view.scenario, params)
-    return params, Stage(view, frame, params, heading).show()
+            claim = None if frame.presenting else st.container(key="claim")
+    page = Stage(view, frame, params, heading, claim).show()
+    with st.container():
+        for note in dict.fromkeys(page.result.notes if page and not frame.presenting else ()):
+            st.info(plain.escape(note), icon=":material/info:")
+    return params, page
+
+
+def _claim_for(page: Page[Any]) -> str:
+    preset = page.scenario.preset_showing(page.params)
+    if preset is None:
+        return "Your own settings. A preset above sets them all to show one thing."
+    if preset.holds(page.result):
+        return f"This preset's point: {preset.claim}"
+    return f"On an H100, but not in this run: {preset.claim}"
 
 
 def title_row(title: str) -> DeltaGenerator:
@@ -51,7 +67,15 @@ def title_row(title: str) -> DeltaGenerator:
 class Stage(Generic[P]):
     """The finding, the main chart and the key controls."""
 
-    def __init__(self, view: View[P], frame: Frame, params: P, source: DeltaGenerator) -> None:
+    def __init__(
+        self,
+        view: View[P],
+        frame: Frame,
+        params: P,
+        source: DeltaGenerator,
+        claim: DeltaGenerator | None = None,
+    ) -> None:
+        self._claim = claim
         self._view, self._frame, self._params = view, frame, params
         self._source = _Slot(source)
         self._finding = _Slot(st.container(key="finding"))
@@ -77,6 +101,9 @@ class Stage(Generic[P]):
 
         page = Page(self._frame.device, self._frame.presenting, scenario, self._params, result)
         self._draw_words(result)
+        if self._claim:
+            with self._claim:
+                plain.paragraph(_claim_for(page), "claim")
         self._chart.fill(lambda: (self._view.main or self._draw_main)(page))
         if self._view.custom_controls:
             with self._side:
@@ -85,9 +112,12 @@ class Stage(Generic[P]):
 
     def _draw_controls(self) -> None:
         scenario = self._view.scenario
+        fix = self._view.fix_for(self._params)
         for name in names_for(self._view.controls, self._params):
-            controls.parameter_control(scenario, self._params, name, slide=True)
-        if (fix := self._view.fix_for(self._params)) and fix.values:
+            if name != controls.mirrored_by(fix):
+                also = controls.unfixed(scenario, fix) if fix and name in self._view.topics else {}
+                controls.parameter_control(scenario, self._params, name, slide=True, also=also)
+        if fix and fix.values:
             controls.fix_control(scenario, self._params, fix)
 
     def _draw_words(self, result: Result) -> None:

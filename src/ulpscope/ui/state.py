@@ -8,7 +8,7 @@ import streamlit as st
 
 from ulpscope.errors import InputError
 from ulpscope.lab.links import PAGE_KEYS, read_link, write_link
-from ulpscope.lab.parameters import Value, build, values_of
+from ulpscope.lab.parameters import ParameterError, Value, build, parameters_of, values_of
 from ulpscope.lab.running import check_size
 from ulpscope.lab.scenario import Scenario
 from ulpscope.service.host import shared_host
@@ -43,7 +43,7 @@ def current(scenario: Scenario[P]) -> tuple[P, list[str]]:
     if obstacle := obstacle_to(scenario, params):
         params = scenario.params_type()
         problems.append(f"The link can't be run: {obstacle}. Using the defaults instead.")
-    show(scenario, params, problems)
+    show(scenario, params, problems, **{key: query[key] for key in query.keys() & {"trial"}})
     return params, problems
 
 
@@ -53,9 +53,17 @@ def obstacle_to(scenario: Scenario[P], params: P) -> str | None:
         if scenario.check:
             scenario.check(params)
         check_size(scenario, params, shared_host().settings.max_work)
+        if scenario.check_steps:
+            scenario.check_steps(params)
     except InputError as error:
-        return str(error).rstrip(".")
+        return _as_labelled(scenario, error).rstrip(".")
     return None
+
+
+def _as_labelled(scenario: Scenario[Any], error: InputError) -> str:
+    if isinstance(error, ParameterError):
+        return error.with_labels(parameters_of(scenario.params_type))
+    return str(error)
 
 
 def show(
@@ -65,7 +73,7 @@ def show(
     link = write_link(params)
     query = st.query_params.to_dict()
     kept: dict[str, str] = {
-        key: query[key] for key in ("slide", "device", "present") if key in query
+        key: query[key] for key in ("slide", "revealed", "device", "present") if key in query
     }
     st.session_state[_WRITTEN] = _Written(scenario.name, link, problems or [])
     wanted: dict[str, str] = link | kept | page_keys
@@ -79,7 +87,7 @@ def store(scenario: Scenario[Any], values: Mapping[str, Value]) -> bool:
     try:
         changed = build(scenario.params_type, {**values_of(params), **values})
     except InputError as error:
-        show(scenario, params, [f"{error}. Nothing was changed."])
+        show(scenario, params, [f"{_as_labelled(scenario, error)}. Nothing was changed."])
         return False
     show(scenario, changed)
     return write_link(changed) != write_link(params)

@@ -12,7 +12,7 @@ from ulpscope.devices.catalog import EMULATED_GPUS
 from ulpscope.errors import InputError
 from ulpscope.lab.parameters import Parameter
 from ulpscope.service.host import RECORDED, Choice, Host, is_real_gpu, shared_host
-from ulpscope.ui import plain
+from ulpscope.ui import drawing, plain
 from ulpscope.ui.controls import bound
 from ulpscope.ui.page import Frame
 
@@ -28,6 +28,7 @@ def open_frame() -> Frame | None:
     except InputError as error:
         plain.error(f"The server is not set up correctly: {error}")
         return None
+    drawing.forget_charts()
     presenting, present_notice = _is_presenting()
     asked, own = _asked_for("device"), st.session_state.get(_OWN_DEVICE)
     choice = Choice(own) if own and asked == RECORDED else host.choose(asked)
@@ -78,6 +79,17 @@ def use_recording(device: Device) -> None:
     """Switch this visitor alone to the GPU of a recording that they uploaded."""
     st.session_state[_OWN_DEVICE] = device
     _use_device(device.key)
+
+
+def forget_recording() -> None:
+    """Go back to the server's own device, if this visitor's recording is in use."""
+    if st.session_state.pop(_OWN_DEVICE, None) and _asked_for("device") == RECORDED:
+        _use_device(shared_host().choose().device.key)
+
+
+def own_recording() -> Device | None:
+    device: Device | None = st.session_state.get(_OWN_DEVICE)
+    return device
 
 
 def _use_device(key: str) -> None:

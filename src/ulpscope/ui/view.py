@@ -25,6 +25,7 @@ class Section(Generic[P]):
 
     title: str
     draw: Callable[[Page[P]], object]
+    folded: bool = False  # then it is among the folds at the end, and is drawn only when opened
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class View(Generic[P]):
     hidden: tuple[str, ...] | Callable[[P], tuple[str, ...]] = ()
     # In place of the scenario's fix, where that depends on the parameters.
     fix: Callable[[P], Fix | None] | None = None
+    # A title for the fold of other controls, if these parameters should find it open.
+    opens_controls: Callable[[P], str | None] | None = None
+    # Parameters whose change starts another lesson, which opens with the fix off.
+    topics: tuple[str, ...] = ()
 
     def fix_for(self, params: P) -> Fix | None:
         return self.fix(params) if self.fix else self.scenario.fix

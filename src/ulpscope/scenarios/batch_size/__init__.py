@@ -13,16 +13,16 @@ _SCRIPT = """
 torch.backends.cudnn.allow_tf32 = params.conv_tf32
 
 
-def output(batch, device):
-    inputs = [tensor.to(device) for tensor in make_inputs(params, batch)]
-    return run_block(params, *inputs)[-1].cpu().double()
+def last_stage(*inputs):
+    return run_block(params, *inputs)[-1]
 
 
-alone, in_batch = output(1, device), output(params.batch, device)
-exact = run_block(params, *(tensor.double() for tensor in make_inputs(params, params.batch)))[-1]
+one, batch = make_inputs(params, 1), make_inputs(params, params.batch)
+alone, in_batch = on_device(last_stage, *one).double(), on_device(last_stage, *batch).double()
+exact = last_stage(*(tensor.double() for tensor in batch))
 report(
-    max_abs=(in_batch - output(params.batch, "cpu")).abs().max(),
-    max_abs_alone=(alone - output(1, "cpu")).abs().max(),
+    max_abs=(in_batch - last_stage(*batch)).abs().max(),
+    max_abs_alone=(alone - last_stage(*one)).abs().max(),
     first_sample_max_abs=(in_batch[0] - alone[0]).abs().max(),
     device_error=(in_batch - exact).abs().max(),
 )

@@ -84,7 +84,7 @@ def check(params: Params) -> None:
             f"kernel {params.kernel} does not fit in size {params.size} "
             f"with padding {params.padding}"
         )
-    require_fits(largest_tensor(params), "batch, size, in_channels, out_channels or depth")
+    require_fits(largest_tensor(params), "batch", "size", "in_channels", "out_channels", "depth")
 
 
 def workloads(params: Params) -> tuple[Workload, ...]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Flags, InputError, Workload, normal
+from ulpscope.lab import Flags, ParameterError, Workload, normal
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits
 
@@ -119,17 +119,19 @@ def check(params: Params) -> None:
     for name in RANGES:
         low, high = getattr(params, f"min_{name}"), getattr(params, f"max_{name}")
         if low > high:
-            raise InputError(f"min_{name} ({low}) must not be above max_{name} ({high})")
+            raise ParameterError(
+                f"{{min_{name}}} ({low}) must not be above {{max_{name}}} ({high})"
+            )
     smallest = params.min_size + 2 * params.min_padding
     if conv_output_size(smallest, params.max_kernel, dilation=params.max_dilation) < 1:
-        raise InputError(
-            f"max_kernel {params.max_kernel} with max_dilation {params.max_dilation} does not fit "
-            f"in min_size {params.min_size} with min_padding {params.min_padding}"
+        raise ParameterError(
+            f"{{max_kernel}} {params.max_kernel} with {{max_dilation}} {params.max_dilation} does "
+            f"not fit in {{min_size}} {params.min_size} with {{min_padding}} {params.min_padding}"
         )
     # The float64 conv unfolds its input, to one value for each product.
     largest = params.max_size + 2 * params.max_padding
     unfolded = params.max_channels * (params.max_kernel * largest // params.min_stride) ** 2
-    require_fits(unfolded, "max_channels, max_size or max_kernel")
+    require_fits(unfolded, "max_channels", "max_size", "max_kernel")
 
 
 def work(params: Params) -> int:

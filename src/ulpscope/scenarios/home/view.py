@@ -8,6 +8,7 @@ from ulpscope.lab import Result
 from ulpscope.registry import CARDS
 from ulpscope.scenarios.home.charts import errors_by_output
 from ulpscope.scenarios.home.experiment import SCENARIO, Params
+from ulpscope.ui.below_fold import offer_result
 from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import show_top
@@ -50,7 +51,7 @@ VIEW = View(
 
 
 def show(frame: Frame) -> None:
-    show_top(VIEW, frame)
+    _, shown = show_top(VIEW, frame)
     if frame.presenting:
         return
     st.header("What are you seeing?", anchor=False)
@@ -60,3 +61,5 @@ def show(frame: Frame) -> None:
             st.subheader(group, anchor=False)
             for words, page, preset in symptoms:
                 link_to(page, words, preset)
+    if shown:
+        offer_result(shown)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ulpscope.lab import standalone_script
 from ulpscope.scenarios.layer_placement import generator
 from ulpscope.scenarios.layer_placement.generator import LAYERS
-from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.scenarios.layer_placement.params import Params, placing
 from ulpscope.scenarios.layer_placement.route import Stage, plan_route
 
 _MOVE_TO = '''\
@@ -28,11 +28,14 @@ torch.backends.cudnn.allow_tf32 = params.conv_tf32
 x = draw_weights_and_input(model, params.seed)
 on_cpu = nn.Sequential(*(deepcopy(each).cpu() for each in model if not isinstance(each, MoveTo)))
 expected = on_cpu(x)
-{place_input}transfers = 0
+{place_input}transfers, on_gpu = 0, {starts_on_gpu}
 try:
     for layer in model:
-        before, x = x.device, layer(x)
-        transfers += x.device != before
+        if isinstance(layer, MoveTo):
+            on_gpu = layer.device != "cpu"
+            transfers += emulated or device.type != "cpu"
+        with as_device() if on_gpu else nullcontext():
+            x = layer(x)
 except RuntimeError as error:
     print(f"PyTorch stopped at {{layer}}:\\n{{error}}")
 else:
@@ -41,25 +44,29 @@ report(transfers=transfers)
 """
 
 
-def working_code(params: Params) -> str:
+def working_code(params: Params, has_gpu: bool) -> str:
     """The placement with its transfers, even if the page is leaving them out."""
-    model = _model_code(replace(params, leave_out_transfers=False))
+    placed = replace(params, leave_out_transfers=False, **({} if has_gpu else placing()))  # type: ignore[arg-type]
+    setup = "from torch import nn\n\n"
+    if placed.on_gpu:
+        setup = f'{_MOVE_TO}\n\ndevice = "cuda"  # or "mps"\n'
+    warning = "  # don't call model.to(): it moves every layer" * bool(placed.on_gpu)
     return (
-        f'import torch\n{_MOVE_TO}\n\ndevice = "cuda"  # or "mps"\n{model}'
-        "picture = model(torch.rand(1, 10, 1, 1))  # don't call model.to(): it moves every layer\n"
+        f"import torch\n{setup}{_model_code(placed)}"
+        f"picture = model(torch.rand(1, 10, 1, 1)){warning}\n"
     )
 
 
 def script(params: Params) -> str:
     input_on_gpu = params.leave_out_transfers and params.conv1 == "gpu"
-    run = _RUN.format(place_input="x = x.to(device)\n" if input_on_gpu else "")
+    run = _RUN.format(place_input="x = x.to(device)\n" * input_on_gpu, starts_on_gpu=input_on_gpu)
     return standalone_script(
         "Run a generator with some of its layers on the GPU, and compare it with the CPU.\n"
         "To change the placement, edit `model`: `params` only records it.",
         params,
         f"from copy import deepcopy\n\n{_MOVE_TO}\n\n{_model_code(params)}{run}",
         vars(generator),
-        needs_gpu=bool(params.on_gpu),
+        can_emulate=plan_route(params).failure is None,  # only a real GPU raises the error
     )
 
 

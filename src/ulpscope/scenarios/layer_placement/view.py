@@ -97,7 +97,11 @@ VIEW = View(
     sections=(
         Section("The picture", _show_outputs),
         Section("Time and kernels, stage by stage", _show_costs),
-        Section("Working code for this placement", lambda page: st.code(working_code(page.params))),
+        Section(
+            "Working code for this placement",
+            lambda page: st.code(working_code(page.params, page.device.is_gpu)),
+            folded=True,
+        ),
     ),
     hidden=LAYER_NAMES,
 )

@@ -178,8 +178,8 @@ torch.backends.cuda.matmul.allow_tf32 = params.matmul_tf32
 
 inputs = make_inputs(params)
 exact = with_linear(*(tensor.double() for tensor in inputs))
-linear = with_linear(*(tensor.to(device) for tensor in inputs)).cpu().double()
-conv = with_conv(*(tensor.to(device) for tensor in inputs)).cpu().double()
+linear = on_device(with_linear, *inputs).double()
+conv = on_device(with_conv, *inputs).double()
 gaps = (linear - conv).abs()
 report(
     sum_abs=gaps.sum(),

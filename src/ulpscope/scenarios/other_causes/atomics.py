@@ -144,4 +144,5 @@ DEMONSTRATION = Demonstration(
         exact = add_into_bins(bins.cpu(), values.cpu().double())[0]
         report(exact_total=exact, distinct_results_this_time=len(results))
     """,
+    can_emulate=False,
 )

@@ -92,9 +92,9 @@ DEMONSTRATION = Demonstration(
     run=run,
     script_body="""
         rows, weight = rows_and_weight(params.seed, params.batch)
-        for name, where in (("cpu_differing", "cpu"), ("device_differing", device)):
-            alone, in_batch = alone_and_in_batch(rows.to(where), weight.to(where), params.fixed)
-            report(**{name: (alone != in_batch).sum()})
+        on_cpu = alone_and_in_batch(rows, weight, params.fixed)
+        on_gpu = on_device(lambda *both: alone_and_in_batch(*both, params.fixed), rows, weight)
+        report(cpu_differing=(on_cpu[0] != on_cpu[1]).sum())
+        report(device_differing=(on_gpu[0] != on_gpu[1]).sum())
     """,
-    needs_gpu=False,
 )

@@ -48,6 +48,7 @@ class Demonstration:
     run: Callable[[Params, Device], Result]
     script_body: str
     needs_gpu: bool = True
+    can_emulate: bool = True
 
 
 def observe_or_estimate(

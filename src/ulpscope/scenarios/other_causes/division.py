@@ -92,6 +92,8 @@ DEMONSTRATION = Demonstration(
     run=run,
     script_body="""
         cpu = divide_bytes(params.divisor, torch.device("cpu"), True)
-        report(differing=(divide_bytes(params.divisor, device, params.fixed) != cpu).sum())
+        with as_device():
+            quotients = divide_bytes(params.divisor, device, params.fixed)
+        report(differing=(quotients != cpu).sum())
     """,
 )

@@ -96,7 +96,7 @@ DEMONSTRATION = Demonstration(
     run=run,
     script_body="""
         abc = triples(params.seed)
-        output = multiply_add(abc.to(device), params.fixed).cpu()
+        output = on_device(lambda abc: multiply_add(abc, params.fixed), abc)
         report(differing=(output != multiply_add(abc, True)).sum())
     """,
 )

@@ -75,7 +75,8 @@ DEMONSTRATION = Demonstration(
     script_body="""
         report(
             cpu_last_pass=brightest_by_pass(torch.device("cpu"), params.fixed)[-1],
-            device_last_pass=brightest_by_pass(device, params.fixed)[-1],
+            # Moving to a GPU always copies.
+            device_last_pass=brightest_by_pass(device, params.fixed or emulated)[-1],
         )
     """,
 )

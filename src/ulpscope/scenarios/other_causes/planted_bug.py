@@ -96,14 +96,15 @@ DEMONSTRATION = Demonstration(
     uses=("seed",),
     run=run,
     script_body="""
-        for name, dtype, where in (
-            ("gap_float32", torch.float32, device),
-            ("gap_float64", torch.float64, "cpu"),
-        ):
+        def conv(image, weight):
+            return own_conv(image, weight, not params.fixed)
+
+
+        for name, dtype in (("gap_float32", torch.float32), ("gap_float64", torch.float64)):
             image, weight = (each.to(dtype) for each in image_and_weight(params.seed))
             reference = library_conv(image, weight).double()
-            output = own_conv(image.to(where), weight.to(where), not params.fixed).cpu()
+            is_wide = dtype == torch.float64
+            output = conv(image, weight) if is_wide else on_device(conv, image, weight)
             report(**{name: (output - reference).norm() / reference.norm()})
     """,
-    needs_gpu=False,
 )

@@ -93,7 +93,11 @@ DEMONSTRATION = Demonstration(
     run=run,
     script_body="""
         cpu = draw(params.seed, torch.device("cpu"), True).double()
-        gaps = (draw(params.seed, device, params.fixed).double() - cpu).abs()
+        if emulated and not params.fixed:
+            drawn = torch.tensor([cuda_uniform(params.seed, thread) for thread in range(16)])
+        else:
+            drawn = draw(params.seed, device, params.fixed)
+        gaps = (drawn.double() - cpu).abs()
         report(differing=gaps.count_nonzero(), max_abs=gaps.max())
     """,
 )

@@ -14,7 +14,8 @@ exact = operate(params, *(tensor.double() for tensor in inputs))
 
 def relative_error(dtype, allow_tf32=False):
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allow_tf32
-    output = operate(params, *(tensor.to(dtype).to(device) for tensor in inputs)).cpu().double()
+    narrowed = (tensor.to(dtype) for tensor in inputs)
+    output = on_device(lambda x, weight: operate(params, x, weight), *narrowed).double()
     if not output.isfinite().all():
         return None  # some outputs overflowed
     return (output - exact).norm() / exact.norm().clamp_min(1e-300)

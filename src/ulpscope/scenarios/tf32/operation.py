@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Flags, InputError, Workload
+from ulpscope.lab import Flags, ParameterError, Workload
 from ulpscope.lab.parameters import choice, integer, random_seed, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits
 
@@ -112,14 +112,14 @@ def work(params: Params) -> int:
 
 def check(params: Params) -> None:
     if params.operation == "matmul":
-        require_fits(max(params.m, params.n) * params.k, "m, k or n")
+        require_fits(max(params.m, params.n) * params.k, "m", "k", "n")
         return
     if conv_output_size(params.size, params.kernel) < 1:
-        raise InputError(f"kernel {params.kernel} does not fit in size {params.size}")
+        raise ParameterError(f"{{kernel}} {params.kernel} does not fit in {{size}} {params.size}")
     # The float64 conv unfolds its input, to a row of terms for each output position.
     positions = _outputs(params) // params.out_channels
     largest = max(_outputs(params), max(positions, params.out_channels) * params.terms)
-    require_fits(largest, "batch, channels, out_channels, size or kernel")
+    require_fits(largest, "batch", "channels", "out_channels", "size", "kernel")
 
 
 def _outputs(params: Params) -> int:

@@ -1,29 +1,36 @@
 """The twins as a standalone program."""
 
+from dataclasses import replace
+
 from ulpscope.lab import standalone_script
 from ulpscope.scenarios.training_drift import problem
 from ulpscope.scenarios.training_drift.params import Params
-from ulpscope.scenarios.training_drift.twins import PAIRS, Setup
+from ulpscope.scenarios.training_drift.twins import PAIRS, STAND_IN_SEED_MASK, Setup
 
 _BODY = """\
+from contextlib import nullcontext as on_cpu
+
 from torch.optim.adam import adam
 
 
-def start(on="cpu", draw_on="cpu", dtype=torch.float32, nudged=False):
-    generator = torch.Generator(draw_on).manual_seed(params.seed)
+def start(on="cpu", draw_on="cpu", seed=params.seed, dtype=torch.float32, nudged=False, flip=False):
+    generator = torch.Generator(draw_on).manual_seed(seed)
     u, v = draw_weights(params.width, params.depth, generator)
     if nudged:
         nudge(u)
     u, v = ([weight.to(on, dtype) for weight in weights] for weights in (u, v))
-    return Training(u, v, *draw_points(params.points), params.learning_rate)
+    points = (each.flip(0) if flip else each for each in draw_points(params.points))
+    return Training(u, v, *points, params.learning_rate)
 
 
 {float64_check}torch.backends.cuda.matmul.allow_tf32 = {tf32}
 first, second = start({first}), start({second})
 report(initial_distance=distance(first.flat_weights(), second.flat_weights()))
 for _ in range(params.epochs):
-    first.train_one_epoch()
-    second.train_one_epoch()
+    with {first_place}():
+        first.train_one_epoch()
+    with {second_place}():
+        second.train_one_epoch()
 report(
     final_distance=distance(first.flat_weights(), second.flat_weights()),
     first_printed_error=first.printed_error(),
@@ -47,11 +54,15 @@ def script(params: Params) -> str:
         _BODY.format(
             float64_check=_FLOAT64_CHECK if second.float64 else "",
             tf32=second.tf32,
+            first_place="as_device" if first.on_device else "on_cpu",
+            second_place="as_device" if second.on_device else "on_cpu",
             first=_arguments(first),
             second=_arguments(second),
         ),
         vars(problem),
         needs_gpu=second.on_device,
+        # The page has these runs from a real GPU, and emulated training would take another path.
+        can_emulate=replace(params, twin=Params.twin, seeds=1) != Params(),
     )
 
 
@@ -59,6 +70,9 @@ def _arguments(setup: Setup) -> str:
     arguments = {
         "on=device": setup.on_device,
         "draw_on=device": setup.device_generator,
+        # With no GPU, another seed stands in for its generator, and another order for its float64.
+        f"seed=params.seed ^ {STAND_IN_SEED_MASK:#x} * emulated": setup.device_generator,
+        "flip=emulated": setup.float64 and setup.on_device,
         "dtype=torch.float64": setup.float64,
         "nudged=True": setup.nudged,
     }

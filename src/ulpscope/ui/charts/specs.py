@@ -61,6 +61,17 @@ def with_type_size(spec: Spec, pixels: int) -> Spec:
     return {**spec, "config": config}
 
 
+def stamped(spec: Spec, source: str) -> Spec:
+    """With a last line that says where the figures came from, since a picture travels alone."""
+    title = spec.get("title") or {"text": [], "orient": "bottom", "anchor": "start"}
+    title = title if isinstance(title, dict) else {"text": title}
+    part = "text" if title.get("orient") == "bottom" else "subtitle"
+    lines = title.get(part, [])
+    lines = [*([lines] if isinstance(lines, str) else lines), f"ulpscope · {source}"]
+    weight = {"fontWeight": "normal"} if part == "text" else {}
+    return {**spec, "title": {**title, **weight, part: lines}}
+
+
 def render(spec: Spec, kind: Literal["svg", "png"]) -> bytes:
     """A picture on a white ground."""
     import vl_convert

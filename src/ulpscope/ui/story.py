@@ -1,0 +1,27 @@
+"""A scenario's problem, and the picture of what it computes, in HTML that wraps on a phone."""
+
+import html
+
+import streamlit as st
+
+from ulpscope.lab.story import Data, Operation, Story
+from ulpscope.ui import plain
+
+
+def show(story: Story) -> None:
+    plain.prose([story.problem])
+    rows = "".join(f'<ol class="ulp-flow">{"".join(map(_item, row))}</ol>' for row in story.rows)
+    caption = f"<figcaption>{html.escape(story.caption)}</figcaption>" * bool(story.caption)
+    st.html(f'<figure class="ulp-picture">{rows}{caption}</figure>')
+
+
+def _item(item: Data | Operation) -> str:
+    if isinstance(item, Operation):
+        style, detail = "ulp-operation" + " ulp-marked" * item.marked, item.detail
+    elif isinstance(item.shape, str):
+        style, detail = "ulp-data", item.shape
+    else:
+        style = "ulp-data" + " ulp-stack" * (len(item.shape) > 2)
+        detail = " × ".join(f"{length:,}" for length in item.shape)
+    label, detail = html.escape(item.label), html.escape(detail)
+    return f'<li class="{style}"><b>{label}</b><span>{detail}</span></li>'
