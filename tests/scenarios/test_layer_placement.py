@@ -44,7 +44,7 @@ def test_the_working_code_moves_the_data_to_each_layer(placement):
         exec(code.replace('"cuda"', '"meta"').rpartition("picture =")[0], names)
     place, places = "cpu", []
     for layer in names["model"]:
-        if isinstance(layer, names["MoveTo"]):
+        if type(layer).__name__ == "MoveTo":
             place = layer.device
         else:
             places.append("gpu" if place == "meta" else "cpu")

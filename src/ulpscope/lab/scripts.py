@@ -140,7 +140,7 @@ def what_it_does(script: str, device: Device) -> str:
 
 
 def _sources_called_by(code: str, scope: Mapping[str, Any], own_name: str = "") -> Iterator[str]:
-    for name in dict.fromkeys(re.findall(r"(?<![\w.])(\w+)\(", code)):
+    for name in dict.fromkeys(re.findall(r"(?<![\w.])\w+(?=\()|(?<=on_device\()\w+", code)):
         if name != own_name and getattr(scope.get(name), "__module__", "").startswith("ulpscope"):
             source = inspect.getsource(scope[name])
             yield from _sources_called_by(source, vars(inspect.getmodule(scope[name])), name)

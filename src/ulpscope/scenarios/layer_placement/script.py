@@ -44,7 +44,7 @@ report(transfers=transfers)
 """
 
 
-def working_code(params: Params, has_gpu: bool) -> str:
+def working_code(params: Params, has_gpu: bool = True) -> str:
     """The placement with its transfers, even if the page is leaving them out."""
     placed = replace(params, leave_out_transfers=False, **({} if has_gpu else placing()))  # type: ignore[arg-type]
     setup = "from torch import nn\n\n"

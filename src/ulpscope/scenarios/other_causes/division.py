@@ -96,4 +96,5 @@ DEMONSTRATION = Demonstration(
             quotients = divide_bytes(params.divisor, device, params.fixed)
         report(differing=(quotients != cpu).sum())
     """,
+    can_emulate=False,
 )

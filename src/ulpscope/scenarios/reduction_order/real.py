@@ -171,4 +171,10 @@ def script(params: Params) -> str:
             print("term 0 next meets terms", *branches[size])
         report(first_term_additions=len(branches))
     """
-    return standalone_script("The path of term 0 through a real sum.", params, body, {})
+    return standalone_script(
+        "The path of term 0 through a real sum.",
+        params,
+        body,
+        {},
+        can_emulate=params.operation != "sum",
+    )

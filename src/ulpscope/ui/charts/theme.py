@@ -15,7 +15,7 @@ from ulpscope.ui.charts.plot import nominal
 Chart: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChart | alt.HConcatChart
 
 # Whole heights in pixels, with axes, legend and title. MAIN_HEIGHT fits above the fold.
-MAIN_HEIGHT = 370
+MAIN_HEIGHT = 380
 DETAIL_HEIGHT = 280
 
 BLUE = "#1B7FC4"
