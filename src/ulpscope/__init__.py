@@ -13,13 +13,15 @@ if TYPE_CHECKING:
     from ulpscope.analysis.diagnose import diagnose
     from ulpscope.analysis.explain import explain
     from ulpscope.devices.emulate import emulate
+    from ulpscope.invariance import batch_invariant
     from ulpscope.ops.dot.mma import mma
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "compare", "diagnose", "emulate", "explain", "mma"]
+__all__ = ["InputError", "batch_invariant", "compare", "diagnose", "emulate", "explain", "mma"]
 
 # Loaded on first use, so that `ulpscope --help` does not wait for torch.
 _HOMES = {
+    "batch_invariant": "invariance",
     "compare": "analysis.compare",
     "diagnose": "analysis.diagnose",
     "emulate": "devices.emulate",
