@@ -1,7 +1,10 @@
 """Every private part of PyTorch that ulpscope needs. A new release should break this file alone."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -20,7 +23,15 @@ write_precision = torch._C._set_fp32_precision_setter
 # The public setter imports the compiler, which takes seconds.
 set_deterministic = torch._C._set_deterministic_algorithms
 
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+LINEAR_WITH_ACTIVATION = torch.ops.aten._addmm_activation.default
+
+_C: Any = torch._C
+_KEYS, _frames = _C.DispatchKey, _C._dynamo.eval_frame
+# Kernels that call other operations, though PyTorch does not count them as composite.
+_LAYERS = ("aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention")
+_NESTED_LAYERS = (*_LAYERS, "aten::linear")
+
+Handler = Callable[[Any, Any, Any], Any]  # takes an operation, its args and its kwargs
 
 
 class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
@@ -29,6 +40,85 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # otherwise the first operation imports the compiler, which takes seconds
+
+    def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
+        """`is_compiled` says that the caller is inside a function given to `torch.compile`."""
+        raise NotImplementedError
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Otherwise torch.compile would spend minutes on compiling ulpscope itself.
+        compiler = _frames.set_eval_frame(None)
+        try:
+            return self.dispatch(func, args, kwargs or {}, compiler is not None)
+        finally:
+            _frames.set_eval_frame(compiler)
+
+
+class Interceptor:
+    """Catches chosen operations above autograd, in one thread, wherever they are called from.
+
+    A function mode would miss calls made inside other torch functions, and would turn off the
+    fast path of transformer layers. This uses a dispatch key that PyTorch leaves unused.
+    """
+
+    def __init__(self, key_name: str) -> None:
+        self._name, self._key = key_name, _C._parse_dispatch_key(key_name)
+        self._handler: ContextVar[Handler | None] = ContextVar(key_name, default=None)
+        self._libraries: list[Any] = []  # a registration lasts as long as its library
+        self._caught: set[Any] = set()
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def catching(self, operations: Iterable[Any], handler: Handler) -> Iterator[None]:
+        with self._lock:
+            self._register(set(operations) - self._caught)
+        token = self._handler.set(handler)
+        try:
+            with _C._IncludeDispatchKeyGuard(self._key):
+                yield
+        finally:
+            self._handler.reset(token)
+
+    def _register(self, operations: set[Any]) -> None:
+        library: Any = torch.library
+        if not self._libraries:
+            self._libraries = [library.Library("_", "IMPL"), library.Library("aten", "IMPL")]
+            self._libraries[0].fallback(library.fallthrough_kernel, self._name)
+        for operation in operations:
+            self._libraries[1].impl(operation, partial(self._kernel, operation), self._name)
+        self._caught |= operations
+
+    def _kernel(self, operation: Any, /, *args: Any, **kwargs: Any) -> Any:
+        compiler = _frames.set_eval_frame(None)
+        try:
+            with _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(self._key)):
+                handler = self._handler.get()
+                return handler(operation, args, kwargs) if handler else operation(*args, **kwargs)
+        finally:
+            _frames.set_eval_frame(compiler)
+
+
+# An operation passes through the first before the second.
+AUTOCAST_CALLS = Interceptor("TESTING_ONLY_GenericMode")
+WHOLE_CALLS = Interceptor("TESTING_ONLY_GenericWrapper")
+
+for _entry in (DispatchMode.__torch_dispatch__, Interceptor._kernel):
+    _skip = _frames._FrameExecStrategy(_frames._FrameAction.SKIP, _frames._FrameAction.DEFAULT)
+    _frames.set_code_exec_strategy(_entry.__code__, _skip)
+
+
+@cache
+def autocast_operations() -> list[Any]:
+    """Those that autocast treats specially on the CPU or on CUDA."""
+    lists = map(_C._dispatch_get_registrations_for_dispatch_key, ("AutocastCPU", "AutocastCUDA"))
+    names = [name[6:].partition(".") for each in lists for name in each if name[:6] == "aten::"]
+    return [getattr(getattr(torch.ops.aten, name), form or "default") for name, _, form in names]
+
+
+def without_cpu_autocast() -> AbstractContextManager[object]:
+    keys = _C.DispatchKeySet(_KEYS.AutocastCPU)
+    guard: AbstractContextManager[object] = _C._ExcludeDispatchKeyGuard(keys)
+    return guard
 
 
 def unseen_by_modes() -> AbstractContextManager[object]:
@@ -42,14 +132,76 @@ def active_modes() -> tuple[int, int]:
     return torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack()
 
 
+def forms_of(name: str) -> list[Any]:
+    """Every overload of the operation with this name."""
+    packet = getattr(torch.ops.aten, name, None)
+    return [getattr(packet, form) for form in packet.overloads()] if packet else []
+
+
+@cache
+def plain_form(operation: Any) -> Any:
+    """For an in-place or `out=` form, the one that returns a new tensor. Otherwise itself."""
+
+    def inputs(form: Any) -> list[tuple[str, str]]:
+        return [(x.name, str(x.type)) for x in form._schema.arguments if x.name != "out"]
+
+    if operation.namespace == "aten" and operation._schema.is_mutable:
+        for form in forms_of(operation.overloadpacket.__name__.removesuffix("_")):
+            is_plain = not form._schema.is_mutable and len(form._schema.returns) == 1
+            if is_plain and inputs(form) == inputs(operation):
+                return form
+    return operation
+
+
+@cache
+def _has_kernel(operation: Any, key: Any) -> bool:
+    name = operation.name()
+    return bool(
+        _C._dispatch_has_kernel(name) and _C._dispatch_has_kernel_for_dispatch_key(name, key)
+    )
+
+
+@cache
 def is_composite(operation: Any) -> bool:
     """Whether PyTorch defines this operation in terms of others, as `linear` is by `addmm`."""
-    name, has_kernel = operation.name(), torch._C._dispatch_has_kernel_for_dispatch_key
-    return bool(torch._C._dispatch_has_kernel(name) and has_kernel(name, _COMPOSITE))
+    return _has_kernel(operation, _KEYS.CompositeImplicitAutograd)
 
 
-def run_in_parts(composite: Any, *args: Any, **kwargs: Any) -> Any:
-    return composite._op_dk(_COMPOSITE, *args, **kwargs)
+def holds_own_values(tensor: torch.Tensor) -> bool:
+    """False for stand-ins, such as the compiler's fake tensors and those inside `vmap`."""
+    if _C._functorch.is_functorch_wrapped_tensor(tensor) or tensor._is_zerotensor():
+        return False
+    return type(tensor) is torch.Tensor or not _C._dispatch_keys(tensor).has(_KEYS.Python)
+
+
+def kernel_made_of_parts(operation: Any, args: Any, with_layers: bool) -> Callable[..., Any] | None:
+    """The operation's kernel, if it only calls other operations, which a mode can then see."""
+    name = operation._name
+    if not (is_composite(operation) or name in _LAYERS):
+        return None
+    tensors = [each for each in args if isinstance(each, torch.Tensor)]
+    if not all(map(holds_own_values, tensors)):
+        return None  # a subclass, such as a jagged tensor, has its own way with the operation
+    if any(each.is_nested for each in tensors):
+        key = _KEYS.NestedTensorCPU if with_layers and name in _NESTED_LAYERS else None
+    elif name in _LAYERS:
+        key = _KEYS.CPU if with_layers else None
+    else:
+        key = _KEYS.CompositeImplicitAutograd
+    is_for_cpu = key != _KEYS.CompositeImplicitAutograd
+    if key is None or (is_for_cpu and not tensors[0].is_cpu):
+        return None
+    return partial(operation._op_dk, key)
+
+
+def attention_backends_in_order() -> list[int]:
+    """As `sdpa_kernel(..., set_priority=True)` left them: values of `SDPBackend`."""
+    return list(_C._get_sdp_priority_order())
+
+
+def attention_in_parts(*args: Any, **kwargs: Any) -> Any:
+    """PyTorch's math backend, which is two matrix products and a softmax."""
+    return torch._scaled_dot_product_attention_math(*args, **kwargs)[0]
 
 
 def in_backward_pass() -> bool:

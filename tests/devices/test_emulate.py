@@ -55,7 +55,7 @@ def test_the_log_tells_emulated_from_estimated_from_left():
     assert [call.geometry.op for call in log.emulated] == ["conv2d"]
     assert [call.geometry.op for call in log.estimated] == ["linear"]
     assert log.left_to_cpu == ["sigmoid"]
-    assert "estimated: linear of 2048×16" in str(log)
+    assert "estimated: linear of 2048x16" in str(log)
 
 
 def test_blocks_nest_and_an_error_ends_them():

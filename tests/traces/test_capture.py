@@ -82,7 +82,7 @@ def test_a_whole_function_is_caught_before_the_cpu_takes_it_apart(monkeypatch):
     def read(input, *_, **__):
         return Match(Doubling(), (input,), lambda values, mask: values)
 
-    monkeypatch.setitem(TABLE.readers, torch.rms_norm, read)
+    monkeypatch.setitem(TABLE.readers, torch.ops.aten.rms_norm.default, read)
     x = torch.tensor([3.0, 4.0], requires_grad=True)
     with ulpscope.emulate("h100") as log:
         y = torch.rms_norm(x, (2,))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.schedule import Indices
+from ulpscope.torch_internals import holds_own_values
 
 Shape = tuple[int, ...]
 DtypeName = Literal["fp32", "fp16", "bf16"]
@@ -24,6 +25,8 @@ _ALIGNMENT = 16  # bytes; the fastest kernels need it
 def shared_dtype(*arguments: Any) -> str | None:
     """The dtype of the tensors among these, if all are dense, not empty, and alike in kind."""
     tensors = [each for each in arguments if isinstance(each, Tensor)]
+    if not tensors or not all(map(holds_own_values, tensors)):
+        return None
     kinds = {(each.dtype, each.device, each.layout, each.is_nested) for each in tensors}
     is_plain = kinds == {(tensors[0].dtype, tensors[0].device, torch.strided, False)}
     has_values = is_plain and not tensors[0].is_meta and all(each.numel() for each in tensors)
@@ -41,7 +44,23 @@ def kernels_may_differ(dtype: str) -> bool:
 
 
 def to_array(tensor: Tensor) -> Floats:
-    return tensor.detach().cpu().float().numpy()
+    """It shares the memory of a float32 tensor on the CPU."""
+    is_ready = tensor.dtype == torch.float32 and tensor.is_cpu and not tensor.is_neg()
+    return np.asarray(_Memory(tensor if is_ready else tensor.detach().cpu().resolve_neg().float()))
+
+
+class _Memory:
+    """Shows NumPy a tensor. After `Tensor.numpy()`, the tensor could never be resized again."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "f4",
+            "shape": tuple(tensor.shape),
+            "strides": tuple(4 * stride for stride in tensor.stride()),
+            "data": (tensor.data_ptr() or 4, False),  # NumPy refuses an empty tensor's 0
+        }
 
 
 def to_tensor(
@@ -50,7 +69,7 @@ def to_tensor(
     """With the dtype and on the device of `like`."""
     output = torch.empty(values.shape, dtype=torch.float32, device="cpu", memory_format=layout)
     # A copy by torch would leave its threads spinning on the emulator's cores.
-    output.numpy()[...] = values
+    to_array(output)[...] = values
     return output.to(like.device, like.dtype)
 
 

@@ -2,19 +2,20 @@
 
 Most operations are caught below autograd, where linear, matmul and einsum have all become a few
 low-level ones, and where the strides are those that a GPU library would see. By then the CPU has
-chosen its own route for some, such as attention, so those are caught as whole functions.
+chosen its own route for some, such as attention, so an emulated GPU catches those above autograd.
 """
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ulpscope import torch_internals
+from ulpscope.traces import agreement
 from ulpscope.traces.calls import Match
 from ulpscope.traces.events import Event, TensorLayout, Trace
 from ulpscope.traces.provenance import Source
@@ -24,114 +25,158 @@ Reader = Callable[..., Match | None]
 # Given a match and a way to let PyTorch compute it, returns the output and how it was made.
 Performer = Callable[[Match, Callable[[], Any]], tuple[Any, Event]]
 
-# These make or move values, and round nothing.
-_PLUMBING = (
-    *("empty", "zeros", "ones", "full", "new_", "clone", "copy_", "fill_", "zero_", "cat"),
-    *("stack", "_unsafe_view", "constant_pad_nd", "unsafe_split", "lift_fresh"),
-)
-
 
 @dataclass(frozen=True)
 class Table:
-    """The operations that are recognised."""
+    """The operations that are recognised, each under a key such as `aten.mm.default`."""
 
-    # By low-level operation, such as `aten.mm.default`, or by whole function, such as `rms_norm`.
+    # A reader also serves its operation's in-place and `out=` forms.
     readers: Mapping[Any, Reader]
-    # Whole functions that the CPU fuses, each with a block inside which it runs in parts.
+    # Functions that the CPU fuses, each with a block inside which it runs in parts.
     openers: Mapping[Any, Callable[[], AbstractContextManager[object]]]
+    # How a GPU makes an operation out of others, where the CPU does it otherwise.
+    routes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
 
     def match(self, operation: Any, args: Any, kwargs: Any) -> Match | None:
-        reader = self.readers.get(operation)
-        return reader(*args, **kwargs) if reader else None
+        plain = torch_internals.plain_form(operation)
+        if not (reader := self.readers.get(plain)):
+            return None
+        if plain is operation:
+            return reader(*args, **kwargs)
+        target: Tensor = kwargs["out"] if "out" in kwargs else args[0]
+        match = reader(*args, **{name: each for name, each in kwargs.items() if name != "out"})
+        if not match or target.dtype != _tensors(match.operands)[0].dtype:
+            return None
+
+        def written(*outputs: Tensor) -> Tensor:
+            value = match.returned(*outputs)
+            if value.shape != target.shape and "out" not in kwargs:
+                raise RuntimeError(f"a result of shape {[*value.shape]} can't be written in place")
+            if value.shape != target.shape:
+                target.resize_(value.shape)
+            return target.copy_(value)
+
+        return match._replace(returned=written)
+
+    @cached_property
+    def opened(self) -> dict[Any, Callable[[], AbstractContextManager[object]]]:
+        """The openers, by operation."""
+        return {
+            operation: opener
+            for function, opener in self.openers.items()
+            for operation in torch_internals.forms_of(function.__name__)
+        }
+
+    @property
+    def caught_whole(self) -> list[Any]:
+        """Those that PyTorch would take apart before they reach a kernel."""
+        return [*filter(torch_internals.is_composite, {*self.readers, *self.routes, *self.opened})]
 
 
 @contextmanager
 def capturing(trace: Trace, table: Table, perform: Performer) -> Iterator[None]:
     """In this thread, hand each call in the table to `perform`, and note every event."""
     capture = _Capture(trace, table, perform)
-    # Any function mode turns off the fast path of transformer layers, so a real device gets none.
-    with _Functions(capture) if trace.is_emulated else nullcontext(), _Operations(capture):
+    above_autograd: AbstractContextManager[None] = nullcontext()
+    if trace.is_emulated:
+        above_autograd = torch_internals.WHOLE_CALLS.catching(table.caught_whole, capture.whole)
+    with above_autograd, capture:
         yield
 
 
-@dataclass(frozen=True)
-class _Capture:
-    trace: Trace
-    table: Table
-    perform: Performer
-
-    def make(self, name: str, match: Match, args: Any, natively: Callable[[], Any]) -> Any:
-        with self.trace.paused():
-            output, event = self.perform(match, natively)
-            if self.trace.admits(match.call):
-                if self.trace.keeps_tensors:  # copies, since later operations may work in place
-                    event.operands = tuple(x if x is None else _copy(x) for x in match.operands)
-                    event.results = tuple(map(_copy, _tensors(output)))
-                self._add(event, name, args, output)
-        return output
-
-    def note_other(self, operation: Any, args: Any, output: Any) -> None:
-        first = output[0] if isinstance(output, tuple | list) and output else output
-        if not (isinstance(first, Tensor) and first.is_floating_point()) or operation.is_view:
-            return
-        name = operation.overloadpacket.__name__
-        if not name.startswith(_PLUMBING) and self.trace.admits(name):
-            source = Source.ESTIMATED if self.trace.is_emulated else Source.MEASURED
-            self._add(Event(source), name, args, output)
-
-    def _add(self, event: Event, name: str, args: Any, output: Any) -> None:
-        event.name, event.backward = name, torch_internals.in_backward_pass()
-        event.inputs, event.outputs = _layouts(args), _layouts(output)
-        event.module = self.trace.open_modules[-1].name if self.trace.open_modules else None
-        self.trace.events.append(event)
-
-
-class _Operations(torch_internals.DispatchMode):
-    def __init__(self, capture: _Capture) -> None:
+class _Capture(torch_internals.DispatchMode):
+    def __init__(self, trace: Trace, table: Table, perform: Performer) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._capture = capture
+        self._trace, self._table, self._perform = trace, table, perform
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        capture, kwargs = self._capture, kwargs or {}
-        if capture.trace.is_paused:
-            return func(*args, **kwargs)
-        if match := capture.table.match(func, args, kwargs):
-            name = func.overloadpacket.__name__
-            return capture.make(name, match, args, lambda: func(*args, **kwargs))
-        # Under inference_mode, linear and conv2d arrive whole.
-        if torch.is_inference_mode_enabled() and torch_internals.is_composite(func):
+    def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
+        trace, table = self._trace, self._table
+        if trace.is_paused:
+            return operation(*args, **kwargs)
+        if is_compiled and trace.is_emulated:
+            # Here the model runs one operation at a time. On a GPU, the compiler fuses them.
+            trace.note_guess("torch.compile")
+        if match := table.match(operation, args, kwargs):
+            return self._make(operation, match, args, kwargs)
+        if trace.is_emulated and operation in table.routes:
             with self:
-                return torch_internals.run_in_parts(func, *args, **kwargs)
-        output = func(*args, **kwargs)
-        capture.note_other(func, args, output)
+                return table.routes[operation](*args, **kwargs)
+        if trace.is_emulated and agreement.is_fused_on_gpu(operation):
+            trace.note_guess(operation.overloadpacket.__name__)
+        # Under inference_mode, linear and conv2d arrive whole.
+        if kernel := torch_internals.kernel_made_of_parts(operation, args, trace.is_emulated):
+            with self:
+                return kernel(*args, **kwargs)
+        output = operation(*args, **kwargs)
+        self._note_other(operation, args, kwargs, output)
         return output
 
-
-class _Functions(TorchFunctionMode):
-    def __init__(self, capture: _Capture) -> None:
-        super().__init__()
-        self._capture = capture
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        capture, kwargs = self._capture, kwargs or {}
-        if capture.trace.is_paused:
-            return func(*args, **kwargs)
-        if opener := capture.table.openers.get(func):
+    def whole(self, operation: Any, args: Any, kwargs: Any) -> Any:
+        trace, table = self._trace, self._table
+        if trace.is_paused:
+            return operation(*args, **kwargs)
+        if opener := table.opened.get(operation):
+            trace.note_guess(operation.overloadpacket.__name__)
             with opener():
-                return func(*args, **kwargs)
-        # A low-level operation that is called by name passes through here on its way down.
-        is_whole = not hasattr(func, "overloadpacket")
-        if not (is_whole and (match := capture.table.match(func, args, kwargs))):
-            return func(*args, **kwargs)
-        output = capture.make(func.__name__, match, args, lambda: func(*args, **kwargs))
-        if not (torch.is_grad_enabled() and any(x.requires_grad for x in _tensors(match.operands))):
+                return operation(*args, **kwargs)
+        in_parts = table.routes.get(operation, operation)
+        with torch_internals.unseen_by_modes(), torch.no_grad():
+            match = table.match(operation, args, kwargs)
+            output = match and self._make(operation, match, args, kwargs)
+        if not match:
+            return in_parts(*args, **kwargs)
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in _tensors(args))):
             return output
         # Autograd never saw the call. So let PyTorch make it too, and swap the values in.
-        with capture.trace.paused():
-            native = func(*args, **kwargs)
-            for tracked, values in zip(_tensors(native), _tensors(output), strict=True):
-                tracked.data.copy_(values)
-        return native
+        with trace.paused():
+            tracked = _WithValues.apply(in_parts(*args, **kwargs), output)  # type: ignore[no-untyped-call]
+        name = f"{operation.overloadpacket.__name__}_backward"
+        tracked.register_hook(lambda _: trace.note_guess(name))
+        return tracked
+
+    def _make(self, operation: Any, match: Match, args: Any, kwargs: Any) -> Any:
+        trace = self._trace
+        with trace.paused():
+            # Copies, since this operation or a later one may work in place.
+            kept = match.operands if trace.keeps_tensors else ()
+            operands = tuple(x if x is None else _copy(x) for x in kept)
+            output, event = self._perform(match, lambda: operation(*args, **kwargs))
+            if trace.admits(match.call):
+                if trace.keeps_tensors:
+                    event.operands, event.results = operands, tuple(map(_copy, _tensors(output)))
+                self._add(event, operation, args, output)
+        return output
+
+    def _note_other(self, operation: Any, args: Any, kwargs: Any, output: Any) -> None:
+        finding = agreement.judge(operation, args, kwargs, output)
+        if finding and self._trace.admits((operation.overloadpacket, finding)):
+            source = Source.EMULATED if finding == "same" else Source.ESTIMATED
+            event = Event(source if self._trace.is_emulated else Source.MEASURED)
+            event.uses_atomics = finding == "atomics"
+            self._add(event, operation, args, output)
+
+    def _add(self, event: Event, operation: Any, args: Any, output: Any) -> None:
+        event.name = operation.overloadpacket.__name__
+        event.inputs, event.outputs = _layouts(args), _layouts(output)
+        self._trace.add(event)
+
+
+class _WithValues(torch.autograd.Function):
+    """One tensor's values, with another's gradient."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(tracked: Tensor, values: Tensor) -> Tensor:
+        return values.clone()
+
+    @staticmethod
+    def setup_context(*_: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(_: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return gradients[0], None
 
 
 def _tensors(value: Any) -> list[Tensor]:

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from ulpscope.torch_internals import in_backward_pass
 from ulpscope.traces.calls import Call, Operands, Outputs
 from ulpscope.traces.provenance import Labelled, Provenance, Source, weakest
 
@@ -22,8 +23,9 @@ class TensorLayout(NamedTuple):
 
 @dataclass(slots=True)
 class Event:
-    """One operation that computed floating-point values."""
+    """One operation that computed floating-point values, or that a GPU may do otherwise."""
 
+    # On an emulated GPU: EMULATED if it is known to have the GPU's bits, and otherwise ESTIMATED.
     source: Source
     call: Call | None = None  # None if the table of operations does not have it
     plan: Any = None  # None if it is not known
@@ -37,6 +39,7 @@ class Event:
     outputs: tuple[TensorLayout, ...] = ()
     module: str | None = None  # from named_modules(), if the run's modules were followed
     backward: bool = False
+    uses_atomics: bool = False  # on a GPU, whose result can then change from run to run
     # Copies of the tensors, for a call in the table, if they were asked for.
     operands: Operands = ()
     results: Outputs = ()
@@ -83,6 +86,19 @@ class Trace:
         self._kinds.add(kind)
         return is_new or self.keeps_repeats
 
+    def add(self, event: Event) -> None:
+        """Keep an event that is happening now."""
+        event.backward = in_backward_pass()
+        event.module = self.open_modules[-1].name if self.open_modules else None
+        self.events.append(event)
+
+    def note_guess(self, name: str) -> None:
+        """Say, once for each module, that a GPU does this in a way that is not known."""
+        kind = name, self.open_modules[-1].name if self.open_modules else None
+        if kind not in self._kinds:
+            self._kinds.add(kind)
+            self.add(Event(Source.ESTIMATED, name=name))
+
     @contextmanager
     def paused(self) -> Iterator[None]:
         """For ulpscope's own work inside a run, which is neither noted nor emulated."""
@@ -103,7 +119,7 @@ class Trace:
 
     @property
     def emulated(self) -> list[Call]:
-        """Calls replayed by a plan that was checked in every bit on the real GPU, once each."""
+        """Calls replayed by a plan or rule that was checked on the real GPU, once each."""
         return self._calls_from(Source.EMULATED)
 
     @property
@@ -113,8 +129,23 @@ class Trace:
 
     @property
     def left_to_cpu(self) -> list[str]:
-        """The other operations that made floating-point values, such as "sigmoid"."""
+        """The other operations that made floating-point values, such as "relu" or "cumsum"."""
         return list(dict.fromkeys(e.name for e in self.events if self.is_emulated and not e.call))
+
+    @property
+    def inexact_events(self) -> list[Event]:
+        """Those that were estimated, or left to the CPU where a GPU may differ."""
+        return [event for event in self.events if event.source is Source.ESTIMATED]
+
+    @property
+    def inexact(self) -> list[str]:
+        """What keeps the run from being exact, in words and once each."""
+        return list(dict.fromkeys(str(e.call or e.name) for e in self.inexact_events))
+
+    @property
+    def exact(self) -> bool:
+        """Whether every operation is known to have the device's bits."""
+        return not self.inexact_events
 
     @property
     def provenance(self) -> Provenance:
@@ -134,8 +165,12 @@ class Trace:
     def __str__(self) -> str:
         lines = [f"emulated: {call}" for call in self.emulated]
         lines += [f"estimated: {call}" for call in self.estimated]
-        lines += [f"left to the CPU: {', '.join(self.left_to_cpu)}"] * bool(self.left_to_cpu)
-        return "\n  ".join([self.device_name, *lines])
+        unsure = dict.fromkeys(event.name for event in self.inexact_events if not event.call)
+        sure = [name for name in self.left_to_cpu if name not in unsure]
+        for words, names in (("agrees with a GPU", sure), ("may differ from a GPU", unsure)):
+            lines += [f"left to the CPU, which {words}: {', '.join(names)}"] * bool(names)
+        # Some Windows consoles can't print a multiplication sign.
+        return "\n  ".join([self.device_name, *lines]).replace("×", "x")
 
     def _calls_from(self, source: Source) -> list[Call]:
         return list(dict.fromkeys(e.call for e in self.events if e.call and e.source == source))

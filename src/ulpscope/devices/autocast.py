@@ -1,0 +1,137 @@
+"""`torch.autocast("cuda")` on an emulated GPU, whose tensors live on the CPU.
+
+A model may name the device itself or take it from a tensor, so "cuda" and "cpu" are one switch
+here. The operations that it casts are CUDA's, as PyTorch's page on mixed precision lists them.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ulpscope import torch_internals
+from ulpscope.traces.events import Trace
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_TO_HALF = _names("""
+    _convolution conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d
+    convolution prelu addmm addmv addr matmul einsum mm mv linalg_vecdot linear addbmm baddbmm bmm
+    chain_matmul linalg_multi_dot lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell
+    scaled_dot_product_attention
+""")
+_TO_FLOAT32 = _names("""
+    acos asin cosh erfinv exp expm1 log log10 log2 log1p reciprocal rsqrt sinh tan pow softplus
+    layer_norm native_layer_norm group_norm frobenius_norm nuclear_norm cosine_similarity
+    poisson_nll_loss cosine_embedding_loss nll_loss nll_loss2d hinge_embedding_loss kl_div l1_loss
+    smooth_l1_loss huber_loss mse_loss margin_ranking_loss multilabel_margin_loss soft_margin_loss
+    triplet_margin_loss multi_margin_loss binary_cross_entropy_with_logits dist pdist cdist renorm
+    logsumexp upsample_nearest1d upsample_nearest2d upsample_nearest3d _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d upsample_linear1d upsample_bilinear2d
+    _upsample_bilinear2d_aa upsample_trilinear3d upsample_bicubic2d _upsample_bicubic2d_aa norm
+""")
+# These are asked for a float32 result, unless the caller has named a dtype.
+_WITH_DTYPE = _names(
+    "prod softmax log_softmax cumprod cumsum linalg_vector_norm linalg_matrix_norm sum"
+)
+_TO_WIDEST = _names(
+    "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add"
+)
+_DEVICES = ("cpu", "cuda")
+_TRACE: ContextVar[Trace | None] = ContextVar("emulation", default=None)
+
+
+@contextmanager
+def as_on_cuda(trace: Trace) -> Iterator[None]:
+    """In the block, autocast acts on this thread's CPU tensors as it does on CUDA's."""
+    _extend_autocast()
+    with ExitStack() as undo:
+        undo.callback(_TRACE.reset, _TRACE.set(trace))
+        for device in filter(torch.is_autocast_enabled, _DEVICES):
+            undo.enter_context(_mirrored(device))
+        yield
+
+
+@contextmanager
+def _mirrored(device: str) -> Iterator[None]:
+    """Give the other device this one's setting, and cast by CUDA's rules."""
+    other = "cuda" if device == "cpu" else "cpu"
+    with ExitStack() as undo:
+        undo.callback(torch.set_autocast_enabled, other, torch.is_autocast_enabled(other))
+        undo.callback(torch.set_autocast_dtype, other, torch.get_autocast_dtype(other))
+        torch.set_autocast_enabled(other, torch.is_autocast_enabled(device))
+        torch.set_autocast_dtype(other, torch.get_autocast_dtype(device))
+        if torch.is_autocast_enabled(device):
+            operations = torch_internals.autocast_operations()
+            undo.enter_context(torch_internals.AUTOCAST_CALLS.catching(operations, _cast_and_run))
+        yield
+
+
+def _cast_and_run(operation: Any, args: Any, kwargs: Any) -> Any:
+    if not torch.is_autocast_enabled("cpu"):
+        return operation(*args, **kwargs)
+    name, dtype = operation.overloadpacket.__name__, None
+    if name in _TO_HALF:
+        dtype = torch.get_autocast_dtype("cpu")
+    elif name in _TO_FLOAT32:
+        dtype = torch.float32
+    elif name in _TO_WIDEST:
+        is_wide = any(_is_castable(x) and x.dtype == torch.float32 for x in args)
+        dtype = torch.float32 if is_wide else torch.get_autocast_dtype("cpu")
+    elif name in _WITH_DTYPE and _is_castable(args[0]):
+        if not any(isinstance(x, torch.dtype) for x in (*args, *kwargs.values())):
+            kwargs = kwargs | {"dtype": torch.float32}
+    elif name == "binary_cross_entropy":
+        raise RuntimeError("on CUDA, binary_cross_entropy refuses autocast: use it with logits")
+    with torch_internals.without_cpu_autocast():
+        if dtype:
+            args = torch_internals.tree_map_only(
+                Tensor, lambda x: x.to(dtype) if _is_castable(x) else x, args
+            )
+        return operation(*args, **kwargs)
+
+
+def _is_castable(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point() and value.itemsize <= 4
+
+
+@cache
+def _extend_autocast() -> None:
+    """Without a GPU, PyTorch turns autocast("cuda") off as it is made, and offers no hook.
+
+    So its methods are wrapped, once. Outside an emulation they do what they did before.
+    """
+    autocast: Any = torch.autocast
+    create, enter, leave = autocast.__init__, autocast.__enter__, autocast.__exit__
+
+    @wraps(create)
+    def created(self: Any, device_type: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        if _TRACE.get() and str(device_type).startswith("cuda"):
+            device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+        create(self, device_type, dtype, *args, **kwargs)
+
+    @wraps(enter)
+    def entered(self: Any) -> Any:
+        result = enter(self)
+        if (trace := _TRACE.get()) and self.device in _DEVICES:
+            if self.device == "cuda" and not torch.cuda.is_available():
+                trace.note_guess("autocast")  # made before the block, so PyTorch turned it off
+            mirror = _mirrored(self.device)
+            mirror.__enter__()
+            vars(self).setdefault("mirrors", []).append(mirror)
+        return result
+
+    @wraps(leave)
+    def left(self: Any, *error: Any) -> Any:
+        if _TRACE.get() and vars(self).get("mirrors"):
+            self.mirrors.pop().__exit__(None, None, None)
+        return leave(self, *error)
+
+    autocast.__init__, autocast.__enter__, autocast.__exit__ = created, entered, left

@@ -1,0 +1,115 @@
+"""Whether an operation that is left to the CPU gives what a GPU would.
+
+Only those listed here are taken to agree. As everywhere, one NaN is as good as another.
+"""
+
+from functools import cache
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+Finding = Literal["same", "may differ", "atomics"]
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# These make or move values, and are not worth an event.
+_PLUMBING = _names("""
+    empty empty_like empty_strided new_empty new_empty_strided zeros zeros_like new_zeros ones
+    ones_like new_ones full full_like new_full scalar_tensor clone copy fill zero cat stack
+    _unsafe_view constant_pad_nd unsafe_split unsafe_split_with_sizes lift_fresh lift_fresh_copy
+    resize set _local_scalar_dense squeeze unsqueeze transpose t as_strided detach
+""")
+# These pick values, or change them in a way that has one right answer.
+_SELECTIONS = _names("""
+    _to_copy abs neg sign sgn copysign relu threshold hardtanh clamp clamp_min clamp_max floor ceil
+    trunc maximum minimum max min amax amin aminmax where masked_fill masked_select masked_scatter
+    tril triu eye flip roll repeat embedding index index_select index_fill gather take nan_to_num
+    max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d pixel_shuffle im2col
+    pixel_unshuffle channel_shuffle reflection_pad1d reflection_pad2d replication_pad1d
+    replication_pad2d upsample_nearest1d upsample_nearest2d threshold_backward hardtanh_backward
+    select_backward slice_backward slice_scatter select_scatter
+""")
+# IEEE 754 fixes the result of one addition, multiplication or division.
+_ARITHMETIC = _names("add sub rsub mul div reciprocal")
+# A GPU's threads add into one place in whatever order they arrive.
+_ATOMICS = _names("""
+    index_add index_reduce scatter_add scatter_reduce bincount histc put _embedding_bag_backward
+    upsample_bilinear2d_backward upsample_bicubic2d_backward upsample_linear1d_backward
+    upsample_trilinear3d_backward grid_sampler_2d_backward grid_sampler_3d_backward
+    reflection_pad1d_backward reflection_pad2d_backward replication_pad1d_backward
+    replication_pad2d_backward _adaptive_avg_pool2d_backward adaptive_max_pool2d_backward
+    avg_pool3d_backward max_pool3d_with_indices_backward _ctc_loss_backward
+""")
+# Among equal values, or writes to one place, a GPU may choose another. That holds for integers too.
+_TIES = _names("topk sort kthvalue mode median scatter index_put index_copy")
+# The fast path of PyTorch's transformer layers, which a GPU cuts into other kernels.
+_FUSED = _names("_transformer_encoder_layer_fwd _native_multi_head_attention")
+
+
+def is_fused_on_gpu(operation: Any) -> bool:
+    return _name(operation) in _FUSED
+
+
+def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None:
+    """None if the operation is not worth noting: it only moves values, or works on integers."""
+    name = _name(operation)
+    if operation.is_view or name in _PLUMBING or operation.namespace == "profiler":
+        return None
+    if _is_random(operation):
+        return "may differ"
+    first = output[0] if isinstance(output, tuple | list) and output else output
+    if name.startswith("_foreach"):  # in place, these return nothing
+        first = args[0][0]
+    if not isinstance(first, Tensor):
+        return None
+    is_rounded = first.is_floating_point() or first.is_complex()
+    if is_rounded and (name in _ATOMICS or (name == "scatter" and "reduce" in kwargs)):
+        return "atomics"
+    if name in _TIES and not _has_no_ties(name, args, kwargs):
+        return "may differ"
+    if not is_rounded:
+        return None
+    is_same = (
+        name in _SELECTIONS
+        or name in _TIES
+        or (name in _ARITHMETIC and _rounds_once(name, args, kwargs, first))
+        or (name == "round" and not kwargs.get("decimals"))
+        or (name == "arange" and all(x % 1 == 0 and abs(x) <= 2**24 for x in args))
+    )
+    return "same" if is_same else "may differ"
+
+
+@cache
+def _name(operation: Any) -> str:
+    return str(operation.overloadpacket.__name__).removesuffix("_")
+
+
+@cache
+def _is_random(operation: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in operation.tags
+
+
+def _has_no_ties(name: str, args: Any, kwargs: Any) -> bool:
+    if name == "index_put":
+        by_mask = all(index is None or index.dtype == torch.bool for index in args[1])
+        return by_mask or (args[2].numel() == 1 and not any(args[3:]))
+    if name == "scatter":
+        return not isinstance(args[3], Tensor)
+    return name == "sort" and bool(kwargs.get("stable"))
+
+
+def _rounds_once(name: str, args: Any, kwargs: Any, output: Tensor) -> bool:
+    is_scaled = kwargs.get("alpha", args[2] if len(args) > 2 else 1) != 1
+    if output.is_complex() or is_scaled or kwargs.get("rounding_mode"):
+        return False
+    # A GPU multiplies by a number's reciprocal, and does not round a number to half precision.
+    numbers = [x for x in args[:2] if not isinstance(x, Tensor) or x.ndim == 0]
+    if name == "div" and any(x is args[1] for x in numbers):
+        return False
+    if output.itemsize < 4:
+        return all(getattr(x, "dtype", None) == output.dtype for x in args[:2])
+    return True
