@@ -227,3 +227,21 @@ def without_mkldnn() -> Iterator[None]:
         yield
     finally:
         torch._C._set_mkldnn_enabled(was_enabled)
+
+
+COMPILED_PART = "_orig_mod"  # the name under which torch.compile's wrapper holds a module
+
+
+def is_compiled(module: nn.Module) -> bool:
+    """Whether torch.compile wraps the module or its forward, or `module.compile()` was called."""
+    is_forward_wrapped = hasattr(module.forward, "_torchdynamo_orig_callable")
+    return COMPILED_PART in module._modules or is_forward_wrapped or compiles_its_hooks(module)
+
+
+def compiles_its_hooks(module: nn.Module) -> bool:
+    return getattr(module, "_compiled_call_impl", None) is not None
+
+
+def viewed_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that this one is a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base

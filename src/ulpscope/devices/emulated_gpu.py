@@ -10,6 +10,7 @@ from ulpscope.arithmetic.architectures import find_core
 from ulpscope.arithmetic.formats import TF32
 from ulpscope.devices.autocast import as_on_cuda
 from ulpscope.devices.base import Device, T, Timing
+from ulpscope.invariance import kept_innermost
 from ulpscope.ops.table import TABLE
 from ulpscope.recordings.recording import Recording
 from ulpscope.torch_internals import unseen_by_modes
@@ -61,7 +62,7 @@ class EmulatedGpu(Device):
     def emulating(self, trace: Trace | None = None) -> Iterator[Trace]:
         """As `active`, under whatever flags are set."""
         trace = trace or Trace(self.name, is_emulated=True, keeps_repeats=False)
-        with as_on_cuda(trace), capturing(trace, TABLE, self._replay):
+        with as_on_cuda(trace), capturing(trace, TABLE, self._replay), kept_innermost():
             yield trace
 
     def _replay(self, match: Match, _natively: object) -> tuple[Any, Event]:
