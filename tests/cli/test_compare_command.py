@@ -30,7 +30,7 @@ def test_a_table_against_an_array_with_a_reference(tmp_path, capsys, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"), [(BOTH[:3], "choose a key"), (["compare", "x", "y"], "can't read x")]
+    ("arguments", "cause"), [(BOTH[:5], "choose a key"), (["compare", "x", "y"], "can't read x")]
 )
 def test_bad_input_exits_2_with_one_line(capsys, arguments, cause):
     assert main(arguments) == 2

@@ -4,7 +4,7 @@ import argparse
 import json
 import sys
 
-from ulpscope.analysis.verdicts import VERDICTS, severity
+from ulpscope.analysis.verdicts import PRECISIONS, VERDICTS, severity
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,9 +12,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("a", metavar="A", help=f"one output: {formats}")
     parser.add_argument("b", metavar="B", help="the other")
     parser.add_argument("--reference", metavar="R", help="a more exact result, such as float64's")
-    parser.add_argument("--key", help="the tensor to take from each file that holds several")
+    parser.add_argument("--key", help="compare only this tensor of files that hold several")
     for side in ("a", "b", "reference"):
         parser.add_argument(f"--key-{side}", metavar="KEY", help="the same, for that file alone")
+    parser.add_argument(
+        "--precision", choices=PRECISIONS, help="the coarsest format that either side computed in"
+    )
+    parser.add_argument(
+        "--scale", type=float, help="the size of the summed terms, for results near zero"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument(
         "--fail-on",
@@ -30,14 +36,19 @@ def run(arguments: argparse.Namespace) -> int:
 
     paths = {name: getattr(arguments, name) for name in ("a", "b", "reference")}
     paths = {name: path for name, path in paths.items() if path is not None}
-    sides = [
-        open_path(path).read(getattr(arguments, f"key_{name}") or arguments.key)
-        for name, path in paths.items()
-    ]
-    comparison = compare(*aligned(sides))
-    for path, side in zip(paths.values(), sides, strict=True):
-        if side.notes:
-            print(f"ulpscope: {path}: {'; '.join(side.notes)}", file=sys.stderr)
+    files = [open_path(path) for path in paths.values()]
+    keys = [getattr(arguments, f"key_{name}") or arguments.key for name in paths]
+    options = {"precision": arguments.precision, "scale": arguments.scale}
+    if not any(keys) and all(len(file.entries) > 1 for file in files):
+        comparison = compare(*(file.read_all() for file in files), **options)
+    else:
+        sides = aligned([file.read(key) for file, key in zip(files, keys, strict=True)])
+        comparison = compare(*sides, **options)
+        for file, side in zip(files, sides, strict=True):
+            if side.notes:
+                print(f"ulpscope: {file.name}: {'; '.join(side.notes)}", file=sys.stderr)
     print(json.dumps(comparison.to_dict(), indent=2) if arguments.json else comparison)
-    failed = arguments.fail_on and severity(comparison.verdict) >= severity(arguments.fail_on)
-    return 1 if failed else 0
+    if not arguments.fail_on:
+        return 0
+    gravest = max(severity(each.verdict) for each in (comparison, *comparison.parts.values()))
+    return int(gravest >= severity(arguments.fail_on))

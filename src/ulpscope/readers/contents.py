@@ -50,6 +50,16 @@ class Contents:
                 raise InputError("the tensor is empty: there is nothing to compare")
             return entry.load()
 
+    def read_all(self) -> dict[str, Side]:
+        """Every tensor that is not empty, by key."""
+        sizes = {key: math.prod(entry.shape) for key, entry in self.entries.items()}
+        if sum(map(abs, sizes.values())) > limits.MAX_TOTAL_ELEMENTS:
+            raise InputError(
+                f"{self.name}: its tensors have more than the limit of "
+                f"{limits.MAX_TOTAL_ELEMENTS:,} elements in all: choose a key"
+            )
+        return {key: self.read(key) for key, size in sizes.items() if size}
+
 
 def open_path(path: str) -> Contents:
     name = path if path.isprintable() else repr(path)

@@ -10,6 +10,7 @@ from ulpscope.errors import InputError
 MAX_BYTES = 256_000_000  # of a file, and of what it unpacks to
 MAX_TEXT_BYTES = 16_000_000
 MAX_ELEMENTS = 20_000_000
+MAX_TOTAL_ELEMENTS = 64_000_000  # of a file whose tensors are all compared
 MAX_DIMENSIONS = 16
 MAX_KEYS = 10_000
 

@@ -35,7 +35,7 @@ def parse_numbers(tokens: Sequence[str], shape: tuple[int, ...], dtype: str | No
     if all(map(WHOLE.fullmatch, tokens)):
         whole = [int(token) for token in tokens]
         if all(-(2**63) <= each < 2**63 for each in whole):
-            return Side(np.array(whole, np.int64).reshape(shape), "int64")
+            return Side(np.array(whole, np.int64).reshape(shape), "int64", form="text")
     is_complex = any("j" in token for token in tokens)
     if is_complex:
         tokens, shape = [part for token in tokens for part in _parts(token)], (*shape, 2)
@@ -54,9 +54,8 @@ def parse_numbers(tokens: Sequence[str], shape: tuple[int, ...], dtype: str | No
         dtype = "complex64" if dtype in ("float32", "complex64") else "complex128"
     elif dtype is None or dtype.startswith("complex"):
         dtype = "unknown"
-    return Side(
-        values.reshape(shape), dtype, print_error.reshape(shape) if print_error.any() else None
-    )
+    errors = print_error.reshape(shape) if print_error.any() else None
+    return Side(values.reshape(shape), dtype, errors, form="text")
 
 
 def _parts(token: str) -> tuple[str, str]:

@@ -22,7 +22,8 @@ def verdicts(a, b, scales=(1.0,)):
         x, y = (side if scale == 1 else side.float() * scale for side in (a, b))
         result = ulpscope.compare(x, y)
         found |= {result.verdict, ulpscope.compare(y, x).verdict}
-        assert (result.assert_close is None) == (result.verdict in ("not-rounding", "non-finite"))
+        is_cleared = result.certain and result.verdict not in ("not-rounding", "non-finite")
+        assert (result.assert_close is not None) == is_cleared
         for first, second in ((x, y), (y, x)) if result.assert_close else ():
             exec(result.assert_close, {"torch": torch, "a": first, "b": second})
     return found
@@ -34,6 +35,7 @@ def test_pairs_from_an_h100_at_any_scale_and_in_either_order(case):
         a, b = (torch.from_numpy(pairs[f"{case['name']}/{side}"]) for side in "ab")
 
     assert verdicts(a, b, (1.0, 1e-20, 3.7, 1e20)) == {case["verdict"]}
+    assert ulpscope.compare(a, b).certain
 
 
 def tf32(x):

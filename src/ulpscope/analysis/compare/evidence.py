@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ulpscope.analysis.compare.gaps import FEW, Gaps, common_part
+from ulpscope.analysis.compare.gaps import FEW, Gaps
 
 _MAP_CELLS = (24, 48)
 
@@ -129,24 +129,5 @@ def argmax_flips(gaps: Gaps) -> Flips | None:
     return Flips(len(rows), len(a), float(np.max(margins, initial=0.0)))
 
 
-def fitting_atol(gaps: Gaps, rtol: float) -> float:
-    """An `atol` with which either side passes against the other with room to spare."""
-    needed = 2 * gaps.gap
-    if gaps.print_error is not None:
-        needed += gaps.print_error
-    allowed = np.abs(common_part(gaps.a, gaps.b))
-    allowed *= rtol
-    needed -= allowed
-    return _round_up(float(needed.max()))
-
-
 def _number(value: np.generic) -> float:
     return float(value) if isinstance(value, np.floating) else int(value.item())
-
-
-def _round_up(value: float) -> float:
-    """The next number that starts with 1, 2 or 5."""
-    if value <= 0:
-        return 0.0
-    power = math.floor(math.log10(value))
-    return next(n for lead in (1, 2, 5, 10) if (n := float(f"{lead}e{power}")) >= value)

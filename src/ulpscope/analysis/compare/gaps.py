@@ -1,4 +1,4 @@
-"""The gaps between two sides, and the yardsticks that they are measured with.
+"""The gaps between two sides, and the elements that are worth judging.
 
 Everything here is symmetric in the two sides. The statistics are medians, so that a few wild
 elements cannot bend the yardstick that is meant to expose them.
@@ -19,8 +19,6 @@ FEW = 8  # fewer elements than this have no median worth the name
 _PLATEAU_SHARE = 1 / 50
 # This near either end of the range, a sigmoid or a softmax has flattened the error away.
 _EDGE_SHARE = 1 / 64
-# A common offset is rounded too, but it does not amplify error as the terms of a sum do.
-_OFFSET_WEIGHT = 1 / 8
 
 
 def common_part(a: Doubles, b: Doubles) -> Doubles:
@@ -32,17 +30,6 @@ def ratio(top: NDArray[Any], bottom: NDArray[Any] | float) -> Doubles:
     """`top / bottom`, where 0 / 0 is 0."""
     with np.errstate(divide="ignore", over="ignore"):
         return np.asarray(np.divide(top, bottom, out=np.zeros_like(top), where=top != 0))
-
-
-def magnitude_of(values: Doubles) -> Doubles:
-    """Each magnitude plus the typical one: a sum near zero keeps the error of its terms."""
-    magnitudes = np.abs(values)
-    return magnitudes + float(np.median(magnitudes))
-
-
-def variation_of(values: Doubles) -> Doubles:
-    """Like `magnitude_of`, but an offset that all values share counts for little."""
-    return magnitude_of(values - np.median(values)) + _OFFSET_WEIGHT * np.abs(values)
 
 
 @dataclass(frozen=True)
@@ -58,7 +45,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, keep: Mask) -> "Sample":
+    def __getitem__(self, keep: Mask | NDArray[np.intp] | slice) -> "Sample":
         return Sample(
             self.index[keep], self.a[keep], self.b[keep], self.gap[keep], self.print_error[keep]
         )
@@ -66,6 +53,10 @@ class Sample:
     @cached_property
     def common(self) -> Doubles:
         return common_part(self.a, self.b)
+
+    @cached_property
+    def signed(self) -> Doubles:
+        return self.a - self.b
 
     def saturated(self, values: Doubles) -> Mask:
         """Which of `values` lie at either end of the range."""
@@ -80,6 +71,7 @@ class Gaps:
     def __init__(self, first: Side, second: Side) -> None:
         self.sides = (first, second)
         self.shape = first.values.shape
+        self.width = self.shape[-1] if self.shape else 1  # a row runs along the last dimension
         a, b = (np.asarray(side.values, np.float64).reshape(-1) for side in self.sides)
         self.finite: Mask = np.isfinite(a) & np.isfinite(b)
         # Flat indices where only one side is finite, or NaN meets infinity, or +inf meets -inf.
@@ -124,17 +116,40 @@ class Gaps:
             excess -= self.print_error * (1 + 1e-6)  # decimal steps are not exact in binary
         return np.maximum(excess, 0.0, out=excess)
 
+    def at(self, index: NDArray[np.intp]) -> Sample:
+        print_error = np.zeros(len(index)) if self.print_error is None else self.print_error[index]
+        return Sample(index, self.a[index], self.b[index], self.excess[index], print_error)
+
+    @cached_property
+    def sample(self) -> Sample:
+        """A fixed sample of the finite elements."""
+        return self.at(self._drawn)
+
+    @cached_property
+    def _plateaus(self) -> Doubles:
+        shared = self.sample.a[self.sample.signed == 0]
+        values, counts = np.unique(shared, return_counts=True)
+        return values[counts >= max(3, _PLATEAU_SHARE * len(self.sample))]
+
+    def is_inert(self, index: NDArray[np.intp]) -> Mask:
+        """Which elements say nothing about rounding: masks, a ReLU's zeros and step counts."""
+        values = self.a[index]
+        is_count = values == np.rint(values)
+        # Large floats are all whole, as are many half-precision ones. Then that marks no count.
+        if any(storage.is_narrow for storage in self.storage) or self._is_mostly_whole:
+            is_count[:] = False
+        return np.asarray((self.gap[index] == 0) & (is_count | np.isin(values, self._plateaus)))
+
+    @cached_property
+    def _is_mostly_whole(self) -> bool:
+        differing = self.sample.a[self.sample.signed != 0]
+        return bool(2 * np.count_nonzero(differing == np.rint(differing)) > len(differing))
+
     @cached_property
     def informative(self) -> Sample:
-        """A fixed sample of the finite elements, less those that a mask or a ReLU made equal."""
-        index = self._drawn
-        print_error = np.zeros(len(index)) if self.print_error is None else self.print_error[index]
-        sample = Sample(index, self.a[index], self.b[index], self.excess[index], print_error)
-        equal = self.gap[index] == 0
-        values, counts = np.unique(sample.a[equal], return_counts=True)
-        plateaus = values[counts >= max(3, _PLATEAU_SHARE * len(index))]
-        keep = ~(equal & np.isin(sample.a, plateaus))
-        return sample[keep] if sample.common[keep].any() else sample
+        """The sample, less its inert elements."""
+        keep = ~self.is_inert(self.sample.index)
+        return self.sample[keep] if self.sample.common[keep].any() else self.sample
 
     @cached_property
     def unsaturated(self) -> Sample:

@@ -1,154 +1,240 @@
 """The rules behind a verdict. docs/diagnose.md gives them in words.
 
-Each limit follows from a number format. Rounding has three marks: it is small, it is spread over
-all the elements, and it does not follow the values.
+Rounding has three marks: it is small, it is spread over all the elements, and it does not follow
+the values. Each limit follows from a number format. Near a limit, the answer is "can't tell".
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ulpscope.analysis.compare.gaps import FEW, Gaps, Sample, magnitude_of, ratio, variation_of
-from ulpscope.analysis.compare.sides import Doubles
+from ulpscope.analysis.compare import magnified, trends
+from ulpscope.analysis.compare.gaps import FEW, Gaps, ratio
+from ulpscope.analysis.compare.integers import judge_integers
+from ulpscope.analysis.compare.judgement import Doubt, Judgement, Pattern
+from ulpscope.analysis.compare.limits import LIMITS, Limits, limits_for
+from ulpscope.analysis.compare.rearrangements import permutation, rearrangement
+from ulpscope.analysis.compare.yardsticks import Yardsticks, flipped_digits
 from ulpscope.analysis.measures import FP32_LIMIT
-from ulpscope.analysis.verdicts import Verdict
+from ulpscope.analysis.verdicts import Precision, Verdict
 
-Rule = Literal["equal", "non-finite", "whole", "large", "outliers", "trend", "size"]
-
-# Two steps of BF16, the coarsest format in common use, in the typical element.
-ROUNDING_LIMIT = 2.0**-6
-# An outlier is an element whose gap, divided by the largest value, is this many typical gaps.
-OUTLIER_FACTOR = 16
-# Its gap is also this many median gaps. Rounding nears that on the steep part of a sigmoid.
-OUTLIER_MEDIANS = 48
-# One TF32 input that falls on the other side of a tie moves a few outputs by about this much.
-OUTLIER_FLOOR = 2.0**-14
-# A trend must account for all but this part of the typical gap.
-TREND_REMAINDER = 1 / 8
-# Tensor cores cut toward zero, so long sums do shrink a little: by less than half a TF32 step.
-TRUNCATION_LIMIT = 2.0**-11
+# An outlier's relative gap is this many typical ones, and its gap is this many median gaps.
+_OUTLIER_FACTOR = 16
+_OUTLIER_MEDIANS = 48
+# Logits reach about 100, so they can be this much larger than their spread, which softmax hides.
+_HIDDEN_OFFSET = 16
+# Float32 rounding leaves remainders of up to this many steps of 1 from terms of everyday size.
+_NEAR_ZERO_STEPS = 1024
 
 
-@dataclass(frozen=True)
-class Trend:
-    """One side is the other, scaled and shifted: as a whole, or for each index along `axis`."""
-
-    axis: int | None
-    remainder: float  # the part of the typical gap that is left
-
-
-@dataclass(frozen=True)
-class Judgement:
-    verdict: Verdict
-    rule: Rule  # the one that decided
-    to_size: float = 0.0  # the typical gap against the size of the values
-    to_variation: float = 0.0  # and against how much they vary
-    outliers: NDArray[np.intp] | None = None  # flat indices
-    trend: Trend | None = None
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def judge(gaps: Gaps) -> Judgement:
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def judge(gaps: Gaps, precision: Precision | None = None, scale: float | None = None) -> Judgement:
     if len(gaps.clashes) or not gaps.finite.any():
-        return Judgement("non-finite", "non-finite")
-    if not gaps.differing:
+        return Judgement("non-finite", "non-finite", pattern=magnified.overflow(gaps))
+    if not gaps.differing and gaps.print_error is None:
         return Judgement("identical", "equal")
-    to_size = _typical_gap(gaps, magnitude_of)
-    to_variation = _typical_gap(gaps, variation_of)
     if all(side.is_whole for side in gaps.sides):
-        return Judgement("not-rounding", "whole", to_size, to_variation)
-
-    step = max(storage.step for storage in gaps.storage)
-    if not to_size <= max(ROUNDING_LIMIT, step):
-        return Judgement("not-rounding", "large", to_size, to_variation)
-    outliers = _outliers(gaps, max(OUTLIER_FACTOR * to_size, OUTLIER_FLOOR, 4 * step))
-    if len(outliers):
-        return Judgement("not-rounding", "outliers", to_size, to_variation, outliers=outliers)
-    if to_variation > FP32_LIMIT and (trend := _trend(gaps, to_size)):
-        return Judgement("not-rounding", "trend", to_size, to_variation, trend=trend)
-    if to_variation > FP32_LIMIT or _differs_by_narrow_steps(gaps):
-        return Judgement("reduced-precision", "size", to_size, to_variation)
-    return Judgement("fp32-rounding", "size", to_size, to_variation)
+        return judge_integers(gaps, precision)
+    sticks = Yardsticks(gaps, scale or 0.0)
+    judgement = Judgement("identical", "equal")
+    if gaps.differing:
+        judgement = _Floats(gaps, sticks, precision, limits_for(gaps, precision)).judge()
+    if _are_digits_too_coarse(sticks, judgement):
+        return replace(judgement, doubt="printing")
+    return judgement
 
 
-def _typical_gap(gaps: Gaps, yardstick: Callable[[Doubles], Doubles]) -> float:
-    """The median relative gap: of the sample, or of its unsaturated part if that is more."""
-    informative = gaps.informative
-    if len(informative) < FEW:
-        return float(ratio(informative.gap, 2 * gaps.peak).max())
-    unsaturated = gaps.unsaturated
-    if len(unsaturated) >= FEW:
-        return max(_median_gap(informative, yardstick), _median_gap(unsaturated, yardstick))
-    largest = ratio(unsaturated.gap, 2 * gaps.peak).max(initial=0.0)
-    return max(_median_gap(informative, yardstick), float(largest))
-
-
-def _median_gap(sample: Sample, yardstick: Callable[[Doubles], Doubles]) -> float:
-    scale = yardstick(sample.common)
-    median = float(np.median(ratio(sample.gap, scale)))
-    if not sample.print_error.any():
-        return median
-    # Gaps below the last printed digit still show, in how often they flip it.
-    printed = np.abs(sample.a - sample.b)
-    flipped = printed > 0.99 * sample.print_error
-    if np.count_nonzero(flipped) < 3:
-        return median
-    hidden = np.where(flipped, np.minimum(printed, sample.print_error), 0.0)
-    return max(median, min(float(ratio(hidden, scale + sample.print_error).mean()), ROUNDING_LIMIT))
-
-
-def _outliers(gaps: Gaps, limit: float) -> NDArray[np.intp]:
-    """Elements whose gap would be too large even for the largest value."""
-    median = float(np.median(gaps.unsaturated.gap)) if len(gaps.unsaturated) >= FEW else 0.0
-    allowed = max(limit * gaps.peak, OUTLIER_MEDIANS * median)
-    return np.flatnonzero(
-        gaps.excess > allowed + (0.0 if gaps.print_error is None else 4 * gaps.print_error)
-    )
-
-
-def _differs_by_narrow_steps(gaps: Gaps) -> bool:
-    """Two float16 results can agree in most places, and be a whole step apart in the rest."""
-    if not any(storage.is_narrow for storage in gaps.storage):
+def _are_digits_too_coarse(sticks: Yardsticks, judgement: Judgement) -> bool:
+    """Whether the verdict rests on how few, or how many, last digits happened to flip."""
+    gaps = sticks.gaps
+    if gaps.print_error is None or judgement.rule in ("outliers", "pattern"):
         return False
-    worst = gaps.gap.argmax()
-    unexplained = gaps.gap[worst] - (0.0 if gaps.print_error is None else gaps.print_error[worst])
-    return bool(unexplained > FP32_LIMIT * max(abs(gaps.a[worst]), abs(gaps.b[worst])))
+    sample = gaps.informative
+    flips = int(flipped_digits(sample).sum())
+    if judgement.verdict not in ("identical", "fp32-rounding"):
+        return not sample.gap.any() and flips < FEW
+    # Were the gap beyond float32 rounding, it would show in this many of the printed values.
+    shown = ratio(2 * FP32_LIMIT * sticks.variation(sample), sample.print_error)
+    expected = float(np.minimum(shown, 1).sum())
+    return expected < min(2 * flips + 4, 0.99 * len(sample))
 
 
-def _trend(gaps: Gaps, to_size: float) -> Trend | None:
-    informative = gaps.informative
-    sample = informative[
-        ~(informative.saturated(informative.a) | informative.saturated(informative.b))
-    ]
-    if len(sample) < FEW:
-        sample = informative
-    if len(sample) < FEW or not gaps.peak:
+@dataclass(frozen=True)
+class _Floats:
+    """The rules for two sides of finite floats that differ."""
+
+    gaps: Gaps
+    sticks: Yardsticks
+    precision: Precision | None
+    limits: Limits
+
+    def judge(self) -> Judgement:
+        found = self._by_size()
+        is_suspect = found.verdict == "not-rounding" or found.doubt == "few"
+        if is_suspect and (moved := rearrangement(self.gaps) or permutation(self.gaps)):
+            return self._with(found, moved)
+        if followed := self._by_trend(found):
+            return followed
+        if found.verdict == "not-rounding" or found.doubt:
+            return self._unless_magnified(found)
+        return found
+
+    def _with(self, found: Judgement, pattern: Pattern, doubt: Doubt | None = None) -> Judgement:
+        return replace(found, verdict="not-rounding", rule="pattern", pattern=pattern, doubt=doubt)
+
+    def _by_size(self) -> Judgement:
+        sticks, limits = self.sticks, self.limits
+        typical = sticks.typical()
+        found = Judgement(
+            self._kind_of_rounding(typical),
+            "size",
+            to_size=sticks.typical(of_size=True),
+            to_variation=typical,
+        )
+        computed = sticks.typical(beyond_storage=True) if sticks.is_narrow else typical
+        if len(self.gaps.informative) < FEW:
+            return self._by_each_value(found, computed)
+        if not computed <= limits.line:
+            doubt: Doubt | None = "borderline" if computed <= limits.bug else None
+            found = replace(found, verdict="not-rounding", rule="large", doubt=doubt)
+        elif self._is_borderline(computed):
+            found = replace(found, doubt="borderline")
+        if found.verdict == "not-rounding" and found.certain:
+            return found
+        if self._is_swamped(computed):
+            return replace(found, verdict="not-rounding", rule="swamped", doubt=None)
+        found = self._by_outliers(found, computed)
+        return self._as_float64(found)
+
+    def _kind_of_rounding(self, typical: float) -> Verdict:
+        gaps = self.gaps
+        if self.sticks.is_narrow:
+            # Two float16 results can agree in most places, and be a whole step apart in the rest.
+            worst = gaps.gap.argmax()
+            printed = 0.0 if gaps.print_error is None else gaps.print_error[worst]
+            typical = max(
+                typical, (gaps.gap[worst] - printed) / max(abs(gaps.a[worst]), abs(gaps.b[worst]))
+            )
+        return "reduced-precision" if typical > FP32_LIMIT else "fp32-rounding"
+
+    def _is_borderline(self, computed: float) -> bool:
+        # With no precision given, a gap that is high for float32 and low for TF32 fits neither.
+        fp32 = LIMITS["fp32"]
+        is_between = fp32.usual < computed <= fp32.bug and not self.sticks.is_narrow
+        return computed > self.limits.usual or (is_between and self.precision is None)
+
+    def _as_float64(self, found: Judgement) -> Judgement:
+        are_doubles = all(storage.bits == 53 for storage in self.gaps.storage)
+        largest = self.gaps.excess.max() / (self.gaps.peak + self.sticks.terms)
+        fits = max(found.to_variation, largest / _OUTLIER_FACTOR) <= LIMITS["fp64"].line
+        if found.verdict == "fp32-rounding" and are_doubles and fits and self.gaps.excess.any():
+            sentence = "The gap is float64 rounding, far below anything that float32 would leave."
+            return replace(found, pattern=Pattern("float64-rounding", sentence))
+        return found
+
+    def _by_each_value(self, found: Judgement, to_largest: float) -> Judgement:
+        """A handful of values may share their terms or not. Only what both readings say is sure."""
+        sample, limits = self.gaps.informative, self.limits
+        gap = self.sticks.beyond_storage(sample)
+        to_own = float(ratio(gap, 2 * np.abs(sample.common) + self.sticks.terms).max())
+        if to_own <= min(limits.usual, LIMITS["fp32"].usual):
+            return self._as_float64(found)
+        is_remainder = to_largest <= LIMITS["fp32"].usual and to_own > LIMITS["bf16"].bug
+        if is_remainder or to_own <= limits.line:
+            is_known = self.sticks.is_narrow or self.precision in ("tf32", "fp16", "bf16")
+            doubt: Doubt | None = None if is_known and to_own <= limits.usual else "few"
+            verdict = found.verdict if is_remainder else self._kind_of_rounding(to_own)
+            return replace(found, verdict=verdict, doubt=doubt)
+        # One float32 value may be a sum of millions of terms, with an error as large as TF32's.
+        doubt = None if to_largest > max(limits.bug, LIMITS["tf32"].usual) else "few"
+        return replace(found, verdict="not-rounding", rule="large", doubt=doubt, to_size=to_own)
+
+    def _is_swamped(self, computed: float) -> bool:
+        """Whether noise drowns the variation, and only an offset makes the gap look small."""
+        sample = self.gaps.informative
+        if computed <= FP32_LIMIT or self.sticks.is_narrow or self.precision or self.sticks.scale:
+            return False
+        noise = np.median(np.abs(sample.signed - np.median(sample.signed)))
+        if not min(noise, np.median(sample.gap)) > self.sticks.spread / 8 > 0:
+            return False
+        # A side with far fewer distinct values than the other was stored coarsely at some point.
+        fewer, more = sorted(len(np.unique(side)) for side in (sample.a, sample.b))
+        return 2 * fewer > more
+
+    def _by_outliers(self, found: Judgement, computed: float) -> Judgement:
+        """Sets each gap against its own row and column, so that large values excuse no others."""
+        gaps, limits = self.gaps, self.limits
+        least = _OUTLIER_MEDIANS * float(np.median(gaps.informative.gap))
+        least = max(least, limits.element * self.sticks.spread / 64)
+        printed = 0.0 if gaps.print_error is None else 4 * gaps.print_error
+        suspects = gaps.at(np.flatnonzero(gaps.excess > least + printed))
+        if not len(suspects):
+            return found
+        relative = ratio(self.sticks.beyond_storage(suspects), self.sticks.local(suspects))
+        bound = max(_OUTLIER_FACTOR * found.to_variation, limits.element)
+        stand_out = relative > bound
+        if not stand_out.any():
+            return found
+        is_sure = relative.max() > max(4 * bound, 4 * limits.usual, limits.bug / 2)
+        return replace(
+            found,
+            verdict="not-rounding",
+            rule="outliers",
+            doubt=None if is_sure else "uneven",
+            outliers=suspects.index[stand_out],
+        )
+
+    def _by_trend(self, found: Judgement) -> Judgement | None:
+        gaps, least = self.gaps, min(self.limits.line, FP32_LIMIT)
+        if found.verdict == "not-rounding" and (pattern := trends.dropout(gaps)):
+            return self._with(found, pattern)
+        if found.to_variation > least / 4 and (line := trends.line(self.sticks, found.to_size)):
+            # A norm whose weights or statistics were rounded scales each row or column a little.
+            may_be_rounded = not line.is_overall and not line.is_clean
+            may_be_rounded |= self.precision in ("tf32", "fp16", "bf16") or self.sticks.is_narrow
+            is_small = found.to_size <= self.limits.step
+            if found.to_variation <= least or (may_be_rounded and is_small):
+                return self._with(found, line.pattern, "borderline")
+            return self._with(found, line.pattern)
+        if pattern := trends.curve(gaps, least):
+            return self._with(found, pattern)
         return None
-    values = (sample.a / gaps.peak + sample.b / gaps.peak) / 2
-    signed = (sample.a - sample.b) / gaps.peak
-    scale = variation_of(values)
-    before = float(np.median(ratio(np.abs(signed), scale)))
-    positions = np.unravel_index(sample.index, gaps.shape)
-    groupings = [(None, np.zeros(len(sample), np.intp)), *enumerate(positions)]
-    for axis, groups in groupings:
-        counts = np.bincount(groups)
-        if np.median(counts[groups]) < FEW:
-            continue
-        centred, left = (x - (np.bincount(groups, x) / counts)[groups] for x in (values, signed))
-        # A line fits anything if a group's values barely vary, or if one of them dominates.
-        if np.median(np.abs(centred)) <= np.median(np.abs(values - np.median(values))) / 4:
-            continue
-        slopes = ratio(np.bincount(groups, centred * left), np.bincount(groups, centred**2))
-        after = float(np.median(ratio(np.abs(left - slopes[groups] * centred), scale)))
-        clean = after <= FP32_LIMIT / 4 or to_size > TRUNCATION_LIMIT
-        if clean and after < TREND_REMAINDER * before and _varied(values, groups):
-            return Trend(axis, after / before)
-    return None
 
+    def _unless_magnified(self, found: Judgement) -> Judgement:
+        gaps, is_large = self.gaps, found.rule == "large"
+        if found.outliers is not None and found.to_variation <= FP32_LIMIT:
+            outliers = gaps.at(found.outliers)
+            if pattern := magnified.root_of_cancellation(self.sticks, outliers):
+                doubt: Doubt | None = "magnified"
+                doubt = None if magnified.is_on_the_diagonal(gaps, outliers) else doubt
+                return replace(found, verdict="fp32-rounding", pattern=pattern, doubt=doubt)
+        if (logs := magnified.log_probabilities(gaps)) and (
+            softened := self._of_logits(found, logs)
+        ):
+            return softened
+        if is_large and (pattern := magnified.stalled_total(gaps)):
+            return replace(found, pattern=pattern, doubt="magnified")
+        if is_large and found.to_size > 1 / 8 and not self.sticks.scale:
+            if pattern := magnified.residue(gaps):
+                return replace(found, verdict="fp32-rounding", pattern=pattern, doubt="near-zero")
+            if self._is_near_zero():
+                return replace(found, doubt="near-zero")
+        return replace(found, pattern=trends.unrelated(gaps)) if is_large else found
 
-def _varied(values: Doubles, groups: NDArray[np.intp]) -> bool:
-    """Whether the groups hold enough distinct values to test a line. Repeats share their error."""
-    return len(np.unique(values + 1j * groups)) >= FEW / 2 * len(np.unique(groups))
+    def _is_near_zero(self) -> bool:
+        step = min(max(storage.step for storage in self.gaps.storage), LIMITS["fp32"].step)
+        sample = self.gaps.informative
+        return bool(max(np.abs(sample.a).max(), np.abs(sample.b).max()) < _NEAR_ZERO_STEPS * step)
+
+    def _of_logits(self, found: Judgement, logs: tuple[np.ndarray, np.ndarray]) -> Judgement | None:
+        if rounded := magnified.rounded_logits(logs):
+            pattern, steps = rounded
+            if self.precision in ("fp32", "fp64") and found.verdict == "not-rounding":
+                return replace(found, pattern=pattern) if steps <= FEW else None
+            if steps <= FEW:
+                doubt: Doubt | None = None if steps <= 1.25 else "magnified"
+                return replace(found, verdict="reduced-precision", pattern=pattern, doubt=doubt)
+        limit = min(_HIDDEN_OFFSET * self.limits.line, 1 / 4)
+        if found.rule == "large" and found.to_variation <= limit and not self.sticks.scale:
+            return replace(found, doubt="magnified")
+        return None

@@ -1,7 +1,8 @@
 """One side of a comparison: its numbers, and how finely they were stored or printed."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ class Side:
     print_error: Doubles | None = None
     # A table cannot say whether it is N, N×1 or 1×N.
     from_table: bool = False
+    # What the user has in hand, or will get by loading the file. Text has no sure dtype.
+    form: Literal["tensor", "array", "text", "list"] = "array"
     notes: tuple[str, ...] = ()  # what a reader skipped or assumed
 
     @property
@@ -51,7 +54,7 @@ def as_side(data: Any, name: str) -> Side:
     dtype = array.dtype.name
     if array.dtype.kind == "c":
         array = np.stack([array.real, array.imag], axis=-1)
-    return Side(array, dtype)
+    return Side(array, dtype, form="array" if isinstance(data, np.ndarray) else "list")
 
 
 def _from_tensor(tensor: torch.Tensor, name: str) -> Side:
@@ -68,7 +71,7 @@ def _from_tensor(tensor: torch.Tensor, name: str) -> Side:
     try:
         if tensor.is_floating_point() and tensor.element_size() < 4:
             tensor = tensor.float()
-        return Side(tensor.numpy(force=True), dtype)
+        return Side(tensor.numpy(force=True), dtype, form="tensor")
     except (TypeError, RuntimeError) as error:
         raise InputError(f"{name} has the dtype {dtype}, which cannot be compared") from error
 
@@ -96,6 +99,15 @@ class Storage:
     name: str
     step: float  # between 1 and the next number up
     least: float  # the least positive number
+
+    @property
+    def bits(self) -> int:
+        """Of the significand, counting its leading one."""
+        return 1 - round(math.log2(self.step))
+
+    def rounding_of(self, values: Doubles) -> Doubles:
+        """The most that storing can have moved each value: half the step at its size."""
+        return np.where(values == 0, 0.0, np.ldexp(self.step / 4, np.frexp(values)[1]))
 
     @property
     def is_narrow(self) -> bool:

@@ -7,9 +7,9 @@ import numpy as np
 
 from ulpscope.analysis.compare.evidence import Element, Flips, lean_of, region_of
 from ulpscope.analysis.compare.gaps import FEW, Gaps
-from ulpscope.analysis.compare.rules import ROUNDING_LIMIT, Judgement
+from ulpscope.analysis.compare.judgement import Cause, Doubt, Judgement
 from ulpscope.analysis.measures import FP32_LIMIT
-from ulpscope.analysis.verdicts import Verdict
+from ulpscope.analysis.verdicts import Precision, Verdict
 from ulpscope.text import number
 
 TITLES: dict[Verdict, str] = {
@@ -27,11 +27,73 @@ LESSONS: dict[Verdict, str] = {
     "not-rounding": "other-causes",
     "non-finite": "mantissa",
 }
+# The page and preset that teach a cause, where they are not the verdict's.
+CAUSE_LESSONS: dict[Cause | None, tuple[str, str]] = {
+    "dropout": ("other-causes", "training-mode"),
+    "unrelated-draws": ("other-causes", "seeds"),
+    "tied-indices": ("other-causes", "near-tie"),
+    "near-tie": ("other-causes", "near-tie"),
+    "fused-multiply-add": ("other-causes", "fused"),
+    "overflow": ("mantissa", "overflow"),
+    "rounded-logits": ("mantissa", "lost-half"),
+    "cancellation": ("reduction-order", "three-numbers"),
+    "root-of-cancellation": ("reduction-order", "three-numbers"),
+    "stalled-total": ("reduction-order", "stalled-total"),
+}
+CANT_TELL = "Can't tell"
+# For each doubt: what it is, and what would settle it.
+_DOUBTS: dict[Doubt, tuple[str, str]] = {
+    "integers": (
+        "from integers",
+        "Compare the floats that these came from, such as the logits at the first token to differ.",
+    ),
+    "near-zero": (
+        "without the size of the terms",
+        "Give the size of the numbers that were summed, as scale.",
+    ),
+    "few": (
+        "from so few values",
+        "Compare a larger tensor, such as the one that these values were computed from.",
+    ),
+    "printing": (
+        "from so few printed digits",
+        "Save the tensors with torch.save, or print after torch.set_printoptions(precision=9).",
+    ),
+    "borderline": (
+        "whether a gap of this size is rounding",
+        "Run both sides in float64: rounding then all but vanishes, and a bug stays.",
+    ),
+    "uneven": (
+        "why the gap is uneven",
+        "Run both sides in float64: rounding then all but vanishes, and a bug stays.",
+    ),
+    "magnified": (
+        "how much the last step magnified the gap",
+        "Compare the values before that step, or run both sides in float64.",
+    ),
+}
+_FORMATS = {"fp64": "float64", "fp32": "float32", "tf32": "TF32", "fp16": "FP16", "bf16": "BF16"}
 
 
-def summary(gaps: Gaps, judgement: Judgement, bits: float | None) -> str:
+def summary(
+    gaps: Gaps, judgement: Judgement, bits: float | None, precision: Precision | None
+) -> str:
+    finding = _finding(gaps, judgement, bits, precision)
+    if judgement.doubt:
+        return f"{CANT_TELL} {_DOUBTS[judgement.doubt][0]}. {finding}"
+    return finding
+
+
+def _finding(
+    gaps: Gaps, judgement: Judgement, bits: float | None, precision: Precision | None
+) -> str:
     size = gaps.gap.size
     printed = gaps.print_error is not None
+    pattern = judgement.pattern
+    if pattern and judgement.rule != "non-finite":
+        return pattern.sentence
+    agreement = f"about {bits:.0f} bits" if bits and bits >= 1.5 else "a bit at most"
+    subject = "Typical elements" if len(gaps.informative) >= FEW else "The furthest values"
     match judgement.rule:
         case "equal":
             every = "The one element is" if size == 1 else f"All {size:,} elements are"
@@ -41,33 +103,53 @@ def summary(gaps: Gaps, judgement: Judgement, bits: float | None) -> str:
         case "non-finite":
             return (
                 f"In {len(gaps.clashes):,} of {size:,} places one side is NaN or infinite, and "
-                "the other does not match it."
+                f"the other does not match it.{' ' + pattern.sentence if pattern else ''}"
             )
         case "whole":
-            return f"Integers are never rounded, yet {gaps.differing:,} of {size:,} differ."
+            return f"{gaps.differing:,} of {size:,} differ, which is more than near ties explain."
+        case "large" if judgement.doubt == "near-zero":
+            return (
+                f"No value or gap is over {number(max(gaps.peak, gaps.gap.max()))}, so both sides "
+                "may be what rounding left of a zero."
+            )
         case "large":
-            agreement = f"only about {bits:.0f} bits" if bits and bits >= 1.5 else "a bit at most"
-            return f"Typical elements agree to {agreement}, fewer than even BF16 would leave."
+            allowed = _FORMATS[precision] if precision else "even BF16"
+            usually = "" if judgement.certain else " usually"
+            offset = ", and much of that is an offset" if _is_flattered(judgement) else ""
+            return (
+                f"{subject} agree to {agreement}{offset}. The gap is more than {allowed} "
+                f"rounding{usually} leaves."
+            )
+        case "swamped":
+            return (
+                "The gap is a large part of how much the values vary. Only the offset that they "
+                "share makes it look small, and neither side is stored that coarsely."
+            )
         case "outliers":
             count = 0 if judgement.outliers is None else len(judgement.outliers)
             return (
-                f"The gap is far larger in {count:,} of {size:,} elements than in the rest, "
-                "whereas rounding treats all alike."
+                f"For their size, {count:,} of {size:,} elements have a far larger gap than the "
+                "rest, whereas rounding treats all alike."
             )
-        case "trend":
-            axis = judgement.trend.axis if judgement.trend else None
-            where = "" if axis is None else f" for each index of dimension {axis}"
-            return f"One side is the other, scaled or shifted{where}, whereas rounding is noise."
     if printed and judgement.verdict == "fp32-rounding" and not gaps.excess.any():
         return "No gap is larger than printing alone could make it."
     if bits is None:
         return f"Only {gaps.differing:,} of {size:,} elements differ, and by a rounding's worth."
+    if not judgement.certain:
+        return f"{subject} agree to {agreement}. Rounding can leave that, and so can a small bug."
     if judgement.verdict == "fp32-rounding":
-        return f"Typical elements agree to about {bits:.0f} bits, as float32 rounding allows."
-    return (
-        f"Typical elements agree to about {bits:.0f} bits: too few for float32, but what TF32, "
-        "FP16 or BF16 would leave."
-    )
+        return f"{subject} agree to {agreement}, as float32 rounding allows."
+    if precision in ("fp32", "fp64"):
+        return f"{subject} agree to {agreement}, as storing the result in half precision allows."
+    source = _FORMATS[precision] if precision else "TF32, FP16 or BF16"
+    finding = f"{subject} agree to {agreement}: too few for float32, but what {source} would leave."
+    if precision or any(storage.is_narrow for storage in gaps.storage):
+        return finding
+    return f"{finding} If neither side used those, it is not rounding."
+
+
+def _is_flattered(judgement: Judgement) -> bool:
+    return 0 < judgement.to_size < judgement.to_variation / 2 < math.inf
 
 
 def evidence(
@@ -98,9 +180,7 @@ def evidence(
     yield _distribution(gaps)
     yield _place(gaps, judgement)
     yield _direction(gaps)
-    if judgement.trend:
-        yield f"Undoing the scale and shift leaves {judgement.trend.remainder:.1%} of the gap."
-    elif 0 < judgement.to_size < judgement.to_variation / 2 < math.inf:
+    if _is_flattered(judgement):
         yield (
             "The values share an offset, which flatters their agreement. Against how much they "
             f"vary, the typical gap is {number(judgement.to_variation)}; float32 rounding stays "
@@ -125,12 +205,6 @@ def _non_finite(gaps: Gaps) -> Iterator[str]:
     for name, side in zip("AB", gaps.sides, strict=True):
         nans, infinities = np.isnan(side.values).sum(), np.isinf(side.values).sum()
         yield f"{name} has {nans:,} NaN and {infinities:,} infinite values."
-    largest = max(
-        np.abs(values[np.isfinite(values)], dtype=np.float64).max(initial=0.0)
-        for values in (side.values for side in gaps.sides)
-    )
-    if largest > 65504 and any(storage.name == "float16" for storage in gaps.storage):
-        yield f"Finite values reach {number(largest)}, and float16 overflows above 65,504."
 
 
 def _distribution(gaps: Gaps) -> str:
@@ -163,60 +237,50 @@ def _direction(gaps: Gaps) -> str:
     return "The error is not one-sided."
 
 
-def caveats(gaps: Gaps, judgement: Judgement) -> Iterator[str]:
-    """What these two outputs alone cannot settle."""
+def caveats(gaps: Gaps, judgement: Judgement, precision: Precision | None) -> Iterator[str]:
+    """What these two outputs cannot settle. After a guess, the first says what would settle it."""
     verdict, rule = judgement.verdict, judgement.rule
     if rule == "non-finite":
         yield "Outputs cannot show where this arose: ulpscope.diagnose finds the layer."
         return
+    if judgement.doubt:
+        advice = _DOUBTS[judgement.doubt][1]
+        if precision is None and judgement.doubt in ("borderline", "uneven", "few"):
+            advice += " It may be enough to say what both sides computed in, as precision."
+        yield advice
     if gaps.print_error is not None:
         yield _printing(gaps)
-    if rule == "whole":
-        yield "If an argmax, a threshold or quantising made these, compare the floats before it."
-    elif rule == "large":
-        yield (
-            "Outputs alone cannot tell a bug from rounding that a deep network, training or "
-            "cancellation amplified. ulpscope.diagnose can: it gives each layer identical inputs."
-        )
-    elif rule == "outliers":
-        small = gaps.gap.max() <= ROUNDING_LIMIT * gaps.peak
-        yield (
-            "Rounding can do this too, if only that part ran in reduced precision."
-            if small
-            else "Rounding can do this too, if it tipped a threshold, a sort or an argmax."
-        )
-    elif rule == "trend":
+    if judgement.doubt:
+        return
+    if judgement.cause in ("scale", "offset"):
         yield (
             "Look for a different constant, epsilon or normalisation statistic. One that was "
             "only stored in fewer bits would look the same."
         )
-    elif verdict == "reduced-precision":
-        if not any(storage.is_narrow for storage in gaps.storage):
-            yield "Outputs alone cannot tell TF32 from FP16: both keep 10 fraction bits."
+    elif judgement.cause in ("permuted", "flipped-signs"):
+        yield "If the order or the signs are arbitrary, fix them on both sides and compare again."
+    elif rule in ("large", "swamped"):
         yield (
-            "A small bug, or float32 rounding that cancellation or a deep network amplified, can "
-            "look the same. If turning TF32 and autocast off closes the gap, it was precision."
+            "Rounding can grow this large too, in training, in a very long sum or where terms "
+            "cancel. ulpscope.diagnose rules that out: it gives each layer identical inputs."
         )
-    else:
+    elif verdict == "not-rounding" and rule == "outliers":
+        yield "Rounding can do this too, if it tipped a threshold, a sort or an argmax."
+    elif verdict == "reduced-precision":
+        if precision is None and not any(storage.is_narrow for storage in gaps.storage):
+            yield (
+                "Outputs cannot show whether a side used TF32 or half precision, or which. If you "
+                "know what both computed in, say so as precision."
+            )
+        yield (
+            "A bug as small as the rounding, such as a wrong epsilon, would hide in it. If turning "
+            "TF32 and half precision off closes the gap, it was precision."
+        )
+    elif verdict != "not-rounding":
         yield "Agreement does not make either side right: both could share one error."
-    if rule != "size":
-        return
-    if FP32_LIMIT / 3 < judgement.to_variation < FP32_LIMIT * 3:
-        yield "This gap lies near the line between float32 rounding and reduced precision."
-    if judgement.to_size > ROUNDING_LIMIT / 3:
-        yield "This gap lies near the most that rounding explains."
-    elif verdict == "reduced-precision" and _gap_swamps_variation(gaps):
-        yield "The sides share little but an offset. If the variation matters, treat it as lost."
-    if len(gaps.informative) < FEW:
-        yield "So few values show the size of the gap, but not its pattern."
-    if all(side.dtype == "float64" for side in gaps.sides) and judgement.to_size > 2**-36:
+    are_doubles = all(side.dtype == "float64" for side in gaps.sides)
+    if are_doubles and rule == "size" and not judgement.cause and precision is None:
         yield "Both sides are float64, whose own rounding is far smaller than this gap."
-
-
-def _gap_swamps_variation(gaps: Gaps) -> bool:
-    informative = gaps.informative
-    spread = np.median(np.abs(informative.common - np.median(informative.common)))
-    return len(informative) >= FEW and bool(np.median(informative.gap) > spread / 2)
 
 
 def _printing(gaps: Gaps) -> str:

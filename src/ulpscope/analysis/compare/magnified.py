@@ -1,0 +1,162 @@
+"""Gaps that look like a bug, but come from a format: its limits, or its rounding magnified."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpscope.analysis.compare.gaps import FEW, Gaps, Sample
+from ulpscope.analysis.compare.judgement import Pattern
+from ulpscope.analysis.compare.sides import Doubles, Storage
+from ulpscope.analysis.compare.yardsticks import Yardsticks
+from ulpscope.analysis.measures import FP32_LIMIT
+from ulpscope.arithmetic.formats import FP16
+from ulpscope.text import number
+
+_PROBED_ROWS = 16
+
+
+def overflow(gaps: Gaps) -> Pattern | None:
+    """Whether one side is not finite where the other is too large for the format."""
+    a, b = (np.asarray(side.values.flat[gaps.clashes], np.float64) for side in gaps.sides)
+    for name, values, other in (("A", a, b), ("B", b, a)):
+        is_met = np.isfinite(other) & (np.isnan(values) | (np.sign(values) == np.sign(other)))
+        largest = np.abs(other[is_met]).max(initial=0.0)
+        # An overflow inside a sum leaves NaN, and the total may end up a little under the limit.
+        if largest > FP16.largest / 2:
+            limit = "float16 ends at 65,504" if largest < 1e30 else "float32 ends at 3.4e38"
+            sentence = f"{name} probably overflowed: values reach {number(largest)}, and {limit}."
+            return Pattern("overflow", sentence)
+    return None
+
+
+def residue(gaps: Gaps) -> Pattern | None:
+    """Whether the values are what is left after larger numbers cancelled.
+
+    Such a remainder lies on the grid of those larger numbers, so its low bits are all zero.
+    """
+    sides = (gaps.sample.a, gaps.sample.b)
+    for values, other, storage in zip(sides, sides[::-1], gaps.storage, strict=True):
+        values = values[values != 0]
+        if len(values) < FEW or min(np.mean(values > 0), np.mean(values < 0)) < 1 / 16:
+            continue
+        bits = _significant_bits(values)
+        if not other.any():
+            if _is_left_by_a_product(bits, storage):
+                return Pattern(
+                    "fused-multiply-add",
+                    "One side is exactly zero, and the other looks like the rounding error of a "
+                    "product, which a fused multiply-add keeps.",
+                )
+        elif np.median(bits) <= storage.bits * 5 / 8 and _is_alike(values, other):
+            return Pattern(
+                "cancellation",
+                "The values have few significant bits, like what is left when larger terms cancel. "
+                "They may be zero in exact arithmetic.",
+            )
+    return None
+
+
+def _significant_bits(values: Doubles) -> NDArray[np.int32]:
+    significands = np.ldexp(np.abs(np.frexp(values)[0]), 53).astype(np.int64)
+    return np.asarray(54 - np.frexp(significands & -significands)[1])
+
+
+def _is_left_by_a_product(bits: NDArray[np.int32], storage: Storage) -> bool:
+    """A product's rounding error is at most half a step, so it never needs the very last bit."""
+    return any(
+        len(bits) >= 2 * FEW and bits.max() < full and np.median(bits) >= full - 5
+        for full in {storage.bits, min(storage.bits, 24)}
+    )
+
+
+def _is_alike(values: Doubles, other: Doubles) -> bool:
+    """A side that is far larger than the remainder is no remainder."""
+    return bool(np.median(np.abs(other)) <= 16 * np.median(np.abs(values)))
+
+
+def stalled_total(gaps: Gaps) -> Pattern | None:
+    """A total stops growing once each term is under half its step, whatever the terms are."""
+    sides = (gaps.sample.a, gaps.sample.b)
+    for name, low, high in zip("AB", sides, sides[::-1], strict=True):
+        if not low[0] or np.ptp(low) or not (high / low[0] > 1).all():
+            continue
+        is_power_of_two = abs(np.frexp(low[0])[0]) == 0.5 and abs(low[0]) >= 256
+        if is_power_of_two or np.ptp(high):
+            return Pattern(
+                "stalled-total",
+                f"{name} is constant and the smaller side, like a float32 total that stalled: from "
+                "16,777,216 on, adding 1 changes nothing. Half precision stalls far sooner.",
+            )
+    return None
+
+
+def root_of_cancellation(sticks: Yardsticks, outliers: Sample) -> Pattern | None:
+    """A square root turns a remainder of 1e-6 into 1e-3. The squares show the gap as it was."""
+    gaps = sticks.gaps
+    if min(gaps.a.min(), gaps.b.min()) < 0 or 2 * len(outliers) > gaps.gap.size:
+        return None
+    typical = np.median(gaps.informative.common)
+    # Off the diagonal there is less to go by, so the squares must agree more closely.
+    limit = FP32_LIMIT * (64 if is_on_the_diagonal(gaps, outliers) else 1)
+    if not np.maximum(outliers.a, outliers.b).max() <= np.sqrt(limit) * typical:
+        return None
+    return Pattern(
+        "root-of-cancellation",
+        "Only values near zero stand out, and their squares agree. A square root magnifies what "
+        "cancellation leaves, as on the diagonal of torch.cdist.",
+    )
+
+
+def is_on_the_diagonal(gaps: Gaps, sample: Sample) -> bool:
+    if len(gaps.shape) < 2:
+        return False
+    *_, rows, columns = np.unravel_index(sample.index, gaps.shape)
+    return len(sample) > 1 and bool((rows == columns).all())
+
+
+def log_probabilities(gaps: Gaps) -> tuple[Doubles, Doubles] | None:
+    """Some rows' logarithms, if each side's rows are probabilities or log-probabilities."""
+    if gaps.width < 2:
+        return None
+    height = gaps.gap.size // gaps.width
+    rows = slice(0, height, max(1, height // _PROBED_ROWS))
+    a, b = (np.asarray(s.values.reshape(height, -1)[rows], np.float64) for s in gaps.sides)
+    both = np.stack([a, b])
+    if both.min() >= 0 and np.allclose(both.sum(-1), 1, atol=1 / 64):
+        return np.log(a), np.log(b)
+    if both.max() <= 0 and np.allclose(np.exp(both).sum(-1), 1, atol=1 / 64):
+        return a, b
+    return None
+
+
+def rounded_logits(logs: tuple[Doubles, Doubles]) -> tuple[Pattern, float] | None:
+    """Softmax keeps the differences between logits, so a grid that they lay on shows in the logs.
+
+    The number returned is the largest gap between the logits, in steps of that grid.
+    """
+    # Below this, a probability is subnormal in float32 and has lost its bits.
+    a, b = (np.where((logs[0] > -87) & (logs[1] > -87), side, np.nan) for side in logs)
+    rows = np.count_nonzero(~np.isnan(a), axis=1) >= FEW
+    if np.count_nonzero(~np.isnan(a[rows])) < 2 * FEW:
+        return None
+    a, b = a[rows], b[rows]
+    step = max(_grid_of(a), _grid_of(b))
+    if not step:
+        return None
+    widest = float((np.nanmax(a - b, axis=1) - np.nanmin(a - b, axis=1)).max()) / 2
+    sentence = (
+        f"These are probabilities of logits that one side rounded to steps of {step:g}. A softmax "
+        "turns a logit's absolute error into a relative one."
+    )
+    return Pattern("rounded-logits", sentence), widest / step
+
+
+def _grid_of(logs: Doubles) -> float:
+    """The largest power of two that most differences within a row are multiples of, or 0."""
+    differences = np.diff(logs, axis=1)
+    differences = differences[~np.isnan(differences)]
+    for step in 2.0 ** np.arange(1, -9, -1):
+        multiples = np.rint(differences / step)
+        on_grid = np.abs(differences / step - multiples) < 1 / 16
+        if len(np.unique(multiples[on_grid])) >= FEW / 2 and on_grid.mean() > 0.8:
+            return float(step)
+    return 0.0
