@@ -18,7 +18,10 @@ def mark(page, label):
 def test_a_trial_as_a_servers_first_click_and_then_one_of_its_outputs(visit, fresh_server):
     page = visit("fuzzed_conv?trials=1&first_trial=3", on=fresh_server)
     page.locator(MAIN_MARKS).first.click()
-    page.locator(".st-key-main-chart").get_by_text("Script for this trial").wait_for()
+    page.get_by_role("dialog").get_by_text("Plan: ").wait_for()
+    assert "&trial=3" in page.url
+    page.keyboard.press("Escape")
+    page.wait_for_url(lambda url: "&trial=" not in url)
     unfold(page, "The kernels that ran")
     mark(page, r"index: 2\b").click()
     page.get_by_text("Output [0, 0, 0, 2] is a sum of").wait_for()

@@ -60,7 +60,9 @@ def test_zeros_and_non_finite_values_are_counted_in_words():
 MAIN_CHARTS = {
     "batch-size": lambda found: batch_size.error_by_batch(found["batches"], 4),
     "fuzzed-conv": lambda found: fuzzed_conv.gap_by(found["trials"], "terms", 1e-3, 300),
-    "linear-vs-conv": lambda found: linear_vs_conv.gaps_by_setting(found["settings"], True, False),
+    "linear-vs-conv": lambda found: linear_vs_conv.gaps_by_setting(
+        found["settings"], found["versions"], True, False
+    ),
     "tf32": lambda found: format_errors(
         Result("", None, tables=found), load_scenario("tf32").params()
     ),

@@ -6,7 +6,8 @@ import torch
 from tests.steps import finish
 from ulpscope.analysis.measures import in_float64
 from ulpscope.devices.catalog import open_device
-from ulpscope.scenarios.linear_vs_conv import SCENARIO, make_inputs, with_conv, with_linear
+from ulpscope.scenarios.linear_vs_conv import SCENARIO
+from ulpscope.scenarios.linear_vs_conv.blocks import make_inputs, with_conv, with_linear
 from ulpscope.traces.provenance import Source
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -49,7 +50,9 @@ def test_with_tf32_in_both_the_typical_seed_agrees_closely(device):
         ("h100", {}, "Only the conv ran in TF32"),
         ("h100", {"conv_tf32": False, "matmul_tf32": True}, "Only the Linear ran in TF32"),
         ("h100", {"matmul_tf32": True}, "Both ran in TF32"),
-        ("v100", {}, "Neither ran in TF32"),
+        ("h100", {"matmul_tf32": True, "batch": 128}, "the first layer only of the Linear"),
+        ("h100", {"batch": 1}, "these shapes get float32 kernels"),
+        ("v100", {}, "Neither ran in TF32, as this GPU has none"),
         ("cpu", {"batch": 1, "channels": 1, "hidden": 1}, "Neither ran in TF32"),
     ],
 )
@@ -62,6 +65,7 @@ def test_both_versions_are_timed(device):
     result = run(device, SCENARIO.details["timings"])
     print(f"\nlinear-vs-conv timings on {device}:\n{result.tables['timings']}")
     assert list(result.tables["timings"]["label"]) == ["Linear", "Conv"]
+    assert " as fast: " in result.finding or "Neither is clearly faster" in result.finding
     assert result.provenance.source == (Source.RECORDED if device == "h100" else Source.MEASURED)
 
 

@@ -29,14 +29,36 @@ def test_search_moves_to_a_batch_that_shows_it(open_page):
     assert "switches to a TF32 kernel" in words(app)
 
 
-def test_a_trial_can_be_typed_and_then_run_alone(open_page):
+def test_a_trial_shows_its_kernel_stays_in_the_link_and_changes_no_later_run(open_page):
     app = open_page("fuzzed-conv", trials=10)
     labelled(app.number_input, "Click a trial").set_value(7).run()
-    assert "**Trial 7**" in words(app)
-    labelled(app.button, "Run it alone").click()
-    open_folds(app, KERNELS).run()
-    assert (linked(app, "first_trial"), linked(app, "trials")) == ("7", "1")
-    assert "Trial 7: conv2d" in words(app)
+    assert [linked(app, name) for name in ("trial", "first_trial", "trials")] == ["7", "0", "10"]
+    for shown in (app, open_page("fuzzed-conv", trials=10, trial=7)):
+        assert "Trial 7: conv2d" in words(shown)
+        assert "Plan: " in words(shown)
+
+
+def test_my_own_layer_gets_its_errors_and_its_map(open_page):
+    app = open_page("batch-size", preset="my-conv", size=8)
+    assert not app.error
+    assert labelled(app.number_input, "Output channels").value == 128
+    assert "8 × 128 × 8 × 8" in words(app)
+    assert "gets a TF32 kernel in" in words(app)
+    assert len(app.get("vega_lite_chart")) >= 3
+
+
+@pytest.mark.parametrize(
+    ("name", "query"),
+    [
+        (
+            "batch-size",
+            {"batch": 256, "size": 64, "in_channels": 1, "out_channels": 1, "depth": 16},
+        ),
+        ("tf32", {"m": 1024, "k": 16384, "n": 744}),
+    ],
+)
+def test_a_call_that_would_hold_others_up_is_refused_with_its_limit(open_page, name, query):
+    assert "limit of 4,194,304" in open_page(name, **query).warning[0].value.replace("\\", "")
 
 
 def test_kernels_show_with_their_plans_and_checks(open_page):

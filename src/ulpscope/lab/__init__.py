@@ -7,7 +7,7 @@ from ulpscope.lab.draws import default_weights, normal
 from ulpscope.lab.parameters import ParameterError
 from ulpscope.lab.scenario import Fix, Preset, Result, Scenario, Workload, metric
 from ulpscope.lab.scripts import standalone_script
-from ulpscope.lab.sources import measured_on_cpu
+from ulpscope.lab.sources import measured_on_cpu, on_cpu
 from ulpscope.lab.story import Data, Operation, Story
 from ulpscope.steps import Progress, Steps
 from ulpscope.traces.flags import Flags

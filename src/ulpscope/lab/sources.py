@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import torch
+
 from ulpscope.devices.base import Device, T
 from ulpscope.devices.catalog import SHIPPED_GPU, cpu_device, emulated_gpu
 from ulpscope.devices.emulated_gpu import EmulatedGpu
@@ -10,6 +12,12 @@ from ulpscope.traces.provenance import Labelled, Provenance
 
 def measured_on_cpu() -> Provenance:
     return cpu_device().provenance
+
+
+def on_cpu(function: Callable[..., T], *inputs: object) -> T:
+    """The CPU's side of a comparison. It needs no trace, and is quicker without."""
+    with torch.no_grad(), cpu_device().active():
+        return function(*inputs)
 
 
 def recorded_figure(device: Device, key: str, kind: type[T]) -> Labelled[T] | None:

@@ -46,7 +46,7 @@ def show_timings(frame: Frame, detail: Result, heading: str) -> bool:
             heading: timings["label"],
             "TF32 off": timings["without_tf32"].map(duration),
             "TF32 allowed": timings["with_tf32"].map(duration),
-            "Speed": timings["speed_up"].map(times),
+            "Speed-up from TF32": timings["speed_up"].map(times),
         }
     )
     st.caption(

@@ -6,11 +6,13 @@ from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
 from ulpscope.scenarios.batch_size.experiment import experiment, work
 from ulpscope.scenarios.batch_size.kernel_map import map_kernels
+from ulpscope.scenarios.batch_size.story import story
 
 _QUESTION = "Why does the batch size change my output?"
 
 _SCRIPT = """
 torch.backends.cudnn.allow_tf32 = params.conv_tf32
+torch.backends.cuda.matmul.allow_tf32 = params.matmul_tf32
 
 
 def last_stage(*inputs):
@@ -24,6 +26,8 @@ report(
     max_abs=(in_batch - last_stage(*batch)).abs().max(),
     max_abs_alone=(alone - last_stage(*one)).abs().max(),
     first_sample_max_abs=(in_batch[0] - alone[0]).abs().max(),
+    first_sample_error=(in_batch[0] - exact[0]).abs().max(),
+    first_sample_error_alone=(alone[0] - exact[0]).abs().max(),
     device_error=(in_batch - exact).abs().max(),
 )
 """
@@ -37,6 +41,14 @@ def _shows(result: Result, *, alone: bool, in_batch: bool) -> bool:
         for suffix, expected in (("_alone", alone), ("", in_batch))
     )
 
+
+LINEAR_FIX = Fix(
+    {},
+    "torch.backends.cuda.matmul.allow_tf32 = False  # the default\n"
+    "torch.testing.assert_close(alone, in_batch[:1])  # a tolerance, and not ==",
+    "Without TF32, the batch size can move only the last bits, and no flag stops that. Compare "
+    "with a tolerance, or always pad to one batch size.",
+)
 
 SCENARIO = Scenario(
     name="batch-size",
@@ -53,9 +65,9 @@ SCENARIO = Scenario(
         ),
         Preset(
             "as-reported",
-            "As reported",
+            "The user's own size",
             {"size": 4, "batch": 2},
-            "At the reported 4×4 and batch 2, an H100 keeps to float32, so the symptom is absent.",
+            "The user had 4×4 inputs and batch 2 on an unnamed GPU. An H100 keeps to float32 there.",
             lambda result: _shows(result, alone=False, in_batch=False),
         ),
         Preset(
@@ -79,6 +91,20 @@ SCENARIO = Scenario(
             "With 64 input channels, both a single sample and a batch get TF32.",
             lambda result: _shows(result, alone=True, in_batch=True),
         ),
+        Preset(
+            "my-conv",
+            "My own Conv2d",
+            {"layer": "conv", "in_channels": 64, "out_channels": 128, "batch": 8},
+            "An everyday conv gets TF32 by default. Enter your own under the chart.",
+            lambda result: bool(result.metrics["used_tf32"]),
+        ),
+        Preset(
+            "my-linear",
+            "My own Linear",
+            {"layer": "linear", "in_channels": 768, "out_channels": 768, "batch": 8},
+            "A Linear keeps to float32, yet the batch moves its last bits. Enter your own below.",
+            lambda result: 0 < metric(result, "first_sample_max_abs") < FP32_LIMIT,
+        ),
     ),
     fix=Fix(
         {"conv_tf32": False},
@@ -87,7 +113,9 @@ SCENARIO = Scenario(
         "the batch size, so compare outputs with a tolerance.",
         summary="TF32 off",
     ),
+    story=story,
     check=block.check,
+    check_steps=block.check_steps,
     work=work,
     details={"map": map_kernels},
     workloads=block.workloads,

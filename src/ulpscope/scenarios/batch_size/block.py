@@ -1,5 +1,6 @@
-"""The depthwise-separable block: its parameters, tensors and calls."""
+"""The reported block, or a visitor's own Conv2d or Linear: its parameters, tensors and calls."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,84 +8,149 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Flags, InputError, Workload, default_weights, normal
-from ulpscope.lab.parameters import integer, random_seed, real, switch
-from ulpscope.lab.sizes import conv_output_size, require_fits
+from ulpscope.lab import Flags, ParameterError, Workload, default_weights, normal
+from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
+from ulpscope.lab.sizes import conv_output_size, require_fits, require_short_call
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
-STAGES = ("1×1 conv", "Depthwise conv", "Sum over depth", "Bias")
+LAYERS = {"block": "The reported block", "conv": "My own Conv2d", "linear": "My own Linear"}
+STAGES = {
+    "block": ("1×1 conv", "Depthwise conv", "Sum over depth", "Bias"),
+    "conv": ("conv",),
+    "linear": ("Linear",),
+}
+_SHARED = ("layer", "batch", "in_channels", "out_channels", "seed")
+_WINDOW = ("size", "kernel", "stride", "padding", "conv_tf32")
+# The parameters that each kind of layer reads.
+USES = {
+    "block": (*_SHARED, *_WINDOW, "depth", "bias"),
+    "conv": (*_SHARED, *_WINDOW, "dilation", "groups", "has_bias"),
+    "linear": (*_SHARED, "rows", "has_bias", "matmul_tf32"),
+}
 
 
 @dataclass(frozen=True)
 class Params:
     batch: int = integer(4, 1, 256, "Batch size", "Samples that go through together.", BATCHES)
     size: int = integer(
-        16, 1, 64, "Input size", "Each sample's height and width.", (4, 8, 16, 24, 32, 64)
+        16, 1, 512, "Input size", "Each sample's height and width.", (4, 8, 16, 24, 32, 64)
     )
-    in_channels: int = integer(12, 1, 256, "Input channels", "Terms in each sum of the 1×1 conv.")
-    out_channels: int = integer(2, 1, 32, "Output channels", "Channels that the block returns.")
+    in_channels: int = integer(12, 1, 16_384, "Input channels", "For a Linear, its in_features.")
+    out_channels: int = integer(2, 1, 65_536, "Output channels", "For a Linear, its out_features.")
     depth: int = integer(9, 1, 32, "Depth", "Filtered channels added into each output channel.")
-    kernel: int = integer(3, 1, 7, "Filter size", "The depthwise filter's height and width.")
-    stride: int = integer(1, 1, 4, "Stride", "The depthwise filter's step.")
-    padding: int = integer(1, 0, 4, "Padding", "Zeros around the depthwise conv's input.")
+    kernel: int = integer(3, 1, 32, "Filter size", "The filter's height and width: kernel_size.")
+    stride: int = integer(1, 1, 32, "Stride", "The filter's step.")
+    padding: int = integer(1, 0, 32, "Padding", "Zeros around the filter's input.")
     bias: float = real(0, -1000, 1000, "Bias", "Added to every output at the end.")
     conv_tf32: bool = switch(True, "Allow TF32 in convs", "torch.backends.cudnn.allow_tf32")
     seed: int = random_seed()
+    layer: str = choice("block", LAYERS, "Layer", "What each batch is sent through.")
+    dilation: int = integer(1, 1, 32, "Dilation", "Spacing between the filter's taps.")
+    groups: int = integer(1, 1, 16_384, "Groups", "As in Conv2d. It must divide both channels.")
+    has_bias: bool = switch(True, "Has a bias", "As bias=True in Conv2d and Linear.")
+    rows: int = integer(
+        1, 1, 4096, "Rows per sample", "Such as a sequence's tokens.", (1, 4, 16, 64, 128, 512)
+    )
+    matmul_tf32: bool = switch(
+        False, "Allow TF32 in matmuls", "torch.backends.cuda.matmul.allow_tf32, off by default."
+    )
 
     @property
     def flags(self) -> Flags:
-        return Flags(conv_tf32=self.conv_tf32)
+        return Flags(conv_tf32=self.conv_tf32, matmul_tf32=self.matmul_tf32)
+
+    @property
+    def allows_tf32(self) -> bool:
+        return self.matmul_tf32 if self.layer == "linear" else self.conv_tf32
+
+    @property
+    def extent(self) -> str:
+        """The parameter that sets how large one sample is."""
+        return "rows" if self.layer == "linear" else "size"
 
 
-def make_inputs(params: Params, batch: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def input_shapes(params: Params, batch: int) -> list[tuple[int, ...]]:
+    """The input's, and then those of the layer's own tensors."""
+    channels, filters, window = params.in_channels, params.out_channels, (params.kernel,) * 2
+    image = (batch, channels, params.size, params.size)
+    bias: list[tuple[int, ...]] = [(filters,)] * params.has_bias
+    if params.layer == "linear":
+        return [(batch, params.rows, channels), (filters, channels), *bias]
+    if params.layer == "conv":
+        return [image, (filters, channels // params.groups, *window), *bias]
+    hidden = filters * params.depth
+    return [image, (hidden, channels, 1, 1), (hidden, 1, *window)]
+
+
+def make_inputs(params: Params, batch: int) -> tuple[torch.Tensor, ...]:
     """The input is drawn last, so that a larger batch only adds samples at the end."""
     rng = np.random.default_rng(params.seed)
-    hidden = params.out_channels * params.depth
-    pointwise = default_weights(rng, params.in_channels, hidden, params.in_channels, 1, 1)
-    depthwise = default_weights(rng, params.kernel**2, hidden, 1, params.kernel, params.kernel)
-    return normal(rng, batch, params.in_channels, params.size, params.size), pointwise, depthwise
+    x_shape, *shapes = input_shapes(params, batch)
+    weights = [
+        default_weights(rng, int(np.prod(shape[1:] or shapes[0][1:])), *shape) for shape in shapes
+    ]
+    return normal(rng, *x_shape), *weights
 
 
-def run_block(
-    params: Params, x: torch.Tensor, pointwise: torch.Tensor, depthwise: torch.Tensor
-) -> tuple[torch.Tensor, ...]:
-    """The values after each stage. The last is the block's output."""
-    mixed = functional.conv2d(x, pointwise)
-    filtered = functional.conv2d(
-        mixed, depthwise, stride=params.stride, padding=params.padding, groups=len(depthwise)
-    )
+def run_block(params: Params, x: torch.Tensor, *weights: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The values after each stage. The last is the output."""
+    first, second = (*weights, None)[:2]
+    if params.layer == "linear":
+        return (functional.linear(x, first, second),)
+    step = params.stride, params.padding
+    if params.layer == "conv":
+        return (functional.conv2d(x, first, second, *step, params.dilation, params.groups),)
+    mixed = functional.conv2d(x, first)
+    filtered = functional.conv2d(mixed, weights[1], None, *step, groups=len(weights[1]))
     summed = filtered.view(len(x), params.out_channels, params.depth, *filtered.shape[2:]).sum(2)
     return mixed, filtered, summed, summed + float(np.float32(params.bias))
 
 
-def input_shapes(params: Params) -> tuple[tuple[int, ...], ...]:
-    """Those of the tensors from `make_inputs`."""
-    hidden = params.out_channels * params.depth
-    return (
-        (params.batch, params.in_channels, params.size, params.size),
-        (hidden, params.in_channels, 1, 1),
-        (hidden, 1, params.kernel, params.kernel),
-    )
+def stage_shapes(params: Params) -> list[tuple[int, ...]]:
+    """Those of the values from `run_block`."""
+    if params.layer == "linear":
+        return [(params.batch, params.rows, params.out_channels)]
+    sides = (_output_size(params),) * 2
+    output = (params.batch, params.out_channels, *sides)
+    if params.layer == "conv":
+        return [output]
+    hidden = params.batch, params.out_channels * params.depth
+    return [(*hidden, params.size, params.size), (*hidden, *sides), output, output]
+
+
+def terms_per_sum(params: Params) -> list[int]:
+    """For each stage that is a conv or a matmul."""
+    weights = input_shapes(params, 1)[1:]
+    return [math.prod(shape[1:]) for shape in weights if len(shape) > 1]
 
 
 def largest_tensor(params: Params) -> int:
-    side = max(params.size, _output_size(params))
-    return params.batch * side**2 * max(params.in_channels, params.out_channels * params.depth)
+    return max(map(math.prod, (input_shapes(params, params.batch)[0], *stage_shapes(params))))
 
 
 def multiply_adds_per_sample(params: Params) -> int:
-    pointwise = params.in_channels * params.size**2
-    depthwise = (params.kernel * _output_size(params)) ** 2
-    return params.out_channels * params.depth * (pointwise + depthwise)
+    stages = zip(terms_per_sum(params), stage_shapes(params), strict=False)
+    return sum(terms * math.prod(shape[1:]) for terms, shape in stages)
 
 
 def check(params: Params) -> None:
-    if _output_size(params) < 1:
-        raise InputError(
-            f"kernel {params.kernel} does not fit in size {params.size} "
-            f"with padding {params.padding}"
+    if params.layer != "linear" and _output_size(params) < 1:
+        spread = f" with {{dilation}} {params.dilation}" * (_dilation(params) > 1)
+        raise ParameterError(
+            f"{{kernel}} {params.kernel}{spread} does not fit in {{size}} {params.size} "
+            f"with {{padding}} {params.padding}"
         )
-    require_fits(largest_tensor(params), "batch", "size", "in_channels", "out_channels", "depth")
+    if params.layer == "conv" and math.gcd(params.in_channels, params.out_channels) % params.groups:
+        raise ParameterError(
+            f"{{groups}} {params.groups} must divide both {{in_channels}} and {{out_channels}}"
+        )
+    require_fits(largest_tensor(params), *_sizes(params))
+    require_fits(math.prod(input_shapes(params, 1)[1]), "in_channels", "out_channels")
+
+
+def check_steps(params: Params) -> None:
+    work = params.batch * multiply_adds_per_sample(params)
+    require_short_call(largest_tensor(params), work, *_sizes(params))
 
 
 def workloads(params: Params) -> tuple[Workload, ...]:
@@ -96,5 +162,15 @@ def workloads(params: Params) -> tuple[Workload, ...]:
     )
 
 
+def _sizes(params: Params) -> tuple[str, ...]:
+    names = "batch", params.extent, "in_channels", "out_channels", "depth"
+    return tuple(name for name in names if name in USES[params.layer])
+
+
+def _dilation(params: Params) -> int:
+    return params.dilation if params.layer == "conv" else 1
+
+
 def _output_size(params: Params) -> int:
-    return conv_output_size(params.size, params.kernel, params.stride, params.padding)
+    window = params.kernel, params.stride, params.padding, _dilation(params)
+    return conv_output_size(params.size, *window)

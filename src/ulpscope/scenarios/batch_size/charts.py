@@ -19,18 +19,29 @@ def error_by_batch(batches: pd.DataFrame, chosen: int) -> theme.Chart:
         "scale": {"type": "band", "domain": sorted(set(batches["batch"]))},
     }
     domain = decades(drawn["max_abs"], _USUAL_ERRORS)
-    y = log_axis("max_abs", "First sample's worst error against float64", domain)
+    y = log_axis("max_abs", "A sample's worst error against float64", domain)
+    marked = drawn[drawn["tf32"] | drawn["guessed"]]
+    marked = marked.assign(mark=_marks(marked, "TF32", ""))
     return layered(
         Plot(pd.DataFrame({"batch": [chosen]}))
         .mark_rect(color=theme.GREY, opacity=0.18)
         .encode(x=x),
         *marked_lines(drawn, list(dict.fromkeys(batches["series"])), x, y),
-        Plot(drawn[drawn["tf32"]])
-        .mark_text(text="TF32", dy=-13, color=theme.INK, fontSize=shrinking(15, 38))
-        .encode(x=x, y=y),
+        Plot(marked)
+        .mark_text(dy=-13, color=theme.INK, fontSize=shrinking(15, 42))
+        .encode(x=x, y=y, text="mark:N"),
         height=theme.MAIN_HEIGHT,
-        notes=zeros_left_out(batches["max_abs"]),
+        notes=zeros_left_out(batches["max_abs"]) + _guess_note(batches),
     )
+
+
+def _marks(rows: pd.DataFrame, tf32: str, float32: str) -> list[str]:
+    pairs = zip(rows["tf32"], rows["guessed"], strict=True)
+    return [(tf32 if used else float32) + "?" * guessed for used, guessed in pairs]
+
+
+def _guess_note(rows: pd.DataFrame) -> list[str]:
+    return ["? marks a guess: that shape was not recorded"] * bool(rows["guessed"].any())
 
 
 def error_by_stage(stages: pd.DataFrame) -> theme.Chart:
@@ -48,16 +59,17 @@ def error_by_stage(stages: pd.DataFrame) -> theme.Chart:
     )
 
 
-def kernel_map(cells: pd.DataFrame, size: int, batch: int) -> theme.Chart:
+def kernel_map(
+    cells: pd.DataFrame, size: int, batch: int, size_title: str = "Input size"
+) -> theme.Chart:
     """Clicking a cell selects its `size` and `batch`."""
-    guessed = cells["source"] == "estimated"
     data = cells.assign(
         kernel=cells["tf32"].map({True: "TF32 (T)", False: "float32 (·)"}),
-        mark=cells["tf32"].map({True: "T", False: "·"}) + guessed.map({True: "?", False: ""}),
+        mark=_marks(cells, "T", "·"),
     )
     position = {
         "x": {**_BATCH_AXIS, "title": "Batch size"},
-        "y": ordinal("size", title="Input size"),
+        "y": ordinal("size", title=size_title),
     }
     kernels = theme.series("kernel", ["float32 (·)", "TF32 (T)"])
     return layered(
@@ -69,7 +81,7 @@ def kernel_map(cells: pd.DataFrame, size: int, batch: int) -> theme.Chart:
         Plot(data[(data["size"] == size) & (data["batch"] == batch)])
         .mark_rect(filled=False, stroke=theme.INK, strokeWidth=2)
         .encode(**position),
-        notes=["? is an estimate from the nearest recorded shape"] * bool(guessed.any()),
+        notes=_guess_note(cells),
     )
 
 

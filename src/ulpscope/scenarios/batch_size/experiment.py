@@ -1,4 +1,4 @@
-"""One sample, sent through the block in batches of several sizes."""
+"""One sample, sent through the layer in batches of several sizes."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -8,27 +8,36 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
-from ulpscope.lab import Device, Progress, Result, Steps, cpu_device, weakest
+from ulpscope.lab import Device, Progress, Result, Steps, on_cpu, weakest
+from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
-from ulpscope.text import counted, number
+from ulpscope.text import counted, listed, number
 
 # The sweep leaves out batches past these, so that the chart stays quick.
 _SWEEP_BATCH = 64
 _SWEEP_VALUES = 2**21
+_SWEEP_WORK = 1_250_000_000
+_MOST_PIXELS = 64  # along each side of the first sample's map
+
+Stages = tuple[torch.Tensor, ...]
 
 
 @dataclass(frozen=True)
 class _Run:
     """One batch size on the device."""
 
-    tf32: bool
-    from_cpu: Gap
+    tf32: Tf32Use
     first_sample: torch.Tensor
+    error: float  # the first sample's worst, against float64
 
 
 def swept_batches(params: Params) -> list[int]:
-    most = min(_SWEEP_BATCH, _SWEEP_VALUES // block.largest_tensor(replace(params, batch=1)))
+    most = min(
+        _SWEEP_BATCH,
+        _SWEEP_VALUES // block.largest_tensor(replace(params, batch=1)),
+        _SWEEP_WORK // block.multiply_adds_per_sample(params),
+    )
     return sorted({1, params.batch, *(batch for batch in block.BATCHES if batch <= most)})
 
 
@@ -40,127 +49,168 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     batches = swept_batches(params)
     x, *weights = block.make_inputs(params, batches[-1])
     stages = partial(block.run_block, params)
-    exact = in_float64(stages, x[: params.batch], *weights)
+    exact = yield from _in_float64(params, x[: params.batch], weights)
     side = device.series_name
-    runs, rows, provenances = {}, [], []
+    runs: dict[int, _Run] = {}
+    from_cpu: dict[int, Gap] = {}
+    rows, provenances = [], []
     for batch in batches:
-        on_cpu = cpu_device().run(stages, x[:batch], *weights).value
-        on_device = device.run(stages, x[:batch], *weights, flags=params.flags)
-        tf32 = on_device.trace.used_tf32
-        provenances.append(on_device.provenance)
-        output = on_device.value[-1]
-        runs[batch] = _Run(tf32.value, measure_gap(output, on_cpu[-1]), output[0].clone())
-        sides = {"CPU": on_cpu, side: on_device.value}
+        progress = Progress(len(runs) / len(batches), f"Batch {batch}")
+        yield progress
+        ran = device.run(stages, x[:batch], *weights, flags=params.flags)
+        yield progress
+        sides = {"CPU": on_cpu(stages, x[:batch], *weights), side: ran.value}
+        errors = {name: _worst(each[-1][0], exact[-1][0]) for name, each in sides.items()}
+        tf32 = tf32_use(ran.trace, device)
+        runs[batch] = _Run(tf32, ran.value[-1][0].clone(), errors[side])
+        provenances.append(ran.provenance)
         rows += [
-            {
-                "batch": batch,
-                "series": name,
-                "tf32": tf32.value and name == side,
-                "max_abs": measure_gap(values[-1][0], exact[-1][0]).max_abs,
-            }
-            for name, values in sides.items()
+            (batch, name, tf32.used and name == side, error, tf32.guessed and name == side)
+            for name, error in errors.items()
         ]
+        if batch in (1, params.batch):
+            yield progress
+            from_cpu[batch] = measure_gap(ran.value[-1], sides["CPU"][-1])
         if batch == params.batch:
-            by_stage = pd.DataFrame(
-                gap_row(measure_gap(found, wanted), stage=stage, series=name)
-                for name, values in sides.items()
-                for stage, found, wanted in zip(block.STAGES, values, exact, strict=True)
-            )
-            errors = error_histogram({name: each[-1] for name, each in sides.items()}, exact[-1])
-        yield Progress(len(runs) / len(batches), f"Batch {batch}")
+            by_stage, spread = yield from _score_stages(params, sides, exact, progress)
 
     alone, chosen = runs[1], runs[params.batch]
     moved = measure_gap(chosen.first_sample, alone.first_sample)
-    final = by_stage[by_stage["stage"] == block.STAGES[-1]]["max_abs"].tolist()
+    final = by_stage.groupby("series", sort=False)["max_abs"].last().tolist()
     return Result(
-        finding=_finding(params, device, alone, chosen),
+        finding=_finding(params, device, alone, chosen, moved),
         provenance=weakest(*provenances),
         metrics={
-            "max_abs": chosen.from_cpu.max_abs,
-            "max_abs_alone": alone.from_cpu.max_abs,
-            "differing": chosen.from_cpu.differing,
-            "outputs": chosen.from_cpu.total,
+            "max_abs": from_cpu[params.batch].max_abs,
+            "max_abs_alone": from_cpu[1].max_abs,
+            "differing": from_cpu[params.batch].differing,
+            "outputs": from_cpu[params.batch].total,
             "first_sample_max_abs": moved.max_abs,
             "first_sample_differing": moved.differing,
+            "first_sample_error": chosen.error,
+            "first_sample_error_alone": alone.error,
             "cpu_error": final[0],
             "device_error": final[1],
-            "used_tf32": chosen.tf32,
-            "used_tf32_alone": alone.tf32,
+            "used_tf32": chosen.tf32.used,
+            "used_tf32_alone": alone.tf32.used,
         },
         tables={
-            "batches": pd.DataFrame(rows),
+            "batches": pd.DataFrame(
+                rows, columns=["batch", "series", "tf32", "max_abs", "guessed"]
+            ),
             "stages": by_stage,
-            "errors": errors,
+            "errors": spread,
             "first_sample": _pixel_gaps(chosen.first_sample, alone.first_sample),
         },
-        explanation=_explanation(params, device, runs, by_stage, moved),
+        explanation=_explanation(params, device, runs, by_stage, moved, from_cpu[params.batch]),
+        notes=guess_notes(*(run.tf32 for run in runs.values())),
     )
 
 
+def _in_float64(params: Params, x: torch.Tensor, weights: list[torch.Tensor]) -> Steps[Stages]:
+    """A few samples at a time, which keeps each step short and its memory small."""
+    samples = max(1, 50_000_000 // block.multiply_adds_per_sample(params))
+    wide, parts = [weight.double() for weight in weights], []
+    for part in x.split(samples):
+        yield Progress(0, "In float64")
+        parts.append(in_float64(partial(block.run_block, params), part, *wide))
+    return tuple(map(torch.cat, zip(*parts, strict=True)))
+
+
+def _score_stages(
+    params: Params, sides: dict[str, Stages], exact: Stages, progress: Progress
+) -> Steps[tuple[pd.DataFrame, pd.DataFrame]]:
+    """Each side's error after each stage, and how its final errors are spread."""
+    rows, spreads = [], []
+    for name, values in sides.items():
+        for stage, found, wanted in zip(block.STAGES[params.layer], values, exact, strict=True):
+            yield progress
+            rows.append(gap_row(measure_gap(found, wanted), stage=stage, series=name))
+        yield progress
+        spreads.append(error_histogram({name: values[-1]}, exact[-1]))
+    return pd.DataFrame(rows), pd.concat(spreads, ignore_index=True)
+
+
+def _worst(values: torch.Tensor, exact: torch.Tensor) -> float:
+    return (values - exact).abs().max().item()
+
+
 def _pixel_gaps(in_batch: torch.Tensor, alone: torch.Tensor) -> pd.DataFrame:
-    worst = (in_batch.double() - alone.double()).abs().amax(0).numpy()
+    """The worst over a conv's channels. A large output is cut to its top left corner."""
+    gaps = (in_batch.double() - alone.double()).abs()
+    worst = (gaps.amax(0) if gaps.ndim == 3 else gaps)[:_MOST_PIXELS, :_MOST_PIXELS].numpy()
     rows, columns = np.indices(worst.shape)
     return pd.DataFrame({"row": rows.ravel(), "column": columns.ravel(), "gap": worst.ravel()})
 
 
-def _agreement(gap: Gap) -> str:
-    return f"is within {number(gap.max_abs)} of the CPU" if gap.differing else "matches the CPU"
-
-
-def _finding(params: Params, device: Device, alone: _Run, chosen: _Run) -> str:
-    worst, at_batch = number(chosen.from_cpu.max_abs), f"at batch {params.batch}"
-    if not device.is_gpu:
-        return f"Both sides ran on the CPU, and the worst gap is {worst}: choose a GPU to compare."
-    if chosen.tf32 and not alone.tf32:
-        return (
-            f"On one sample the GPU {_agreement(alone.from_cpu)}; {at_batch} it switches to a "
-            f"TF32 kernel, and the worst gap is {worst}."
-        )
-    if chosen.tf32:
-        also = ", as it does for one sample," if params.batch > 1 else ","
-        return f"The GPU picks a TF32 kernel {at_batch}{also} and is up to {worst} from the CPU."
-    if alone.tf32:
-        return (
-            f"Here it is the single sample that gets a TF32 kernel, and is up to "
-            f"{number(alone.from_cpu.max_abs)} off; {at_batch} the GPU "
-            f"{_agreement(chosen.from_cpu)}."
-        )
-    if not device.has_tf32:
-        reason = "This GPU has no TF32"
-    elif params.conv_tf32:
-        reason = "TF32 is allowed, but the GPU picks a float32 kernel for this shape"
+def _finding(params: Params, device: Device, alone: _Run, chosen: _Run, moved: Gap) -> str:
+    """It quotes the chart's measure, the first sample's worst error against float64."""
+    at_batch = f"at batch {params.batch}"
+    opening = f"On the {device.word}, a sample's worst error against float64 is "
+    if params.batch == 1:
+        opening += f"{number(alone.error)} {at_batch}"
+    elif moved.differing:
+        opening += f"{number(alone.error)} alone and {number(chosen.error)} {at_batch}"
     else:
-        reason = "With TF32 off, the GPU keeps to float32"
-    return f"{reason}: {at_batch} it {_agreement(chosen.from_cpu)}."
+        opening += f"{number(alone.error)}, with the same bits alone and {at_batch}"
+    probably = alone.tf32.probably or chosen.tf32.probably
+    if not device.is_gpu:
+        return f"{opening}. Both sides ran on the CPU: choose a GPU to compare."
+    if chosen.tf32.used and not alone.tf32.used:
+        return f"{opening}, where it {probably}switches to a TF32 kernel."
+    if chosen.tf32.used:
+        return f"{opening}: it {probably}picks a TF32 kernel{' for both' * (params.batch > 1)}."
+    if alone.tf32.used:
+        return f"{opening}: here it is {probably}the single sample that gets a TF32 kernel."
+    if not device.has_tf32:
+        return f"{opening}. This GPU has no TF32."
+    if params.allows_tf32:
+        return f"{opening}. TF32 is allowed, but it {probably}picks a float32 kernel here."
+    return f"{opening}. With TF32 off, it keeps to float32."
 
 
 def _explanation(
-    params: Params, device: Device, runs: dict[int, _Run], by_stage: pd.DataFrame, moved: Gap
+    params: Params,
+    device: Device,
+    runs: dict[int, _Run],
+    by_stage: pd.DataFrame,
+    moved: Gap,
+    from_cpu: Gap,
 ) -> tuple[str, ...]:
-    word, chosen = device.word, runs[params.batch]
+    word, chosen, first = device.word, runs[params.batch], block.STAGES[params.layer][0]
     cpu, own = by_stage["rel_l2"].to_numpy().reshape(2, -1)
-    switched = [str(batch) for batch, run in runs.items() if run.tf32]
-    choice = f"TF32 at batch {', '.join(switched)}" if switched else "float32 every time"
+    switched = [str(batch) for batch, run in runs.items() if run.tf32.used]
+    choice = f"TF32 at batch {listed(switched)}" if switched else "float32 every time"
+    if len(switched) == len(runs):
+        choice = "TF32 every time"
+    probably = max(run.tf32.probably for run in runs.values())
+    library, default = "cuDNN", "allows that in convs"
+    if params.layer == "linear":
+        library, default = "cuBLAS", "forbids that in a Linear"
+    stages = f"{number(own[0])} after the {first} and " * (len(own) > 1)
     paragraphs = [
-        f"**The block** mixes {counted(params.in_channels, 'channel')} into "
-        f"{params.out_channels * params.depth} with a 1×1 conv, filters each with a "
-        f"{params.kernel}×{params.kernel} depthwise conv, adds them in groups of {params.depth}, "
-        "and adds a bias. No stage mixes samples, so in exact arithmetic the batch size "
-        "could not matter.",
-        "**The shape picks the kernel.** A kernel is the routine that does one operation, and "
-        "NVIDIA's cuDNN library has many for a conv. Some use TF32, which rounds each input from "
-        "24 significant bits to 11 before multiplying. PyTorch allows that in convs by default. "
-        f"Over the {counted(len(runs), 'batch size')} in the chart, this {word}'s 1×1 conv "
-        f"used {choice}.",
-        f"**Against float64**, which stands in for the exact answer, the {word}'s relative error "
-        f"at batch {params.batch} is {number(own[0])} after the 1×1 conv and {number(own[-1])} at "
-        f"the end. The CPU's is {number(cpu[0])} and {number(cpu[-1])}. "
-        + (
-            "The later stages inherit what TF32 lost in the first."
-            if chosen.tf32
-            else "Two float32 kernels can still differ in the last bits, by adding in other orders."
-        ),
+        "**The shape picks the kernel.** A *kernel* is the routine that does one operation, and "
+        f"NVIDIA's {library} library has many. Some use *TF32*, which rounds each input from 24 "
+        f"significant bits to 11 before multiplying. By default, PyTorch {default}. Over the "
+        f"{counted(len(runs), 'batch size')} in the chart, this {word}'s {first} {probably}used "
+        f"{choice}.",
+        "**Against float64**, which stands in for the exact answer, the whole batch's relative "
+        f"error on the {word} is {stages}{number(own[-1])} in the output. The CPU's is "
+        f"{number(cpu[-1])}. (That is the length of the errors over the length of the output.)",
     ]
+    if device.is_gpu:
+        cause = (
+            f"The {first}'s rounding to TF32 is {chosen.tf32.probably}the cause."
+            if chosen.tf32.used
+            else "Two float32 kernels can differ in the last bits, by adding in other orders."
+        )
+        outcome = f"all {from_cpu.total:,} outputs equal the CPU's."
+        if from_cpu.differing:
+            outcome = (
+                f"{from_cpu.differing:,} of {counted(from_cpu.total, 'output')} differ from the "
+                f"CPU's, by up to {number(from_cpu.max_abs)}. {cause}"
+            )
+        paragraphs.append(f"**Against the CPU**, at batch {params.batch}, {outcome}")
     if params.batch > 1:
         size = f", by up to {number(moved.max_abs)}" if moved.differing else ""
         paragraphs.append(

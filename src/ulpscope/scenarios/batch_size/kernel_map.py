@@ -1,45 +1,49 @@
-"""Which shapes give the 1×1 conv a TF32 kernel."""
+"""Which shapes give the layer's first call a TF32 kernel."""
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
-from ulpscope.lab import Device, InputError, Labelled, Progress, Provenance, Result, Steps, weakest
-from ulpscope.scenarios.batch_size.block import BATCHES, Params, check, input_shapes, run_block
+from ulpscope.lab import Device, InputError, Labelled, Progress, Result, Steps, weakest
+from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.scenarios.batch_size import block
+from ulpscope.scenarios.batch_size.block import BATCHES, STAGES, Params
 from ulpscope.text import counted
 
-SIZES = (4, 8, 16, 32)
+EXTENTS = {"size": (4, 8, 16, 32), "rows": (1, 4, 16, 64)}
+_EXTENT_WORDS = {"size": "input size {}", "rows": "{} rows per sample"}
 
 
 def map_kernels(params: Params, device: Device) -> Steps[Result]:
-    cells = [
-        replace(params, size=size, batch=batch)
-        for size in sorted({*SIZES, params.size})
-        for batch in sorted({*BATCHES, params.batch})
-    ]
-    cells = list(filter(_is_possible, cells))
-    answers = []
+    """In the table, "size" is a Linear's rows per sample."""
+    extents = sorted({*EXTENTS[params.extent], getattr(params, params.extent)})
+    batches = sorted({*BATCHES, params.batch})
+    cells = [cell for extent in extents for cell in _cells(params, extent, batches)]
+    rows, answers = [], []
     for cell in cells:
-        answers.append(_first_conv_uses_tf32(cell, device))
-        yield Progress(len(answers) / len(cells), f"Size {cell.size}, batch {cell.batch}")
-    table = pd.DataFrame(
-        [
-            (cell.size, cell.batch, answer.value, answer.provenance.source.value)
-            for cell, answer in zip(cells, answers, strict=True)
-        ],
-        columns=["size", "batch", "tf32", "source"],
-    )
+        answers.append(answer := _first_call_uses_tf32(cell, device))
+        use, source = answer.value, answer.provenance.source.value
+        rows.append((getattr(cell, cell.extent), cell.batch, use.used, source, use.guessed))
+        yield Progress(len(answers) / len(cells), f"Batch {cell.batch}")
+    table = pd.DataFrame(rows, columns=["size", "batch", "tf32", "source", "guessed"])
     found = int(table["tf32"].sum())
     monotonic = all(row.is_monotonic_increasing for _, row in table.groupby("size")["tf32"])
-    finding = f"The 1×1 conv gets a TF32 kernel in {found} of {counted(len(cells), 'shape')}"
+    finding = (
+        f"The {STAGES[params.layer][0]} {'probably ' * bool(table['guessed'].any())}gets a TF32 "
+        f"kernel in {found} of {counted(len(cells), 'shape')}"
+    )
     if not monotonic:
         finding += ", and no threshold describes them: a larger batch can switch back to float32"
+    if reason := _why_never(params, device):
+        finding += f": {reason}"
     return Result(
         finding=finding + ".",
         provenance=weakest(*(answer.provenance for answer in answers)),
         metrics={"tf32_shapes": found, "shapes": len(cells), "monotonic": monotonic},
         tables={"map": table},
+        notes=guess_notes(*(answer.value for answer in answers)),
     )
 
 
@@ -50,49 +54,57 @@ def find_batch(params: Params, device: Device) -> Steps[Result]:
     An emulated one is asked about the map's only, since the rest would be guesses.
     """
     others = () if device.is_emulated else range(1, BATCHES[-1])
-    batches = list(dict.fromkeys((*BATCHES[1:], *others)))
-    sizes = list(dict.fromkeys((params.size, *SIZES)))
-    provenances: list[Provenance] = []
-
-    def uses_tf32(cell: Params) -> bool:
-        answer = _first_conv_uses_tf32(cell, device)
-        provenances.append(answer.provenance)
-        return answer.value
-
-    alone = uses_tf32(replace(params, batch=1))
-    if not (device.has_tf32 and params.conv_tf32):
-        reason = "TF32 is off" if device.has_tf32 else f"this {device.word} has no TF32"
+    batches = list(dict.fromkeys((*BATCHES, *others)))
+    chosen, first = getattr(params, params.extent), STAGES[params.layer][0]
+    extents = list(dict.fromkeys((chosen, *EXTENTS[params.extent])))
+    provenances = [_first_call_uses_tf32(params, device).provenance]
+    if reason := _why_never(params, device):
         return Result(f"No batch size can switch to TF32: {reason}.", provenances[0])
-    for done, size in enumerate(sizes):
-        cells = [replace(params, size=size, batch=batch) for batch in batches]
-        cells = list(filter(_is_possible, cells))
-        if cells:
-            provenances.clear()
-            alone = uses_tf32(replace(params, size=size, batch=1))
-        for cell in cells:
-            yield Progress(done / len(sizes), f"Size {size}, batch {cell.batch}")
-            if uses_tf32(cell) != alone:
-                moved = "" if size == params.size else f"None at input size {params.size}. "
+    for done, extent in enumerate(extents):
+        answers = []
+        for cell in _cells(params, extent, batches):
+            yield Progress(done / len(extents), f"Batch {cell.batch}")
+            answers.append(_first_call_uses_tf32(cell, device))
+            alone, latest = answers[0], answers[-1]
+            provenances.append(latest.provenance)
+            if latest.value.used != alone.value.used:
+                words = _EXTENT_WORDS[params.extent]
+                moved = f"None at {words.format(chosen)}. " * (extent != chosen)
                 return Result(
-                    f"{moved}At size {size}, batch {cell.batch} switches the 1×1 conv to "
-                    f"{'float32' if alone else 'TF32'}.",
-                    weakest(provenances[0], provenances[-1]),
-                    metrics={"batch": cell.batch, "size": size},
+                    f"{moved}At {words.format(extent)}, batch {cell.batch} "
+                    f"{alone.value.probably or latest.value.probably}switches the {first} to "
+                    f"{latest.value.format}.",
+                    weakest(alone.provenance, latest.provenance),
+                    metrics={"batch": cell.batch, params.extent: extent},
                 )
     return Result(
-        "No batch size tried changes the 1×1 conv's precision with these channels.",
+        f"No batch size tried changes the {first}'s precision with these channels.",
         weakest(*provenances),
     )
 
 
-def _first_conv_uses_tf32(params: Params, device: Device) -> Labelled[bool]:
-    block = partial(run_block, params)
-    return device.first_call(block, *input_shapes(params), flags=params.flags).used_tf32
+def _why_never(params: Params, device: Device) -> str:
+    if not device.has_tf32:
+        return f"this {device.word} has no TF32"
+    return "" if params.allows_tf32 else "TF32 is off"
+
+
+def _first_call_uses_tf32(params: Params, device: Device) -> Labelled[Tf32Use]:
+    shapes = block.input_shapes(params, params.batch)
+    trace = device.first_call(partial(block.run_block, params), *shapes, flags=params.flags)
+    return Labelled(tf32_use(trace, device), trace.used_tf32.provenance)
+
+
+def _cells(params: Params, extent: int, batches: list[int]) -> list[Params]:
+    """Those that can run."""
+    changed: dict[str, Any] = {params.extent: extent}
+    cells = [replace(params, batch=batch, **changed) for batch in batches]
+    return list(filter(_is_possible, cells))
 
 
 def _is_possible(params: Params) -> bool:
     try:
-        check(params)
+        block.check(params)
     except InputError:
         return False
     return True

@@ -5,7 +5,8 @@ from dataclasses import replace
 import streamlit as st
 
 from ulpscope.lab import Result, metric
-from ulpscope.scenarios.batch_size import SCENARIO, Params, charts
+from ulpscope.lab.parameters import parameters_of
+from ulpscope.scenarios.batch_size import LINEAR_FIX, SCENARIO, Params, block, charts
 from ulpscope.scenarios.batch_size.kernel_map import find_batch
 from ulpscope.text import counted, number
 from ulpscope.ui import parts, plain
@@ -35,19 +36,24 @@ def _map(page: Page[Params]) -> None:
     if detail is None:
         return
     parts.show_finding(page, detail)
-    chart = charts.kernel_map(detail.tables["map"], page.params.size, page.params.batch)
-    if cell := page.pick(chart, "batch-size-map"):
-        page.set(size=cell["size"], batch=cell["batch"])
-    st.caption("Your shape is outlined. Click another to run it, or use the sliders at the top.")
+    params = page.params
+    title = parameters_of(Params)[params.extent].label
+    size = getattr(params, params.extent)
+    chart = charts.kernel_map(detail.tables["map"], size, params.batch, title)
+    if cell := page.pick(chart, "batch-size-map", detail.provenance):
+        page.set(**{params.extent: cell["size"], "batch": cell["batch"]})
+    st.caption("Your shape is outlined. Click another to run it, or use the controls at the top.")
 
 
 def _stages(page: Page[Params]) -> None:
     tables = page.result.tables
-    page.text(
-        f"The whole batch of {page.params.batch}, against float64: the relative (L2) error after "
-        "each stage, and how the final outputs' errors are spread."
-    )
+    opening = f"The whole batch of {page.params.batch}, against float64: "
     spread = error_distribution(tables["errors"], covering=(1e-10, 1e-2))
+    if page.params.layer != "block":
+        page.text(f"{opening}how the outputs' errors are spread.")
+        page.chart(spread, "batch-size-errors")
+        return
+    page.text(f"{opening}the relative error after each stage, and how the final errors are spread.")
     page.charts(
         [charts.error_by_stage(tables["stages"]), spread], "batch-size-stages", "batch-size-errors"
     )
@@ -62,10 +68,11 @@ def _first_sample(page: Page[Params]) -> None:
     if not changed:
         page.text(f"{opening} the first sample gets exactly the outputs that it gets alone.")
         return
+    cell = "one output" if page.params.layer == "linear" else "the worst of a position's channels"
     page.text(
         f"{opening} the first sample differs from itself alone in {counted(changed, 'output')}, by "
-        f"up to {number(metric(page.result, 'first_sample_max_abs'))}. Each cell is the worst of "
-        "that position's channels."
+        f"up to {number(metric(page.result, 'first_sample_max_abs'))}. Each cell is {cell}, in the "
+        "first 64 rows and columns at most."
     )
     with st.container(width=420):
         page.chart(
@@ -76,11 +83,18 @@ def _first_sample(page: Page[Params]) -> None:
 VIEW = View(
     SCENARIO,
     chart=lambda result, params: charts.error_by_batch(result.tables["batches"], params.batch),
-    controls=("batch", "size"),
+    controls=lambda params: (
+        "layer",
+        "batch",
+        *{"block": ["size"], "conv": [], "linear": ["matmul_tf32"]}[params.layer],
+    ),
+    hidden=lambda params: tuple(set(parameters_of(Params)) - set(block.USES[params.layer])),
+    opens_controls=lambda params: None if params.layer == "block" else "Your layer",
+    fix=lambda params: LINEAR_FIX if params.layer == "linear" else SCENARIO.fix,
     custom_controls=_search_button,
     sections=(
         Section("Where the kernel switches to TF32", _map),
-        Section("The error after each stage", _stages),
+        Section("How the errors are spread", _stages),
         Section("The first sample, alone and in the batch", _first_sample),
     ),
 )

@@ -1,9 +1,10 @@
 """Random convs fail a CPU-against-GPU test, mostly because its tolerance ignores their size."""
 
-from ulpscope.lab import Fix, Preset, Scenario, metric, standalone_script
+from ulpscope.lab import Data, Fix, Operation, Preset, Scenario, Story, metric, standalone_script
 from ulpscope.scenarios.fuzzed_conv import trials
 from ulpscope.scenarios.fuzzed_conv.experiment import experiment
 from ulpscope.scenarios.fuzzed_conv.trials import Params
+from ulpscope.text import counted, number
 
 _QUESTION = "Why do random convs fail my CPU-against-GPU test?"
 
@@ -32,6 +33,33 @@ atol = weight[0].numel() * torch.finfo(torch.float32).eps * sizes.max().item()
 torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=atol, rtol=0)"""
 
 
+def _story(params: Params) -> Story:
+    def span(name: str) -> str:
+        low, high = (getattr(params, f"{end}_{name}") for end in ("min", "max"))
+        return str(low) if low == high else f"{low} to {high}"
+
+    counts = trials.channel_counts(params)
+    channels = span("channels") if len(counts) > 8 else " or ".join(map(str, counts))
+    limit = number(params.atol) if params.tolerance == "absolute" else "float32's worst case"
+    return Story(
+        "A PyTorch user tested thousands of random convolutions, a method called *fuzzing*. Each "
+        "trial ran on the CPU and the GPU, and failed if any two outputs were 0.001 or more apart. "
+        "They reported that the two agreed to only three digits, and to one digit with several "
+        "input channels, and nobody could reproduce it.",
+        [
+            [
+                Data("A random input", f"channels: {channels}; side: {span('size')}"),
+                Operation("Pad", f"by {span('padding')}"),
+                Operation("Conv, on each device", f"filter {span('kernel')}", marked=True),
+                Data("Two outputs", f"channels: {params.out_channels}"),
+                Operation("Worst gap", f"against {limit}"),
+                Data("Pass or fail", counted(params.trials, "trial")),
+            ]
+        ],
+        "Each device picks its own routine for the dashed step. Stride and dilation are random too.",
+    )
+
+
 def script(params: Params) -> str:
     return standalone_script(_QUESTION, params, _SCRIPT, vars(trials))
 
@@ -46,14 +74,14 @@ SCENARIO = Scenario(
             "quick-look",
             "A quick look",
             {"trials": 100, "min_channels": 8, "max_channels": 64, "channel_steps": "doubling"},
-            "With many channels, an absolute tolerance fails trials that only rounding separates.",
+            "With many channels, a fixed tolerance fails correct convs, with TF32 and without.",
             lambda result: metric(result, "failed_trials") > metric(result, "failed_scaled") > 0,
         ),
         Preset(
             "as-reported",
-            "As reported",
+            "The user's own test",
             {"trials": 6000, "min_channels": 1, "max_channels": 1, "channel_steps": "every"},
-            "The reported fuzzer used one channel. No trial runs in TF32, and none fails.",
+            "The user's test only ever tried one channel. No trial runs in TF32, and none fails.",
             lambda result: metric(result, "failed_trials") == metric(result, "tf32_trials") == 0,
         ),
         Preset(
@@ -83,7 +111,9 @@ SCENARIO = Scenario(
         "The tolerance costs one more conv, and is a worst case, so a very small bug could pass "
         "it. Convs that used TF32 tensor cores can run slower.",
         summary="TF32 off, and a scale-aware tolerance",
+        line="torch.backends.cudnn.allow_tf32 = False\natol = terms * eps * sizes.max()",
     ),
+    story=_story,
     check=trials.check,
     work=trials.work,
     workloads=trials.workloads,

@@ -17,12 +17,22 @@ _CELLS_PER_DECADE = 12
 _KINDS = ("float32, passed", "float32, failed", "TF32, passed", "TF32, failed")
 
 
-def gap_by(trials: pd.DataFrame, across: str, atol: float | None, height: int) -> theme.Chart:
+def gap_by(
+    trials: pd.DataFrame, across: str, atol: float | None, height: int, chosen: int | None = None
+) -> theme.Chart:
     """Each trial's worst gap against one of `ACROSS`, with a line at `atol` if there is one."""
     domain = decades([*trials["max_abs"], atol or 0], _USUAL_GAPS)
     y = log_axis("value", "Worst gap from the CPU", domain, most_ticks=10)
     line = (atol, f"Tolerance: {number(atol)}") if atol else None
-    return _scatter(trials, across, trials["max_abs"], trials["failed"], y, line, height)
+    chart = _scatter(trials, across, trials["max_abs"], trials["failed"], y, line, height)
+    ringed = trials[(trials["trial"] == chosen) & (trials["max_abs"] > 0) & (trials[across] > 0)]
+    if len(ringed):
+        chart.layer.append(
+            Plot(ringed[[across]].assign(value=ringed["max_abs"]))
+            .mark_point(size=400, color=theme.INK, strokeWidth=2, opacity=1)
+            .encode(x=f"{across}:Q", y=y)
+        )
+    return chart
 
 
 def tolerances(trials: pd.DataFrame, atol: float) -> tuple[theme.Chart, theme.Chart]:
@@ -55,7 +65,7 @@ def _scatter(
     y: dict[str, Any],
     line: tuple[float, str] | None,
     height: int,
-) -> theme.Chart:
+) -> alt.LayerChart:
     kinds = np.array(_KINDS)[2 * trials["tf32"].to_numpy(int) + failed.to_numpy(int)]
     points = trials[["trial", across]].assign(value=values, kind=kinds)
     drawn = _thin(points[(points["value"] > 0) & (points[across] > 0)], across)
@@ -66,12 +76,11 @@ def _scatter(
     picked = alt.selection_point(name="picked", fields=["trial"])
     layers = [
         Plot(drawn)
-        .mark_point(filled=True, opacity=0.85, cursor="pointer")
+        .mark_point(filled=True, size=55, opacity=0.85, cursor="pointer")
         .encode(
             x=log_axis(across, ACROSS[across], decades(trials[across])),
             y=y,
             shape={**cues["color"], "scale": shapes},
-            size={"condition": {"param": "picked", "empty": False, "value": 260}, "value": 55},
             tooltip=["trial:Q"],
             **cues,
         )

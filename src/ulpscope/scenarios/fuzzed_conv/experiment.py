@@ -3,45 +3,58 @@
 import math
 import time
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ulpscope.analysis.measures import in_float64, log_histogram, measure_gap
 from ulpscope.arithmetic.formats import FP32
-from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, cpu_device, weakest
-from ulpscope.scenarios.fuzzed_conv.trials import Params, convolve, draw_trial, rounding_limit
-from ulpscope.text import counted, number
+from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, on_cpu, weakest
+from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.scenarios.fuzzed_conv.trials import (
+    Params,
+    channel_counts,
+    convolve,
+    draw_trial,
+    rounding_limit,
+)
+from ulpscope.text import counted, listed, number
 
 _STEP_SECONDS = 0.1
 
 
+class _Label(NamedTuple):
+    provenance: Provenance
+    tf32: Tf32Use
+
+
 def experiment(params: Params, device: Device) -> Steps[Result]:
     rows: list[dict[str, Any]] = []
-    provenances = set()
+    labels: set[_Label] = set()
     partial_result, summarised, step_began = None, 0, time.monotonic()
     for index in range(params.first_trial, params.first_trial + params.trials):
-        row, provenance = _run_trial(params, device, index)
+        row, label = _run_trial(params, device, index)
         rows.append(row)
-        provenances.add(provenance)
+        labels.add(label)
         if time.monotonic() - step_began > _STEP_SECONDS and len(rows) < params.trials:
             # A summary reads every trial so far, so make fewer as the run grows.
             if len(rows) > 1.2 * summarised:
-                partial_result = _summarise(params, device, rows, weakest(*provenances))
+                partial_result = _summarise(params, device, rows, labels)
                 summarised = len(rows)
-            label = f"Trial {len(rows):,} of {params.trials:,}"
-            yield Progress(len(rows) / params.trials, label, partial_result)
+            status = f"Trial {len(rows):,} of {params.trials:,}"
+            yield Progress(len(rows) / params.trials, status, partial_result)
             step_began = time.monotonic()
-    return _summarise(params, device, rows, weakest(*provenances))
+    return _summarise(params, device, rows, labels)
 
 
-def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, Any], Provenance]:
+def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, Any], _Label]:
     trial, x, weight = draw_trial(params, index)
     conv = partial(convolve, trial)
-    on_cpu = cpu_device().run(conv, x, weight).value
+    cpu = on_cpu(conv, x, weight)
     on_device = device.run(conv, x, weight, flags=params.flags)
     exact = in_float64(conv, x, weight)
-    gap, limit = measure_gap(on_device.value, on_cpu), rounding_limit(trial, x, weight)
+    gap, limit = measure_gap(on_device.value, cpu), rounding_limit(trial, x, weight)
+    tf32 = tf32_use(on_device.trace, device)
     failed = {"absolute": gap.max_abs >= params.atol, "scaled": gap.max_abs > limit}
     row = {
         "trial": index,
@@ -51,20 +64,21 @@ def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, An
         "largest": gap.largest,
         "max_abs": gap.max_abs,
         "max_scaled": gap.max_scaled,
-        "cpu_error": (on_cpu - exact).abs().max().item(),
+        "cpu_error": (cpu - exact).abs().max().item(),
         "device_error": (on_device.value - exact).abs().max().item(),
         "rounding_limit": limit,
-        "tf32": on_device.trace.used_tf32.value,
+        "tf32": tf32.used,
+        "tf32_guessed": tf32.guessed,
         "failed_absolute": failed["absolute"],
         "failed_scaled": failed["scaled"],
         "failed": failed[params.tolerance],
         "source": on_device.provenance.source.value,
     }
-    return row, on_device.provenance
+    return row, _Label(on_device.provenance, tf32)
 
 
 def _summarise(
-    params: Params, device: Device, rows: list[dict[str, Any]], provenance: Provenance
+    params: Params, device: Device, rows: list[dict[str, Any]], labels: set[_Label]
 ) -> Result:
     trials = pd.DataFrame(rows)
     worst = max(rows, key=lambda row: row["max_abs"])
@@ -76,7 +90,7 @@ def _summarise(
     errors = {"CPU": trials["cpu_error"], device.series_name: trials["device_error"]}
     return Result(
         finding=_finding(params, device, trials),
-        provenance=provenance,
+        provenance=weakest(*(label.provenance for label in labels)),
         metrics={
             "failed_trials": int(trials["failed"].sum()),
             "max_abs": worst["max_abs"],
@@ -88,9 +102,24 @@ def _summarise(
             "worst_trial": worst["trial"],
         },
         tables={"trials": trials, "errors": log_histogram(errors)},
-        explanation=_explanation(params, device, trials, worst),
-        notes=(note,) if 0 < estimated < len(rows) else (),
+        explanation=_explanation(params, device, trials),
+        notes=(
+            *_channel_notes(params),
+            *[note] * (0 < estimated < len(rows)),
+            *guess_notes(*(label.tf32 for label in labels)),
+        ),
     )
+
+
+def _channel_notes(params: Params) -> list[str]:
+    counts = channel_counts(params)
+    if counts[-1] == params.max_channels:
+        return []
+    return [
+        f"Doubling from {counts[0]} never reaches {params.max_channels}, so every trial has "
+        f"{' or '.join(map(str, counts))} channels. For the whole range, set “Channel counts” to "
+        "“Every count”."
+    ]
 
 
 def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
@@ -100,50 +129,81 @@ def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
         return f"Both sides ran on the CPU, and the worst gap is {worst}: choose a GPU to compare."
     test = "absolute" if params.tolerance == "absolute" else "scale-aware"
     opening = f"{len(failed):,} of {counted(len(trials), 'trial')} failed the {test} tolerance"
+    probably = "probably " * bool(trials["tf32_guessed"].any())
     if failed.empty:
-        used = "although some used TF32" if trials["tf32"].any() else "and none used TF32"
-        return f"{opening}, {used}: the worst gap between CPU and GPU is {worst}."
+        used = (
+            f"although some {probably}used" if trials["tf32"].any() else f"and {probably}none used"
+        )
+        return f"{opening}, {used} TF32: the worst gap between CPU and GPU is {worst}."
     with_tf32 = int(failed["tf32"].sum())
     if with_tf32 == len(failed):
-        return f"{opening}, with gaps up to {worst}; every failure ran in a TF32 kernel."
-    if with_tf32 and not failed[~failed["tf32"]]["failed_scaled"].any():
-        return (
-            f"{opening}. {with_tf32:,} of those ran in a TF32 kernel; the rest failed in plain "
-            "float32, just by adding in another order than the CPU."
-        )
-    if failed["failed_scaled"].any():
+        return f"{opening}, with gaps up to {worst}; every failure {probably}ran in a TF32 kernel."
+    if failed[~failed["tf32"]]["failed_scaled"].any():
         return f"{opening}, with gaps up to {worst}: more than a change of order can explain."
+    if with_tf32:
+        return (
+            f"{opening}. {with_tf32:,} of those {probably}ran in a TF32 kernel; the rest failed in "
+            "plain float32, just by adding in another order than the CPU."
+        )
     return (
-        f"{opening}, and TF32 is not the cause: float32 sums in another order differ by up to "
-        f"{number(failed['max_abs'].max())}, which is rounding at the size of these outputs."
+        f"{opening}, and TF32 is {probably}not the cause: float32 sums in another order differ by "
+        f"up to {number(failed['max_abs'].max())}, which is rounding at the size of these outputs."
     )
 
 
-def _explanation(
-    params: Params, device: Device, trials: pd.DataFrame, worst: dict[str, Any]
-) -> tuple[str, ...]:
+def _worst_gaps(params: Params, trials: pd.DataFrame) -> str:
+    """The worst trial in each kind of kernel, with its own cause."""
+    causes = {
+        False: "The worst gap {probably}in a float32 kernel, {gap}, comes from the order of the sum",
+        True: "The worst gap {probably}in a TF32 kernel, {gap}, comes from keeping about 3 digits",
+    }
+    sentences = []
+    for tf32, cause in causes.items():
+        gaps = trials[(trials["tf32"] == tf32) & (trials["max_abs"] > 0)]
+        if not gaps.empty:
+            worst = gaps.iloc[int(gaps["max_abs"].to_numpy().argmax())]
+            probably = "that is probably " * bool(worst["tf32_guessed"])
+            if not tf32 and worst["failed_scaled"]:
+                cause = cause.replace("comes from the order of the sum", "is more than rounding")
+            sentences.append(
+                f"{cause.format(probably=probably, gap=number(worst['max_abs']))}: that is trial "
+                f"{worst['trial']}, whose outputs reach {number(worst['largest'])}."
+            )
+    coarse = math.ldexp(1, math.frexp(params.atol)[1] + FP32.fraction_bits)
+    return " ".join(
+        [
+            f"Float32 keeps about 7 digits. From {number(coarse, 5)} up, neighbouring float32 "
+            f"numbers are more than {number(params.atol)} apart, so any difference fails a "
+            "tolerance of that size.",
+            *sentences,
+        ]
+    )
+
+
+def _explanation(params: Params, device: Device, trials: pd.DataFrame) -> tuple[str, ...]:
     word, total = device.word, counted(len(trials), "trial")
     fewest, most = trials["terms"].min(), trials["terms"].max()
     terms = counted(most, "term") if fewest == most else f"{fewest:,} to {most:,} terms"
     with_tf32 = trials[trials["tf32"]]
+    probably = "probably " * bool(trials["tf32_guessed"].any())
     if with_tf32.empty:
-        tf32 = f"None of these trials ran in TF32 on the {word}."
+        tf32 = f"On the {word}, {probably}none of these trials ran in TF32."
     else:
         tf32 = (
-            f"The GPU chose it in {len(with_tf32):,} of {total}, where gaps reach "
+            f"The GPU {probably}chose it in {len(with_tf32):,} of {total}, where gaps reach "
             f"{number(with_tf32['max_scaled'].max())} of the largest output."
         )
-    coarse = math.ldexp(1, math.frexp(params.atol)[1] + FP32.fraction_bits)
+    channels = listed([str(count) for count in sorted(set(trials["channels"]))])
+    if trials["channels"].nunique() > 8:
+        channels = f"{trials['channels'].min()} to {trials['channels'].max()}"
     closer = int((trials["device_error"] < trials["cpu_error"]).sum())
     further = int((trials["device_error"] > trials["cpu_error"]).sum())
     paragraphs = [
         f"**Each output is a sum**, here of {terms}: one product for each channel and filter tap. "
+        f"(Channel counts drawn: {channels}.) "
         "Every float32 addition rounds, so two routines (kernels) that add in different orders "
         "can give different answers, and the gap tends to grow with the sum's length and size.",
-        f"**An absolute tolerance ignores that size.** The worst gap, {number(worst['max_abs'])}, "
-        f"came in trial {worst['trial']}, whose outputs reach {number(worst['largest'])}. "
-        f"Float32 keeps about 7 digits. From {number(coarse, 5)} up, neighbouring float32 numbers "
-        f"are more than {number(params.atol)} apart, so any difference fails that tolerance.",
+        f"**An absolute tolerance ignores that size.** {_worst_gaps(params, trials)}",
         "**A scale-aware tolerance** asks what rounding could do at worst: the number of terms, "
         "times float32's precision (1.2e-7), times the sum of the products' sizes. No change in "
         f"the order of float32 additions can exceed it. Of {total}, "

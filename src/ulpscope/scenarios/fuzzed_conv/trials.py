@@ -32,7 +32,7 @@ class Params:
     )
     channel_steps: str = choice(
         "doubling",
-        {"every": "Every count", "doubling": "Doubling"},
+        {"every": "Every count", "doubling": "Doubling from the fewest"},
         "Channel counts",
         "Draw any count in the range, or only the fewest times 1, 2, 4 and so on.",
     )

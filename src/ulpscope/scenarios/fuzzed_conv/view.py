@@ -3,28 +3,68 @@
 import streamlit as st
 
 from ulpscope.lab import Result, metric
+from ulpscope.lab.scripts import for_device
 from ulpscope.scenarios.fuzzed_conv import SCENARIO, Params, charts, script
 from ulpscope.scenarios.fuzzed_conv.trials import only_trial
 from ulpscope.text import counted, number
-from ulpscope.ui import parts
+from ulpscope.ui import plain
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import error_distribution
+from ulpscope.ui.controls import bound
 from ulpscope.ui.drawing import download
+from ulpscope.ui.kernels_panel import show_call, traced_calls
 from ulpscope.ui.view import Page, Section, View
 
 
-def _gaps(result: Result, params: Params, across: str = "terms") -> theme.Chart:
+def _gaps(
+    result: Result, params: Params, across: str = "terms", chosen: int | None = None
+) -> theme.Chart:
     atol = params.atol if params.tolerance == "absolute" else None
-    return charts.gap_by(result.tables["trials"], across, atol, theme.MAIN_HEIGHT)
+    return charts.gap_by(result.tables["trials"], across, atol, theme.MAIN_HEIGHT, chosen)
 
 
-def _inspect_if_clicked(page: Page[Params], chart: theme.Chart, name: str) -> None:
-    if clicked := page.pick(chart, name):
-        _show_trial(page, clicked["trial"], name)
+def _chosen_trial(page: Page[Params]) -> int | None:
+    """It is kept in the link, apart from the parameters, so that it changes no later run."""
+    text = st.query_params.get("trial", "")
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        return None
+    return int(text) if int(text) in _trial_numbers(page.params) else None
 
 
-def _hint(page: Page[Params]) -> None:
-    st.caption("Click a trial to inspect it. Where trials overlap, the worst is drawn.")
+def _trial_numbers(params: Params) -> range:
+    return range(params.first_trial, params.first_trial + params.trials)
+
+
+def _choose(trial: int | None) -> None:
+    if trial is None:
+        st.query_params.pop("trial", None)
+    else:
+        st.query_params["trial"] = str(trial)
+
+
+def _pick_trial(page: Page[Params], chart: theme.Chart, name: str) -> None:
+    if (clicked := page.pick(chart, name)) and clicked["trial"] != _chosen_trial(page):
+        _choose(clicked["trial"])
+        st.rerun()
+
+
+def _main(page: Page[Params]) -> None:
+    chosen = _chosen_trial(page)
+    _pick_trial(page, _gaps(page.result, page.params, chosen=chosen), "fuzzed-conv")
+    if chosen is not None:
+        _show_trial(page, chosen)
+
+
+def _trial_box(page: Page[Params]) -> None:
+    numbers, chosen = _trial_numbers(page.params), _chosen_trial(page)
+    st.number_input(
+        "Click a trial, or type its number",
+        numbers[0],
+        numbers[-1],
+        None,
+        placeholder=f"The worst is {metric(page.result, 'worst_trial')}",
+        **bound(f"fuzzed-conv:trial:{numbers}", chosen, _choose),
+    )
 
 
 def _tolerances(page: Page[Params]) -> None:
@@ -37,7 +77,7 @@ def _tolerances(page: Page[Params]) -> None:
     pair = charts.tolerances(result.tables["trials"], page.params.atol)
     for column, chart, name in zip(st.columns(2), pair, ("absolute", "scaled"), strict=True):
         with column:
-            _inspect_if_clicked(page, chart, f"fuzzed-conv-{name}")
+            _pick_trial(page, chart, f"fuzzed-conv-{name}")
 
 
 def _by_output_size(page: Page[Params]) -> None:
@@ -47,51 +87,43 @@ def _by_output_size(page: Page[Params]) -> None:
         format_func=charts.ACROSS.get,
         horizontal=True,
     )
-    params, name = page.params, f"fuzzed-conv-by-{across}"
-    index = parts.clicked_or_typed(
-        page,
-        _gaps(page.result, params, across),
-        name,
-        "trial",
-        "Click a trial, or type its number",
-        range(params.first_trial, params.first_trial + params.trials),
-        int(metric(page.result, "worst_trial")),
-    )
-    _show_trial(page, index, name)
+    chart = _gaps(page.result, page.params, across, _chosen_trial(page))
+    _pick_trial(page, chart, f"fuzzed-conv-by-{across}")
+    st.caption("Where trials overlap, the worst is drawn. Click one to inspect it.")
 
 
-def _show_trial(page: Page[Params], index: int, place: str) -> None:
-    found = page.result.tables["trials"].query(f"trial == {int(index)}")
-    if found.empty:
-        return
-    trial = found.iloc[0]
-    alone = only_trial(page.params, int(index))
+def _show_trial(page: Page[Params], index: int) -> None:
+    """In a dialog, which is in view wherever the click was."""
+
+    @st.dialog(f"Trial {index}", width="large", on_dismiss=lambda: _choose(None))
+    def show() -> None:
+        plain.prose(_trial_in_words(page, index))
+        alone = only_trial(page.params, index)
+        for label, event in traced_calls(page, alone) or ():
+            show_call(page, label, event)
+        if not page.presenting:
+            source = for_device(script(alone), page.device, page.result)
+            download("Script for this trial", source, f"fuzzed_conv_trial_{index}.py")
+
+    show()
+
+
+def _trial_in_words(page: Page[Params], index: int) -> list[str]:
+    trial = page.result.tables["trials"].iloc[index - page.params.first_trial]
     verdict = {True: "fails", False: "passes"}
-    with st.container(border=True):
-        st.markdown(
-            f"**Trial {index}** ({trial['source']}): {counted(trial['channels'], 'channel')} of "
-            f"{trial['size']}×{trial['size']}, padded by {trial['padding']} with "
-            f"{number(trial['fill'])}; a {trial['kernel']}×{trial['kernel']} filter with dilation "
-            f"{trial['dilation']} and stride {trial['stride']}. That makes "
-            f"{counted(trial['outputs'], 'output')} of {counted(trial['terms'], 'term')} each, as "
-            f"large as {number(trial['largest'])}, from a "
-            f"{'TF32' if trial['tf32'] else 'float32'} kernel.\n\n"
-            f"The worst gap is **{number(trial['max_abs'])}**. It "
-            f"{verdict[trial['failed_absolute']]} the absolute tolerance "
-            f"({number(page.params.atol)}) and {verdict[trial['failed_scaled']]} the scale-aware "
-            f"one ({number(trial['rounding_limit'])}). Worst error against float64: CPU "
-            f"{number(trial['cpu_error'])}, {page.device.series_name} "
-            f"{number(trial['device_error'])}."
-        )
-        with st.container(horizontal=True):
-            name = f"fuzzed_conv_trial_{index}.py"
-            download("Script for this trial", script(alone), name, key=f"script:{place}")
-            if st.button(
-                "Run it alone, and see its kernel",
-                key=f"alone:{place}",
-                disabled=alone == page.params,
-            ):
-                page.set(first_trial=alone.first_trial, trials=1)
+    return [
+        f"{counted(trial['channels'], 'channel')} of {trial['size']}×{trial['size']}, padded by "
+        f"{trial['padding']} with {number(trial['fill'])}; a {trial['kernel']}×{trial['kernel']} "
+        f"filter with dilation {trial['dilation']} and stride {trial['stride']}. That makes "
+        f"{counted(trial['outputs'], 'output')} of {counted(trial['terms'], 'term')} each, as "
+        f"large as {number(trial['largest'])}, {'probably ' * bool(trial['tf32_guessed'])}from a "
+        f"{'TF32' if trial['tf32'] else 'float32'} kernel.",
+        f"The worst gap is **{number(trial['max_abs'])}**. It {verdict[trial['failed_absolute']]} "
+        f"the absolute tolerance ({number(page.params.atol)}) and "
+        f"{verdict[trial['failed_scaled']]} the scale-aware one "
+        f"({number(trial['rounding_limit'])}). Worst error against float64: CPU "
+        f"{number(trial['cpu_error'])}, {page.device.series_name} {number(trial['device_error'])}.",
+    ]
 
 
 def _against_float64(page: Page[Params]) -> None:
@@ -108,8 +140,8 @@ VIEW = View(
     SCENARIO,
     chart=_gaps,
     controls=("trials", "weights"),
-    main=lambda page: _inspect_if_clicked(page, _gaps(page.result, page.params), "fuzzed-conv"),
-    custom_controls=_hint,
+    main=_main,
+    custom_controls=_trial_box,
     sections=(
         Section("An absolute tolerance beside a scale-aware one", _tolerances),
         Section("The gap against the output's size", _by_output_size),

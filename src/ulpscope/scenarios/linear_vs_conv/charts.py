@@ -8,7 +8,13 @@ from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, layered, log_axis
 from ulpscope.ui.charts.plot import Plot, nominal
 
-_MEASURES = {"mean_abs": "Mean gap", "max_abs": "Worst gap", "sum_abs": "Sum of gaps"}
+_MEASURES = {
+    "mean_abs": "Mean gap",
+    "max_abs": "Worst gap",
+    "sum_abs": "Sum of gaps",
+    "error": "Worst error against float64",
+}
+_ERROR_COLUMNS = ["version", "allowed", "max_abs"]
 _SETTINGS = {
     (True, False): "Conv only|(default)",
     (False, False): "Neither",
@@ -17,16 +23,26 @@ _SETTINGS = {
 }
 
 
-def gaps_by_setting(settings: pd.DataFrame, conv_tf32: bool, matmul_tf32: bool) -> theme.Chart:
-    """Three ways to report the gap between the two versions, under each pair of flags."""
-    flags = zip(settings["conv_tf32"], settings["matmul_tf32"], strict=True)
-    named = settings.assign(setting=[_SETTINGS[pair] for pair in flags])
+def gaps_by_setting(
+    settings: pd.DataFrame, versions: pd.DataFrame, conv_tf32: bool, matmul_tf32: bool
+) -> theme.Chart:
+    """Under each pair of flags: three measures of the gap, and the worse version's error."""
+    flags = list(zip(settings["conv_tf32"], settings["matmul_tf32"], strict=True))
+    errors = {(name, on): error for name, on, error in versions[_ERROR_COLUMNS].to_numpy()}
+    named = settings.assign(
+        setting=[_SETTINGS[pair] for pair in flags],
+        error=[max(errors["Conv", conv], errors["Linear", matmul]) for conv, matmul in flags],
+    )
     gaps = named.rename(columns=_MEASURES).melt(
         "setting", list(_MEASURES.values()), "series", "gap"
     )
     drawn = gaps[gaps["gap"] > 0]
     drawn = drawn.assign(label=drawn["gap"].map(number))
-    x = log_axis("gap", "Gap between Linear and conv", decades(drawn["gap"], (1e-10, 10)))
+    x = log_axis(
+        "gap",
+        "Gap between Linear and conv, and error against float64",
+        decades(drawn["gap"], (1e-11, 100)),
+    )
     y = nominal(
         "setting",
         title="TF32 allowed in (yours is shaded)",
@@ -34,19 +50,33 @@ def gaps_by_setting(settings: pd.DataFrame, conv_tf32: bool, matmul_tf32: bool) 
         axis={"labelExpr": "split(datum.label, '|')"},
     )
     cues = theme.series("series", list(_MEASURES.values()), shapes=True)
-    is_worst = drawn["series"] == _MEASURES["max_abs"]
+    for cue in cues.values():
+        cue["legend"]["columns"] = {"expr": "width < 480 ? 2 : 4"}
+    # The error can equal the worst gap, so it gets a line of its own within the row.
+    is_beside = drawn["series"] == _MEASURES["error"]
+    is_mean = drawn["series"] == _MEASURES["mean_abs"]
     return layered(
         Plot(pd.DataFrame({"setting": [_SETTINGS[conv_tf32, matmul_tf32]]}))
         .mark_rect(color=theme.GREY, opacity=0.18)
         .encode(y=y),
-        Plot(drawn).mark_point(filled=True, size=130, opacity=1).encode(x=x, y=y, **cues),
-        # The worst gap can lie close to either neighbour, so its label goes on the other side.
         *(
-            Plot(rows).mark_text(dy=shift, color=theme.INK).encode(x=x, y=y, text="label:N")
-            for rows, shift in ((drawn[is_worst], 16), (drawn[~is_worst], -15))
+            layer
+            for rows, shift, label in (
+                (drawn[is_mean], -10, {"align": "right", "dx": -10}),
+                (drawn[~is_mean & ~is_beside], -10, {"align": "left", "dx": 10}),
+                (drawn[is_beside], 13, {"align": "left", "dx": 10}),
+            )
+            for layer in (
+                Plot(rows)
+                .mark_point(filled=True, size=130, opacity=1, yOffset=shift)
+                .encode(x=x, y=y, **cues),
+                Plot(rows)
+                .mark_text(dy=shift, color=theme.INK, **label)
+                .encode(x=x, y=y, text="label:N"),
+            )
         ),
         Plot(named[named["max_abs"] == 0][["setting"]])
-        .mark_text(text="No gap: every output is equal", align="left", color=theme.INK)
+        .mark_text(text="No gap: every output is equal", align="left", dy=-10, color=theme.INK)
         .encode(x=alt.value(8), y=y),
         height=theme.MAIN_HEIGHT,
     )

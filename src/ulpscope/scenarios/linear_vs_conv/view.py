@@ -24,7 +24,7 @@ def _against_float64(page: Page[Params]) -> None:
             {
                 "Version": versions["version"],
                 "TF32": versions["allowed"].map({True: "allowed", False: "off"}),
-                "Ran in": versions["used_tf32"].map({True: "TF32", False: "float32"}),
+                "It ran in": versions["tf32_in"],
                 "Mean error": versions["mean_abs"].map(number),
                 "Worst error": versions["max_abs"].map(number),
             }
@@ -33,7 +33,7 @@ def _against_float64(page: Page[Params]) -> None:
 
 
 def _timings(page: Page[Params]) -> None:
-    detail = page.detail("timings", replace(page.params, conv_tf32=True, matmul_tf32=False, seed=0))
+    detail = page.detail("timings", replace(page.params, seed=0))
     if detail and parts.show_timings(page, detail, "Version"):
         st.caption(
             "A small block spends most of its time launching kernels, which TF32 can't shorten. "
@@ -44,7 +44,7 @@ def _timings(page: Page[Params]) -> None:
 VIEW = View(
     SCENARIO,
     chart=lambda result, params: gaps_by_setting(
-        result.tables["settings"], params.conv_tf32, params.matmul_tf32
+        result.tables["settings"], result.tables["versions"], params.conv_tf32, params.matmul_tf32
     ),
     controls=("conv_tf32", "matmul_tf32", "batch"),
     sections=(

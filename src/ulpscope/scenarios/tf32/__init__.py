@@ -1,9 +1,10 @@
 """What TF32 costs in accuracy and buys in speed, beside FP32, FP16 and BF16."""
 
-from ulpscope.lab import Fix, Preset, Scenario, metric, standalone_script
+from ulpscope.lab import Data, Fix, Operation, Preset, Scenario, Story, metric, standalone_script
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.experiment import experiment, sweep_terms, time_squares
 from ulpscope.scenarios.tf32.operation import Params
+from ulpscope.text import counted
 
 _QUESTION = "What does TF32 cost, and what does it buy?"
 
@@ -28,6 +29,31 @@ report(
     rel_l2_bf16=relative_error(torch.bfloat16),
 )
 """
+
+
+def _story(params: Params) -> Story:
+    x, weight = (" × ".join(map(str, shape)) for shape in operation.operand_shapes(params))
+    inputs = Data("Input and weight", f"{x} and {weight}")
+    adding = Operation(params.operation.capitalize(), f"{counted(params.terms, 'product')} a sum")
+    output = operation.output_shape(params)
+    rounding = Operation("Round to TF32", "keep 11 of 24 bits", marked=True)
+    return Story(
+        "Many people find that a GPU's float32 results are right to only three or four digits, "
+        "where the CPU's are right to seven. The cause is *TF32*, a faster mode of NVIDIA's GPUs "
+        "that PyTorch allows in convolutions without being asked. This page runs one operation "
+        "with and without it, and in the two 16-bit formats, to show what is lost and gained.",
+        [
+            [inputs, adding, Data("FP32 output", output)],
+            [
+                inputs,
+                rounding,
+                Data("Shortened", "the same shapes"),
+                adding,
+                Data("TF32 output", output),
+            ],
+        ],
+        "A TF32 kernel does the dashed step out of sight: every tensor that you see stays float32.",
+    )
 
 
 SCENARIO = Scenario(
@@ -85,7 +111,9 @@ SCENARIO = Scenario(
         "On a GPU that has TF32, large matmuls and convs can run several times slower without it.",
         summary="TF32 off",
     ),
+    story=_story,
     check=operation.check,
+    check_steps=operation.check_steps,
     work=operation.work,
     details={"by-terms": sweep_terms, "timings": time_squares},
     workloads=operation.workloads,

@@ -1,13 +1,45 @@
 """Charts for TF32 beside the other formats."""
 
+import numpy as np
 import pandas as pd
 
-from ulpscope.text import times
+from ulpscope.text import number, times
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import decades, layered, log_axis, marked_lines, zeros_left_out
+from ulpscope.ui.charts.errors import (
+    decades,
+    error_distribution,
+    layered,
+    log_axis,
+    marked_lines,
+    zeros_left_out,
+)
 from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _COLOURS = list(theme.FORMAT_COLOURS.values())
+
+
+def format_errors(errors: pd.DataFrame, formats: pd.DataFrame, chosen: str) -> theme.Chart:
+    """How each format's errors are spread, with a line at the figure that the finding quotes."""
+    spread = error_distribution(
+        errors,
+        title=f"Relative error against float64 ({chosen} is shaded)",
+        covering=(1e-10, 1e-1),
+        colours=_COLOURS,
+        filled=[chosen],
+        height=theme.MAIN_HEIGHT,
+    )
+    quoted = formats[formats["format"].isin(["FP32", "TF32"]) & (formats["rel_l2"] > 0)]
+    quoted = quoted[["format", "rel_l2"]].assign(
+        text=quoted["format"] + " overall: " + quoted["rel_l2"].map(number).astype(str),
+        top=np.where(quoted["format"] == "FP32", 8, 26),
+    )
+    lines = Plot(quoted)
+    x, top = quantitative("rel_l2"), quantitative("top", scale=None)
+    spread.layer += [
+        lines.mark_rule(color=theme.INK, strokeDash=[3, 3]).encode(x=x),
+        lines.mark_text(color=theme.INK, align="right", dx=-5).encode(x=x, y=top, text="text:N"),
+    ]
+    return spread
 
 
 def error_by_terms(table: pd.DataFrame) -> theme.Chart:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
+from ulpscope.analysis.measures import Gap, doubles, gap_row, in_float64, log_histogram, measure_gap
 from ulpscope.lab import Device, Progress, Provenance, Result, Steps, normal, weakest
+from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.operation import FORMATS, Params
@@ -23,7 +24,8 @@ _TIMED_SIZES = (512, 2048, 8192)
 class _Comparison:
     gaps: dict[str, Gap]
     errors: pd.DataFrame
-    used_tf32: bool
+    tf32: Tf32Use
+    flag_changed_bits: bool
     provenance: Provenance
 
     def rel_l2(self, format: str) -> float | None:
@@ -33,25 +35,43 @@ class _Comparison:
 
 def _compare(params: Params, device: Device) -> Steps[_Comparison]:
     inputs = operation.make_inputs(params)
-    exact = in_float64(partial(operation.operate, params), *inputs)
+    yield Progress(0, "In float64")
+    exact = doubles(in_float64(partial(operation.operate, params), *inputs))
+    typical = float(np.sqrt(np.square(exact).mean())) or 1.0
     gaps: dict[str, Gap] = {}
-    histograms, traces = [], {}
+    histograms, runs = [], {}
     for format in FORMATS:
-        yield Progress(len(gaps) / len(FORMATS), f"{format}, K = {params.terms:,}")
+        progress = Progress(len(gaps) / len(FORMATS), f"{format}, K = {params.terms:,}")
+        yield progress
         job = operation.workload(params, format, inputs)
-        ran = device.run(job.function, *job.inputs, flags=job.flags)
+        runs[format] = ran = device.run(job.function, *job.inputs, flags=job.flags)
+        yield progress
         gaps[format] = measure_gap(ran.value, exact)
-        histograms.append(error_histogram({format: ran.value}, exact))
-        traces[format] = ran.trace
-    errors = pd.concat(histograms, ignore_index=True)
-    provenance = weakest(*(trace.provenance for trace in traces.values()))
-    return _Comparison(gaps, errors, traces["TF32"].used_tf32.value, provenance)
+        # In this unit, the errors' root mean square is the relative error that the finding quotes.
+        histograms.append(log_histogram({format: (doubles(ran.value) - exact) / typical}))
+    return _Comparison(
+        gaps,
+        pd.concat(histograms, ignore_index=True),
+        tf32_use(runs["TF32"].trace, device),
+        not torch.equal(runs["TF32"].value, runs["FP32"].value),
+        weakest(*(ran.provenance for ran in runs.values())),
+    )
+
+
+def _format_table(found: _Comparison) -> pd.DataFrame:
+    """A format that overflowed has no error figures: those of its other outputs would flatter it."""
+    table = pd.DataFrame(gap_row(gap, format=name) for name, gap in found.gaps.items())
+    table.loc[table["non_finite"] > 0, ["max_abs", "mean_abs", "sum_abs", "rel_l2"]] = np.inf
+    return table
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
     found = yield from _compare(params, device)
-    unused = (
-        "Allowing TF32 did not lead to a TF32 kernel here, so the TF32 figures are float32's too."
+    unused = f"Allowing TF32 {found.tf32.probably}did not lead to a TF32 kernel here" + (
+        ". But the flag changed the kernel to another float32 one, which adds in another order, so "
+        "the two curves differ."
+        if found.flag_changed_bits
+        else ", and changed no bit, so the TF32 curve lies on float32's."
     )
     return Result(
         finding=_finding(params, device, found),
@@ -59,41 +79,46 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         metrics={
             **{f"rel_l2_{format.lower()}": found.rel_l2(format) for format in FORMATS},
             "non_finite_fp16": found.gaps["FP16"].non_finite,
-            "used_tf32": found.used_tf32,
+            "used_tf32": found.tf32.used,
+            "flag_changed_bits": found.flag_changed_bits,
         },
         tables={
             "errors": found.errors,
-            "formats": pd.DataFrame(gap_row(gap, format=name) for name, gap in found.gaps.items()),
+            "formats": _format_table(found),
         },
         explanation=_explanation(params, device, found),
-        notes=() if found.used_tf32 else (unused,),
+        notes=(*[unused] * (not found.tf32.used), *guess_notes(found.tf32)),
     )
 
 
 def _finding(params: Params, device: Device, found: _Comparison) -> str:
     fp32, tf32, fp16 = (found.gaps[format] for format in ("FP32", "TF32", "FP16"))
     plain, rounded = number(fp32.rel_l2), number(tf32.rel_l2)
-    if not found.used_tf32:
+    probably = found.tf32.probably
+    if not found.tf32.used:
         if device.has_tf32:
-            reason = f"The GPU picks a float32 kernel for this {params.operation} even with TF32 on"
+            reason = f"The GPU {probably}picks a float32 kernel here, even with TF32 on"
         else:
             reason = f"This {device.word} has no TF32"
         return (
             f"{reason}: the relative error is {rounded} with the flag on and {plain} with it off."
         )
     if not params.allow_tf32:
-        return f"With TF32 off the relative error is {plain}; with it on, it is {rounded}."
+        return (
+            f"With TF32 off the relative error is {plain}; with it on, it is {probably}{rounded}."
+        )
     if not tf32.differing:
-        return "TF32 ran and lost nothing: its 11 significant bits hold these inputs exactly."
+        return f"TF32 {probably}ran and lost nothing: its 11 significant bits hold these inputs exactly."
     if fp16.non_finite:
         return (
-            f"TF32's relative error is {rounded}, against {plain} in float32; FP16 has the same "
+            f"TF32's relative error is {probably}{rounded}, against {plain} in float32; FP16 has the same "
             f"precision but less range, and {percent(fp16.non_finite / fp16.total)} of its outputs "
             "overflow."
         )
     factor = f", {times(tf32.rel_l2 / fp32.rel_l2)} as much" if fp32.differing else ""
     return (
-        f"The relative error against float64 is {plain} in float32 and {rounded} with TF32{factor}."
+        f"The relative error against float64 is {plain} in float32 and {probably}{rounded} with "
+        f"TF32{factor}."
     )
 
 
@@ -107,7 +132,9 @@ def _explanation(params: Params, device: Device, found: _Comparison) -> tuple[st
     word = device.word
     return (
         "**Relative error** here is the length of the vector of errors over the length of the "
-        "exact output (relative L2), with float64 standing in for exact. Each output is a sum of "
+        "exact output (relative L2), with float64 standing in for exact. The chart divides each "
+        "output's error by the outputs' typical size, so that figure is its curve's root mean "
+        "square. Each output is a sum of "
         f"{counted(params.terms, 'product')}. Float32 (FP32) keeps 24 significant bits, and gives "
         f"{error('FP32')}.",
         "**TF32 is a mode, not a dtype.** Tensors stay float32, but each input is rounded to 11 "
@@ -116,7 +143,8 @@ def _explanation(params: Params, device: Device, found: _Comparison) -> tuple[st
         f"{word} gives {error('TF32')}.",
         "**The flag allows TF32; it does not force it.** The library picks a routine (a kernel) "
         "by shape, and NVIDIA's GPUs have had TF32 kernels since the Ampere generation. For this "
-        f"{params.operation}, the {word} {'picks' if found.used_tf32 else 'does not pick'} one. "
+        f"{params.operation}, the {word} {found.tf32.probably}"
+        f"{'picks' if found.tf32.used else 'does not pick'} one. "
         "By default PyTorch allows TF32 in convs, and not in matmuls.",
         "**FP16 and BF16 are dtypes**, so the output is rounded as well as the inputs. FP16 has "
         f"TF32's 11 bits, but loses them below 6.1e-5 and ends at 65,504: it gives "
@@ -150,7 +178,7 @@ def sweep_terms(params: Params, device: Device) -> Steps[Result]:
             "terms": case.terms,
             "format": format,
             "rel_l2": each.rel_l2(format),
-            "used_tf32": each.used_tf32,
+            "used_tf32": each.tf32.used,
         }
         for case, each in zip(cases, found, strict=True)
         for format in FORMATS
@@ -162,6 +190,7 @@ def sweep_terms(params: Params, device: Device) -> Steps[Result]:
         f"{number(first['TF32'].rel_l2)} to {number(last['TF32'].rel_l2)} with TF32 allowed.",
         weakest(*(each.provenance for each in found)),
         tables={"by_terms": table},
+        notes=guess_notes(*(each.tf32 for each in found)),
     )
 
 

@@ -1,5 +1,6 @@
 """One matmul or conv: its parameters, its inputs, and the formats that it can run in."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,7 +10,7 @@ from torch.nn import functional
 
 from ulpscope.lab import Flags, ParameterError, Workload
 from ulpscope.lab.parameters import choice, integer, random_seed, switch
-from ulpscope.lab.sizes import conv_output_size, require_fits
+from ulpscope.lab.sizes import conv_output_size, require_fits, require_short_call
 
 # Each format's dtype, and whether TF32 is allowed.
 FORMATS = {
@@ -122,7 +123,17 @@ def check(params: Params) -> None:
     require_fits(largest, "batch", "channels", "out_channels", "size", "kernel")
 
 
-def _outputs(params: Params) -> int:
+def check_steps(params: Params) -> None:
+    values = max(_outputs(params), *map(math.prod, operand_shapes(params)))
+    names = MATMUL_SIZES if params.operation == "matmul" else CONV_SIZES
+    require_short_call(values, _outputs(params) * params.terms, *names)
+
+
+def output_shape(params: Params) -> tuple[int, ...]:
     if params.operation == "matmul":
-        return params.m * params.n
-    return params.batch * params.out_channels * conv_output_size(params.size, params.kernel) ** 2
+        return params.m, params.n
+    return params.batch, params.out_channels, *[conv_output_size(params.size, params.kernel)] * 2
+
+
+def _outputs(params: Params) -> int:
+    return math.prod(output_shape(params))

@@ -1,28 +1,23 @@
 """The TF32 page."""
 
+from dataclasses import replace
+
 import streamlit as st
 
-from ulpscope.lab import Result
+from ulpscope.lab import Fix, Result
 from ulpscope.scenarios.tf32 import SCENARIO, Params, charts
 from ulpscope.scenarios.tf32.experiment import swept
 from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES
 from ulpscope.text import number
 from ulpscope.ui import parts
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import error_distribution
 from ulpscope.ui.view import Page, Section, View
 
 
 def format_errors(result: Result, params: Params) -> theme.Chart:
     """Every format's errors. The one that the TF32 switch selects is shaded."""
     chosen = "TF32" if params.allow_tf32 else "FP32"
-    return error_distribution(
-        result.tables["errors"],
-        title=f"Error against float64 ({chosen} is shaded)",
-        colours=list(theme.FORMAT_COLOURS.values()),
-        filled=[chosen],
-        height=theme.MAIN_HEIGHT,
-    )
+    return charts.format_errors(result.tables["errors"], result.tables["formats"], chosen)
 
 
 def _formats(page: Page[Params]) -> None:
@@ -32,7 +27,7 @@ def _formats(page: Page[Params]) -> None:
         {
             "Format": gaps["format"].replace("TF32", "TF32 allowed"),
             "Relative error": gaps["rel_l2"].map(number).mask(overflowed, "overflowed"),
-            "Worst error": gaps["max_abs"].map(number).mask(overflowed, "overflowed"),
+            "Worst absolute error": gaps["max_abs"].map(number).mask(overflowed, "overflowed"),
             "Outputs that overflowed": gaps["non_finite"].map("{:,}".format),
         }
     )
@@ -45,14 +40,21 @@ def _by_terms(page: Page[Params]) -> None:
         return
     parts.show_finding(page, detail)
     table = detail.tables["by_terms"]
-    page.chart(charts.error_by_terms(table), "tf32-by-terms")
+    page.chart(charts.error_by_terms(table), "tf32-by-terms", detail.provenance)
     if sweep.operation == "matmul":
         shapes = f"{sweep.m}×K by K×{sweep.n} matmuls"
     else:
-        shapes = f"{sweep.kernel}×{sweep.kernel} convs with more and more input channels"
+        shapes = (
+            f"{sweep.kernel}×{sweep.kernel} convs of {sweep.batch} samples of {sweep.size}×"
+            f"{sweep.size}, with more and more input channels"
+        )
     declined = sorted(set(table[~table["used_tf32"]]["terms"]))
     exception = f" At K = {', '.join(map(str, declined))}, no TF32 kernel ran." if declined else ""
-    st.caption(f"These are {shapes}, on your choice of inputs.{exception}")
+    st.caption(
+        f"To stay quick, this sweep uses inputs of its own, of the kind that you chose: {shapes}. "
+        "Another shape can get another kernel, so its error can differ from the one at the top, "
+        f"even at the same K.{exception}"
+    )
 
 
 def _speed(page: Page[Params]) -> None:
@@ -64,7 +66,13 @@ def _speed(page: Page[Params]) -> None:
         is_timed = parts.show_timings(page, detail, "n×n matmul")
     if is_timed:
         with right:
-            page.chart(charts.speed_ups(detail.tables["timings"]), "tf32-speed")
+            page.chart(charts.speed_ups(detail.tables["timings"]), "tf32-speed", detail.provenance)
+
+
+def _fix(params: Params) -> Fix:
+    assert SCENARIO.fix is not None
+    owner = "cuda.matmul" if params.operation == "matmul" else "cudnn"
+    return replace(SCENARIO.fix, line=f"torch.backends.{owner}.allow_tf32 = False")
 
 
 VIEW = View(
@@ -76,6 +84,7 @@ VIEW = View(
         "distribution",
     ),
     hidden=lambda params: CONV_SIZES if params.operation == "matmul" else MATMUL_SIZES,
+    fix=_fix,
     sections=(
         Section("The four formats", _formats),
         Section("The error against the length of the sum", _by_terms),

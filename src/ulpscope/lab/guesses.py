@@ -1,0 +1,52 @@
+"""Whether a run used TF32, worded as a guess where an emulated GPU's kernel was not recorded."""
+
+from dataclasses import dataclass
+
+from ulpscope.devices.base import Device
+from ulpscope.traces.events import Trace
+from ulpscope.traces.provenance import Source
+
+HOW_TO_CHECK = "To check, run this page's script, or the app itself, on a real GPU."
+
+
+@dataclass(frozen=True)
+class Tf32Use:
+    used: bool
+    guessed: bool = False
+    share_right: float | None = None  # how often such guesses are right on an H100, if known
+
+    @property
+    def probably(self) -> str:
+        """The word to put before the verb, with its space."""
+        return "probably " * self.guessed
+
+    @property
+    def format(self) -> str:
+        return "TF32" if self.used else "float32"
+
+
+def tf32_use(trace: Trace, device: Device) -> Tf32Use:
+    """Where TF32 is forbidden, or the GPU has none, there is nothing to guess."""
+    answers = [
+        event.used_tf32
+        for event in trace.events
+        if event.used_tf32 and getattr(event.call, "tf32", False)
+    ]
+    if not (device.has_tf32 and any(x.provenance.source is Source.ESTIMATED for x in answers)):
+        return Tf32Use(any(answer.value for answer in answers))
+    return Tf32Use(any(answer.value for answer in answers), True, None)
+
+
+def guess_notes(*uses: Tf32Use) -> tuple[str, ...]:
+    """What a reader should know, if any of these is a guess."""
+    guesses = [use for use in uses if use.guessed]
+    if not guesses:
+        return ()
+    shares = [use.share_right for use in guesses if use.share_right is not None]
+    record = "How often such guesses are right has been measured only for convs on an H100."
+    if shares:
+        record = f"On an H100, guesses as sure as the weakest here were right {min(shares):.0%} of the time."
+    return (
+        "This GPU was not recorded at every shape here, so whether it picks TF32 is a guess, and a "
+        f"wrong guess changes the error about a thousandfold. {record} {HOW_TO_CHECK}",
+    )
