@@ -31,7 +31,7 @@ def checked(chart):
     for layer in spec["layer"]:
         data = spec["datasets"][layer.get("data", spec.get("data"))["name"]]
         for channel in layer["encoding"].values():
-            scale = channel.get("scale", {}) if isinstance(channel, dict) else {}
+            scale = channel.get("scale") or {} if isinstance(channel, dict) else {}
             if scale.get("type") == "log":
                 assert data[channel["field"]].between(*scale["domain"]).all()
     return spec
@@ -39,7 +39,7 @@ def checked(chart):
 
 def log_domains(spec):
     channels = (layer["encoding"].get(axis, {}) for layer in spec["layer"] for axis in "xy")
-    scales = (channel.get("scale", {}) for channel in channels)
+    scales = (channel.get("scale") or {} for channel in channels)
     return {tuple(scale["domain"]) for scale in scales if scale.get("type") == "log"}
 
 

@@ -15,7 +15,7 @@ from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.route import every_stage, plan_route
-from ulpscope.scenarios.layer_placement.script import working_code
+from ulpscope.scenarios.layer_placement.script import CHOOSE_DEVICE, working_code
 
 PLACEMENTS = [
     dict(zip(LAYER_NAMES, each, strict=True)) for each in product(("cpu", "gpu"), repeat=8)
@@ -41,7 +41,7 @@ def test_the_working_code_moves_the_data_to_each_layer(placement):
     code = working_code(SCENARIO.params(**placement, leave_out_transfers=True))
     names = {}
     with torch.random.fork_rng(devices=[]):
-        exec(code.replace('"cuda"', '"meta"').rpartition("picture =")[0], names)
+        exec(code.replace(CHOOSE_DEVICE, 'device = "meta"').rpartition("picture =")[0], names)
     place, places = "cpu", []
     for layer in names["model"]:
         if type(layer).__name__ == "MoveTo":

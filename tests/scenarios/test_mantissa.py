@@ -78,7 +78,15 @@ def test_a_flip_changes_that_bit_of_the_drawn_row_and_no_other(pattern, bit):
 
 
 @pytest.mark.parametrize(
-    ("gpu", "format"), [("h100", "tf32"), ("h100", "bf16"), ("a100", "tf32"), ("v100", "fp16")]
+    ("gpu", "format"),
+    [
+        ("h100", "tf32"),
+        ("h100", "bf16"),
+        ("a100", "tf32"),
+        ("v100", "fp16"),
+        ("h100", "e4m3"),
+        ("l40s", "e5m2"),
+    ],
 )
 def test_the_traced_step_is_the_emulators_and_its_losses_add_up(gpu, format):
     result = run("one-step", gpu=gpu, format=format, seed=3)
@@ -99,6 +107,7 @@ def test_the_kept_bits_of_the_last_row_spell_the_result():
 def test_only_a_step_that_a_matmul_confirms_is_called_emulated():
     assert run("one-step", "h100").provenance.source is Source.EMULATED
     assert run("one-step", "h100", gpu="a100").provenance.source is Source.ESTIMATED
+    assert run("one-step", "h100", gpu="b200").provenance.source is Source.ESTIMATED
     assert run("one-step", "cpu").provenance.source is Source.ESTIMATED
 
 
@@ -109,3 +118,28 @@ def test_the_fix_leaves_the_inputs_whole():
 def test_a_format_that_the_tensor_core_lacks_is_refused():
     with pytest.raises(InputError, match="format must be fp16 or fp32 when gpu is v100"):
         SCENARIO.params("one-step", gpu="v100")
+
+
+@pytest.mark.parametrize("number", ["1e-6", "65519", "3e-5", "0.1", "-7e-8"])
+def test_the_kept_and_lost_bits_of_fp16_spell_the_float32(number):
+    result = run(number=number, format="fp16", rounding="truncate")
+    exponent, lost = int(digits(result, "FP16", "Exponent"), 2), digits(result, "FP16", "Lost")
+    spelt = int("01"[exponent > 0] + digits(result, "FP16", "Fraction") + lost, 2)
+    value = math.ldexp(spelt, max(exponent, 1) - 15 - 10 - len(lost))
+    assert value == abs(torch.tensor(float(number)).item())
+
+
+def test_the_ends_of_the_range_are_named():
+    assert "subnormal" in run(number="1e-6", format="fp16").finding
+    tiny = run(number="-1e-40", format="fp16")
+    assert "underflows to -0." in tiny.finding
+    assert int(digits(tiny, "FP16", "Lost"), 2) == float32_pattern("1e-40")
+    assert digits(run(number="65519"), "FP16", "Lost") == "0111100000000"
+
+
+@pytest.mark.parametrize("number", ["0.1", "447", "-3e-3", "1e-5", "-0"])
+def test_fp8_has_pytorchs_bits(number):
+    result = run(number=number, format="e4m3")
+    for label, dtype in (("E4M3", torch.float8_e4m3fn), ("E5M2", torch.float8_e5m2)):
+        drawn = "".join(digits(result, label, role) for role in ("Sign", "Exponent", "Fraction"))
+        assert int(drawn, 2) == torch.tensor(float(number)).to(dtype).view(torch.uint8).item()

@@ -148,7 +148,8 @@ def device_with(figures):
 def test_a_recording_gives_back_what_a_live_run_finds(figures):
     assert len(figures) == len(TWINS)
     stored, live = run("one-ulp", device_with(figures)), run("one-ulp", cpu_device())
-    assert str(stored.provenance) == "recorded: Team GPU"
+    assert str(stored.provenance) == "recorded: CPU"
+    assert str(run("nothing", device_with(figures)).provenance) == "recorded: Team GPU"
     for name in ("initial_distance", "first_printed_error", "gap_between_seeds"):
         assert stored.metrics[name] == pytest.approx(live.metrics[name], rel=1e-2)
     assert stored.tables["solutions"]["first"].tolist() == pytest.approx(

@@ -71,13 +71,40 @@ def test_the_whole_tour_asks_reveals_and_shows_each_preset(open_page):
         assert words(app, "caption") == [slide.caption]
         if slide is not SLIDES[-1]:
             app.button(key="tour-next").click().run()
-    assert app.button(key="tour-next").disabled
+    assert "tour-next" not in [button.key for button in app.button]
     assert words(app.button(key="tour-back").click().run(), "caption") == [SLIDES[-2].caption]
 
 
 def test_a_link_opens_a_slide_and_a_bad_one_is_reported(open_page):
     assert open_page("tour", slide="fix-the-flag").toggle(key="fix:batch-size").value
     assert "no slide" in open_page("tour", slide="nowhere").warning[0].value
+
+
+def test_only_the_link_remembers_a_reveal(open_page):
+    app = open_page("tour")
+    app.button(key="tour-next").click().run()
+    assert words(open_page("tour", slide="point-one", revealed="point-one"), "finding")
+    app.query_params.clear()
+    assert words(app.run(), "prediction")
+
+
+def test_environment_names_versions_as_people_write_them(open_page):
+    tables = " ".join(each.proto.body for each in open_page("environment").get("html"))
+    assert "<td>cuDNN when recorded</td><td>9.19.0</td>" in tables
+    assert "recorded_" not in tables
+
+
+def test_each_cause_opens_on_its_symptom(open_page):
+    app = open_page("other-causes", fixed="true", divisor=13)
+    app.selectbox(key="other-causes:cause").set_value("division").run()
+    assert not app.toggle(key="fix:other-causes").value
+    assert any("new_tensor(13)" in code.value for code in app.code)
+
+
+@pytest.mark.parametrize(("preset", "is_offered"), [("three-numbers", True), ("point-one", False)])
+def test_float64_is_a_fix_only_where_it_cures(open_page, preset, is_offered):
+    switches = [toggle.key for toggle in open_page("reduction-order", preset=preset).toggle]
+    assert switches[1:] == ["fix:reduction-order" if is_offered else "reduction-order:float64"]
 
 
 def test_the_speakers_notes_cover_the_slides_in_order():

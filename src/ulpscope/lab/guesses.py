@@ -45,7 +45,7 @@ def guess_notes(*uses: Tf32Use) -> tuple[str, ...]:
     shares = [use.share_right for use in guesses if use.share_right is not None]
     record = "How often such guesses are right has been measured only for convs on an H100."
     if shares:
-        record = f"On an H100, guesses as sure as the weakest here were right {min(shares):.0%} of the time."
+        record = f"On an H100, {min(shares):.0%} of guesses like the least sure one were right."
     return (
         "This GPU was not recorded at every shape here, so whether it picks TF32 is a guess, and a "
         f"wrong guess changes the error about a thousandfold. {record} {HOW_TO_CHECK}",

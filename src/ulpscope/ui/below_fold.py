@@ -8,6 +8,7 @@ import streamlit as st
 from ulpscope.lab import exports, scripts
 from ulpscope.lab.parameters import parameters_of
 from ulpscope.lab.scenario import Fix
+from ulpscope.lab.story import Story
 from ulpscope.registry import module_name
 from ulpscope.ui import controls, parts, plain, state, story, waiting
 from ulpscope.ui.drawing import download
@@ -19,21 +20,18 @@ P = TypeVar("P")
 _CONTROLS_IN_A_ROW = 4
 
 
-def show(view: View[P], params: P, page: Page[P] | None) -> None:
-    """With no result there are only the controls and the story."""
-    with st.container():
-        _other_controls(view, params)
-    if view.scenario.story:
-        st.header("The problem")
-        story.show(view.scenario.story(params))
-    if page is None:
-        return
+def show_story(told: Story) -> None:
+    st.header("The problem")
+    story.show(told)
+
+
+def show_reasons(view: View[P], page: Page[P]) -> None:
     st.header("Why it happens")
     plain.prose(page.result.explanation)
     source = f"Source: {page.result.provenance.source}. {page.result.provenance.meaning}"
     st.caption(plain.escape(" ".join((source, *page.device.limitations))))
     with st.container():
-        _fix(view.fix_for(params))
+        _fix(view.fix_for(page.params))
     for section in view.sections:
         if not section.folded:
             st.header(section.title)
@@ -43,7 +41,8 @@ def show(view: View[P], params: P, page: Page[P] | None) -> None:
     _folds(view, page)
 
 
-def _other_controls(view: View[P], params: P) -> None:
+def show_controls(view: View[P], params: P) -> None:
+    """Those that are not beside the chart."""
     left_out = {*names_for(view.controls, params), *names_for(view.hidden, params)}
     left_out.add(controls.mirrored_by(view.fix_for(params)))
     names = [name for name in parameters_of(view.scenario.params_type) if name not in left_out]

@@ -24,16 +24,32 @@ def load_view(name: str) -> View[Any]:
 
 
 def show_scenario(view: View[P], frame: Frame) -> None:
-    params, page = show_top(view, frame)
-    if not frame.presenting:
-        below_fold.show(view, params, page)
+    stage, params = _set_stage(view, frame)
+    if frame.presenting:
+        stage.show()
+        return
+    with st.container():
+        below_fold.show_controls(view, params)
+    if view.scenario.story:
+        below_fold.show_story(view.scenario.story(params))
+    # While a long run streams, the last run's reasons must not stand under its chart.
+    reasons = _Slot(st.container())
+    if page := stage.show(on_partial=reasons.clear):
+        reasons.finish(lambda: below_fold.show_reasons(view, page))
 
 
-def show_top(view: View[P], frame: Frame) -> tuple[P, Page[P] | None]:
+def show_top(view: View[P], frame: Frame, tagline: str = "") -> tuple[P, Page[P] | None]:
     """All that must show without scrolling."""
+    stage, params = _set_stage(view, frame, tagline)
+    return params, stage.show()
+
+
+def _set_stage(view: View[P], frame: Frame, tagline: str = "") -> tuple["Stage[P]", P]:
     params, problems = state.current(view.scenario)
     heading = title_row(view.scenario.question)
     with st.container():
+        if tagline:
+            plain.paragraph(tagline)
         for problem in problems:
             plain.warning(problem)
     claim = None
@@ -41,11 +57,7 @@ def show_top(view: View[P], frame: Frame) -> tuple[P, Page[P] | None]:
         with st.container(key="presets", gap="xxsmall"):
             controls.preset_control(view.scenario, params)
             claim = None if frame.presenting else st.container(key="claim")
-    page = Stage(view, frame, params, heading, claim).show()
-    with st.container():
-        for note in dict.fromkeys(page.result.notes if page and not frame.presenting else ()):
-            st.info(plain.escape(note), icon=":material/info:")
-    return params, page
+    return Stage(view, frame, params, heading, claim), params
 
 
 def _claim_for(page: Page[Any]) -> str:
@@ -83,28 +95,35 @@ class Stage(Generic[P]):
         with main:
             self._chart = _Slot(st.container(key="main-chart"))
             self._status = st.container(key="status")
-
-    def show(self) -> Page[P] | None:
-        """The page, if the run gave a result."""
-        scenario = self._view.scenario
+        self._notes = _Slot(st.container())
         with self._side:
             self._draw_controls()
+
+    def show(self, on_partial: Callable[[], None] = lambda: None) -> Page[P] | None:
+        """The page, if the run gave a result."""
+        scenario = self._view.scenario
+
+        def draw_partial(result: Result) -> None:
+            on_partial()
+            self._draw_words(result, _Slot.fill)
+            self._chart.fill(lambda: drawing.show(self._charts(result), self._frame.presenting))
+
         if obstacle := state.obstacle_to(scenario, self._params):
-            self._finding.fill(lambda: plain.error(f"This can't be run: {obstacle}."))
+            self._finding.finish(lambda: plain.error(f"This can't be run: {obstacle}."))
             return None
         with self._status:
             result = waiting.run_experiment(
-                scenario, self._params, self._frame.device, on_partial=self._draw_partial
+                scenario, self._params, self._frame.device, on_partial=draw_partial
             )
         if result is None:
             return None
 
         page = Page(self._frame.device, self._frame.presenting, scenario, self._params, result)
-        self._draw_words(result)
+        self._draw_words(result, _Slot.finish)
         if self._claim:
             with self._claim:
                 plain.paragraph(_claim_for(page), "claim")
-        self._chart.fill(lambda: (self._view.main or self._draw_main)(page))
+        self._chart.finish(lambda: (self._view.main or self._draw_main)(page))
         if self._view.custom_controls:
             with self._side:
                 self._view.custom_controls(page)
@@ -120,18 +139,21 @@ class Stage(Generic[P]):
         if fix and fix.values:
             controls.fix_control(scenario, self._params, fix)
 
-    def _draw_words(self, result: Result) -> None:
+    def _draw_words(
+        self, result: Result, into: Callable[["_Slot", Callable[[], None]], None]
+    ) -> None:
         def draw() -> None:
             plain.paragraph(result.finding, "finding")
             if self._view.figures and not self._frame.presenting:
                 show_figures(self._view.figures(result, self._params))
 
-        self._source.fill(lambda: plain.badge(result.provenance))
-        self._finding.fill(draw)
+        def draw_notes() -> None:
+            for note in dict.fromkeys(() if self._frame.presenting else result.notes):
+                st.info(plain.escape(note), icon=":material/info:")
 
-    def _draw_partial(self, result: Result) -> None:
-        self._draw_words(result)
-        self._chart.fill(lambda: drawing.show(self._charts(result), self._frame.presenting))
+        into(self._source, lambda: plain.badge(result.provenance))
+        into(self._finding, draw)
+        into(self._notes, draw_notes)
 
     def _draw_main(self, page: Page[P]) -> None:
         page.charts(self._charts(page.result), self._view.scenario.name)
@@ -153,6 +175,14 @@ class _Slot:
             self._holder = self._parent.empty()
         with self._holder.container():
             draw()
+
+    def finish(self, draw: Callable[[], None]) -> None:
+        """Fill it for the last time. If it is the first too, the browser keeps what is the same."""
+        with (self._holder or self._parent).container():
+            draw()
+
+    def clear(self) -> None:
+        self._holder = self._holder or self._parent.empty()
 
 
 def show_figures(figures: Sequence[Figure]) -> None:

@@ -67,7 +67,7 @@ SCENARIO = Scenario(
             "as-reported",
             "The user's own size",
             {"size": 4, "batch": 2},
-            "The user had 4×4 inputs and batch 2 on an unnamed GPU. An H100 keeps to float32 there.",
+            "The user had 4×4 inputs at batch 2, on an unnamed GPU. An H100 keeps to float32.",
             lambda result: _shows(result, alone=False, in_batch=False),
         ),
         Preset(

@@ -2,15 +2,13 @@
 
 import os
 import platform
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 
 import torch
-from torch.nn import functional
 
 from ulpscope import __version__
+from ulpscope.devices.real_device import TF32_PROBES
 from ulpscope.lab import Device, Labelled
 from ulpscope.traces.flags import ALL_TF32, NO_TF32, current_flags
 
@@ -34,11 +32,7 @@ FLAG_NAMES = {
     "cudnn": "cuDNN enabled",
     "cudnn_benchmark": "cuDNN picks kernels by timing them",
 }
-# Shapes for which a GPU with TF32 has a kernel that uses it.
-_PROBES: dict[str, tuple[Callable[..., torch.Tensor], tuple[int, ...], tuple[int, ...]]] = {
-    "Conv": (partial(functional.conv2d, padding=1), (2, 64, 16, 16), (64, 64, 3, 3)),
-    "Matmul": (functional.linear, (128, 512), (128, 512)),
-}
+_DEVICE_FACTS = {"torch": "PyTorch", "cuda": "CUDA", "cudnn": "cuDNN", "cpu": "Processor"}
 _LIBRARIES = ("numpy", "numba", "pandas", "streamlit", "altair")
 
 
@@ -71,7 +65,7 @@ def survey(device: Device) -> Survey:
             flags.conv_tf32 if operation == "Conv" else flags.matmul_tf32,
             *(device.first_call(*probe, flags=each).used_tf32 for each in (ALL_TF32, NO_TF32)),
         )
-        for operation, probe in _PROBES.items()
+        for operation, probe in TF32_PROBES.items()
     )
     libraries = {
         "ulpscope": __version__,
@@ -80,9 +74,20 @@ def survey(device: Device) -> Survey:
         **{name: _version_of(name) for name in _LIBRARIES},
     }
     variables = {name: os.environ.get(name) for name in VARIABLES}
-    return Survey(
-        probes, device.environment() | _hardware(device), libraries, asdict(flags), variables
-    )
+    facts = in_words(device.environment() | _hardware(device))
+    return Survey(probes, facts, libraries, asdict(flags), variables)
+
+
+def in_words(environment: dict[str, str]) -> dict[str, str]:
+    """As in "cuDNN when recorded: 9.19.0", for "recorded_cudnn: 91900"."""
+    facts = {}
+    for key, value in environment.items():
+        name = key.removeprefix("recorded_")
+        if name == "cudnn" and value.isdecimal() and len(value) in (4, 5):
+            value = f"{value[0]}.{int(value[1:-2])}.{int(value[-2:])}"
+        label = _DEVICE_FACTS.get(name, name.replace("_", " ").capitalize())
+        facts[label + " when recorded" * (name != key)] = value
+    return facts
 
 
 def _hardware(device: Device) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.lab import Device, InputError, weakest
+from ulpscope.lab import Device, InputError, Source, weakest
 from ulpscope.recordings.recording import RECORDING, parse_recording
 from ulpscope.scenarios.environment.survey import FLAG_NAMES, VARIABLES, Probe, Survey, survey
 from ulpscope.service.host import RECORDED, shared_host
@@ -33,9 +33,13 @@ def show(frame: Frame) -> None:
 
 def finding(probes: tuple[Probe, ...], device: Device) -> str:
     who = f"the {'emulated ' * device.is_emulated}{device.name}"
+    is_guess = any(probe.when_allowed.provenance.source is Source.ESTIMATED for probe in probes)
     using = [f"the {probe.operation.lower()}" for probe in probes if probe.by_default]
     if using:
-        return f"Yes. With this process's flags, {who} rounds to TF32 in {listed(using)} below."
+        answer = "Probably" if is_guess else "Yes"
+        return (
+            f"{answer}. With this process's flags, {who} rounds to TF32 in {listed(using)} below."
+        )
     if any(probe.when_allowed.value for probe in probes):
         return f"Not with this process's flags, but {who} rounds to TF32 once they allow it."
     if device.has_tf32:
@@ -117,21 +121,35 @@ def _recording_upload() -> None:
     st.header("Emulate your own GPU", anchor=False)
     st.markdown(
         "Run `ulpscope record` on a machine that has the GPU, and load its file here. "
-        "It is yours alone, and lasts until you close or reload this tab."
+        "It is yours alone, and lasts until you remove it, or close or reload this tab."
     )
     st.file_uploader(
         "A recording",
         type="json",
-        key=_UPLOAD,
+        key=_upload_key(),
         max_upload_size=max(1, RECORDING.max_bytes // 10**6),
         on_change=_load_recording,
     )
+    if own := toolbar.own_recording():
+        label = plain.escape(f"Forget the recording of the {own.name}")
+        st.button(label, on_click=_forget_recording)
     if problem := st.session_state.pop("recording-problem", None):
         plain.error(problem)
 
 
+def _upload_key() -> str:
+    """A new key is the only way to empty a box."""
+    return f"{_UPLOAD}-{st.session_state.get(_UPLOAD, 0)}"
+
+
+def _forget_recording() -> None:
+    toolbar.forget_recording()
+    st.session_state[_UPLOAD] = st.session_state.get(_UPLOAD, 0) + 1
+
+
 def _load_recording() -> None:
-    if (file := st.session_state[_UPLOAD]) is not None:
+    toolbar.forget_recording()
+    if (file := st.session_state[_upload_key()]) is not None:
         try:
             toolbar.use_recording(open_device(RECORDED, parse_recording(file.getvalue())))
         except InputError as error:

@@ -56,7 +56,7 @@ def _story(params: Params) -> Story:
                 Data("Pass or fail", counted(params.trials, "trial")),
             ]
         ],
-        "Each device picks its own routine for the dashed step. Stride and dilation are random too.",
+        "Each device has its own routine for the dashed step. Stride and dilation vary too.",
     )
 
 

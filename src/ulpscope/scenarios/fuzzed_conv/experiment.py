@@ -154,7 +154,7 @@ def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
 def _worst_gaps(params: Params, trials: pd.DataFrame) -> str:
     """The worst trial in each kind of kernel, with its own cause."""
     causes = {
-        False: "The worst gap {probably}in a float32 kernel, {gap}, comes from the order of the sum",
+        False: "The worst gap {probably}in a float32 kernel, {gap}, comes from the sum's order",
         True: "The worst gap {probably}in a TF32 kernel, {gap}, comes from keeping about 3 digits",
     }
     sentences = []
@@ -164,7 +164,7 @@ def _worst_gaps(params: Params, trials: pd.DataFrame) -> str:
             worst = gaps.iloc[int(gaps["max_abs"].to_numpy().argmax())]
             probably = "that is probably " * bool(worst["tf32_guessed"])
             if not tf32 and worst["failed_scaled"]:
-                cause = cause.replace("comes from the order of the sum", "is more than rounding")
+                cause = cause.replace("comes from the sum's order", "is more than rounding")
             sentences.append(
                 f"{cause.format(probably=probably, gap=number(worst['max_abs']))}: that is trial "
                 f"{worst['trial']}, whose outputs reach {number(worst['largest'])}."

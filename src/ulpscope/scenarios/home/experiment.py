@@ -8,7 +8,8 @@ import torch
 from torch.nn import functional
 
 from ulpscope.analysis.measures import doubles, in_float64, measure_gap
-from ulpscope.lab import Device, Flags, Progress, Result, Scenario, Steps, cpu_device, normal
+from ulpscope.lab import Device, Flags, Progress, Result, Scenario, Steps, normal, on_cpu
+from ulpscope.lab.guesses import guess_notes, tf32_use
 from ulpscope.lab.parameters import random_seed, switch
 from ulpscope.text import number
 
@@ -32,25 +33,28 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     rng = np.random.default_rng(params.seed)
     inputs = normal(rng, *_INPUT_SHAPE), normal(rng, *_WEIGHT_SHAPE)
     on_device = device.run(_convolve, *inputs, flags=Flags(conv_tf32=params.conv_tf32))
-    cpu, other = doubles(cpu_device().run(_convolve, *inputs).value), doubles(on_device.value)
+    cpu, other = doubles(on_cpu(_convolve, *inputs)), doubles(on_device.value)
     exact = doubles(in_float64(_convolve, *inputs))
 
     gap, word = measure_gap(other, cpu), device.word
+    tf32 = tf32_use(on_device.trace, device)
+    cpu_error, own_error = (number(measure_gap(each, exact).max_abs) for each in (cpu, other))
     if not gap.differing:
         finding = (
             f"Here one convolution gives the same {gap.total:,} outputs on both sides. Both still "
-            f"miss the float64 answer, by up to {number(measure_gap(cpu, exact).max_abs)}."
+            f"miss the float64 answer, by up to {cpu_error}."
         )
     else:
         cause = (
-            f"The {word} rounded its inputs to TF32, a shorter format that PyTorch allows in "
-            "convolutions by default."
-            if on_device.trace.used_tf32.value
-            else "TF32 was not used: the two sides only add and round in different orders."
+            f"The {word} {tf32.probably}rounded its inputs to TF32, a shorter format that PyTorch "
+            "allows in convolutions by default."
+            if tf32.used
+            else f"TF32 was {tf32.probably}not used: each side has its own float32 routine, which "
+            "rounds in its own way."
         )
         finding = (
-            f"One convolution gives {gap.differing:,} different outputs of {gap.total:,} on the "
-            f"CPU and the {word}, up to {number(gap.max_abs)} apart. {cause}"
+            f"One convolution misses the float64 answer by up to {cpu_error} on the CPU, and by up "
+            f"to {own_error} on the {word}. {cause}"
         )
     shown = np.linspace(0, gap.total - 1, _SHOWN).astype(int)
     errors = pd.concat(
@@ -61,7 +65,9 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     )
     worst = int(np.argmax(abs(other - cpu)))
     metrics = {"cpu": cpu[worst], "device": other[worst], "float64": exact[worst]}
-    return Result(finding, on_device.provenance, metrics, {"errors": errors})
+    return Result(
+        finding, on_device.provenance, metrics, {"errors": errors}, notes=guess_notes(tf32)
+    )
 
 
 SCENARIO = Scenario("home", "Same input, different answer. Why?", Params, experiment, presets=())

@@ -14,6 +14,10 @@ from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import show_top
 from ulpscope.ui.view import Figure, Page, View
 
+_TAGLINE = (
+    "ulpscope shows why PyTorch gives different numbers on CPU and GPU, with or without a GPU, and "
+    "tells rounding from a bug."
+)
 _NOT_SURE = [
     ("Judge my own outputs: rounding or a bug?", "diagnose", None),
     ("Take the 15-minute tour", "tour", None),
@@ -51,7 +55,7 @@ VIEW = View(
 
 
 def show(frame: Frame) -> None:
-    _, shown = show_top(VIEW, frame)
+    _, shown = show_top(VIEW, frame, _TAGLINE)
     if frame.presenting:
         return
     st.header("What are you seeing?", anchor=False)

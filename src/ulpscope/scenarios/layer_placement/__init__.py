@@ -1,13 +1,14 @@
 """Layer placement: some of a model's layers on the GPU, and the rest on the CPU."""
 
 from ulpscope.analysis.measures import FP32_LIMIT
-from ulpscope.lab import Fix, Preset, Result, Scenario
+from ulpscope.lab import Data, Fix, Operation, Preset, Result, Scenario, Story
 from ulpscope.scenarios.layer_placement.costs import costs
 from ulpscope.scenarios.layer_placement.experiment import experiment, workloads
-from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, LAYERS
 from ulpscope.scenarios.layer_placement.params import Params, placing
 from ulpscope.scenarios.layer_placement.recorded import record
-from ulpscope.scenarios.layer_placement.script import script
+from ulpscope.scenarios.layer_placement.script import CHOOSE_DEVICE, script
+from ulpscope.text import listed
 
 
 def _shows(result: Result, transfers: int, tf32_layers: list[str]) -> bool:
@@ -19,7 +20,7 @@ def _shows(result: Result, transfers: int, tf32_layers: list[str]) -> bool:
 PRESETS = (
     Preset(
         "as-reported",
-        "As reported",
+        "One layer",
         placing("conv1"),
         "One layer on the GPU needs two transfers, and its TF32 error reaches every later layer.",
         lambda result: _shows(result, 2, ["conv1"]),
@@ -59,8 +60,9 @@ PRESETS = (
 FIX = Fix(
     {"leave_out_transfers": False},
     code=(
-        'self.conv1.to("cuda")  # once, in __init__\n\n'
-        'x = self.conv1(x.to("cuda"))  # in forward: to the GPU,\n'
+        f"{CHOOSE_DEVICE}\n"
+        "self.conv1.to(device)  # once, in __init__\n\n"
+        "x = self.conv1(x.to(device))  # in forward: to the GPU,\n"
         'x = self.norm1(x.to("cpu"))   # and back'
     ),
     cost=(
@@ -68,7 +70,31 @@ FIX = Fix(
         "fine for studying a layer. For speed, keep neighbouring layers on one device."
     ),
     summary="add transfers",
+    line="x = x.to(device)",
 )
+
+
+def _story(params: Params) -> Story:
+    row: list[Data | Operation] = [Data("Input", (1, 10, 1, 1))]
+    side = 1
+    for conv, *followers in (LAYERS[:3], LAYERS[3:6], LAYERS[6:]):
+        _, channels, kernel = conv.arguments
+        side = (side - 1) * conv.options["stride"] + kernel
+        names = [each.name for each in (conv, *followers)]
+        on_gpu = [name for name in names if name in params.on_gpu]
+        place = f"{listed(on_gpu)} on the GPU" if on_gpu else "on the CPU"
+        row.append(Operation(", ".join(names), place, marked=bool(on_gpu)))
+        row.append(Data("Features" if channels > 1 else "Picture", (1, channels, side, side)))
+    return Story(
+        "A PyTorch user wanted just one layer of an image generator on the GPU, to see which "
+        "routines (*kernels*) it launches. They moved that layer, and the next one raised a device "
+        "error. This page places any layers on the GPU, and shows what must move, and what it "
+        "does to the numbers.",
+        [row],
+        "Each conv is a ConvTranspose2d, and each norm a BatchNorm2d. A dashed step has a layer "
+        "that you put on the GPU.",
+    )
+
 
 SCENARIO = Scenario(
     name="layer-placement",
@@ -77,6 +103,7 @@ SCENARIO = Scenario(
     experiment=experiment,
     presets=PRESETS,
     fix=FIX,
+    story=_story,
     details={"costs": costs},
     workloads=workloads,
     script=script,

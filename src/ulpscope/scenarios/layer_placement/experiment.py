@@ -12,6 +12,7 @@ import torch
 
 from ulpscope.analysis.measures import doubles, measure_gap, relative_l2
 from ulpscope.lab import Device, Progress, Result, Steps, Workload, cpu_device
+from ulpscope.lab.guesses import guess_notes, tf32_use
 from ulpscope.lab.sources import measured_or_recorded
 from ulpscope.scenarios.layer_placement import findings
 from ulpscope.scenarios.layer_placement.generator import activations, build_generator
@@ -30,7 +31,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     exact_model = copy.deepcopy(model).double()
     with cpu_device().active():
         exact, on_cpu = activations(exact_model, x.double()), activations(model, x)
-    rows, provenances = [], []
+    rows, provenances, uses, assumed = [], [], [], []
     for stage, trace in _run_route(route, model, x, params, device):
         at = stage.position
         given, x = (
@@ -38,6 +39,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             for leaving in (False, True)
         )
         exact_from_here = exact_model[at](given.double())
+        uses.append(tf32_use(trace, device))
         rows.append(
             {
                 "layer": stage.name,
@@ -46,11 +48,13 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
                 "inherited": relative_l2(exact_from_here, exact[at + 1]),
                 "total": relative_l2(x, exact[at + 1]),
                 "total_all_on_cpu": relative_l2(on_cpu[at + 1], exact[at + 1]),
-                "tf32": trace.used_tf32.value,
+                "tf32": uses[-1].used,
+                "tf32_guessed": uses[-1].guessed,
                 "source": str(trace.provenance),
             }
         )
         provenances += [trace.provenance] * stage.on_gpu
+        assumed += [stage.name] * (trace.provenance.source is Source.ESTIMATED)
     layers = pd.DataFrame(rows)
     result = Result(
         finding="",
@@ -62,7 +66,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             "most_error_added": float(layers.added.max()),
         },
         tables={"layers": layers, "route": _route_table(route, on_cpu)},
-        notes=findings.notes(params, route, device),
+        notes=findings.notes(params, route, device, assumed) + guess_notes(*uses),
     )
     if route.failure:
         return _failed(result, route.failure, device_error(route.failure, params, device))

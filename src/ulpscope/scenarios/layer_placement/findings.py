@@ -27,7 +27,8 @@ def finding(route: Route, layers: pd.DataFrame, gap: Gap, device: Device) -> str
     placed = "every layer" if len(on_gpu) == len(layers) else listed(on_gpu)
     worst = _worst(layers)
     if worst.tf32:
-        error = f"{worst.layer} adds the most error, {number(worst.added)}, by rounding to TF32"
+        error = f"{worst.layer} adds the most error, {number(worst.added)}, "
+        error += f"{'probably ' * bool(worst.tf32_guessed)}by rounding to TF32"
     else:
         error = f"no layer adds more error than float32's own rounding, {number(worst.added)}"
     outcome = (
@@ -45,7 +46,8 @@ def explanation(
     worst, last = _worst(layers), layers.iloc[-1]
     if worst.tf32:
         cause = (
-            "That is far beyond float32 rounding: its kernel used **TF32**, which keeps 11 of "
+            f"Its kernel {'probably ' * bool(worst.tf32_guessed)}"
+            "used **TF32**, which keeps 11 of "
             "float32's 24 significant bits, and which PyTorch allows in convolutions by default. "
             "Later layers inherit that error wherever they run."
         )
@@ -60,10 +62,16 @@ def explanation(
         f"**{worst.layer} adds the most**, {number(worst.added)}, on the {worst.device}. {cause} "
         f"The picture's total error is {number(last.total)}; with every layer on the CPU it is "
         f"{number(last.total_all_on_cpu)}.",
+        *[_hidden_gaps(gap, saturated)] * bool(gap.differing),
+    )
+
+
+def _hidden_gaps(gap: Gap, saturated: float) -> str:
+    return (
         f"**The picture hides gaps.** {percent(saturated)} of its pixels are within 0.001 of 0 or "
         "1, where the sigmoid is nearly flat and squashes any difference. "
         f"{gap.differing:,} of {gap.total:,} pixels differ from the CPU's. So compare layer by "
-        "layer, and not only at the end.",
+        "layer, and not only at the end."
     )
 
 
@@ -109,7 +117,8 @@ def _other_place(stage: Stage) -> str:
     return "CPU" if stage.on_gpu else "GPU"
 
 
-def notes(params: Params, route: Route, device: Device) -> tuple[str, ...]:
+def notes(params: Params, route: Route, device: Device, assumed: list[str]) -> tuple[str, ...]:
+    """`assumed` names the layers whose trace is only an estimate."""
     if not device.is_gpu:
         return ("Choose a GPU, real or emulated, to see transfers and the device error.",)
     found = []
@@ -120,11 +129,10 @@ def notes(params: Params, route: Route, device: Device) -> tuple[str, ...]:
             f"Without transfers, {listed(displaced)} ran on the {route.layers[0].place}, and not "
             "where you chose. A layer with no weights runs wherever its input is."
         )
-    not_convs = [stage.name for stage in route.layers if stage.on_gpu and not stage.layer.is_conv]
-    if device.is_emulated and not_convs:
+    if assumed:
         found.append(
-            f"Only convolutions are emulated. For {listed(not_convs)} the CPU's arithmetic stands "
-            "in for the GPU's, so the last bits may differ from a real run's."
+            f"For {listed(assumed)}, this GPU's exact arithmetic is not known, so the last bits "
+            "may differ from a real run's."
         )
     if not device.has_tf32:
         found.append("This GPU has no TF32, so allowing it changes nothing.")

@@ -1,6 +1,7 @@
 """Code for the chosen placement: a snippet to copy, and a standalone program around it."""
 
 from dataclasses import replace
+from typing import Any
 
 from ulpscope.lab import standalone_script
 from ulpscope.scenarios.layer_placement import generator
@@ -22,6 +23,8 @@ class MoveTo(nn.Module):
     def forward(self, x):
         return x.to(self.device)
 '''
+
+CHOOSE_DEVICE = 'device = "cuda" if torch.cuda.is_available() else "cpu"  # or "mps"'
 
 _RUN = """
 torch.backends.cudnn.allow_tf32 = params.conv_tf32
@@ -46,10 +49,11 @@ report(transfers=transfers)
 
 def working_code(params: Params, has_gpu: bool = True) -> str:
     """The placement with its transfers, even if the page is leaving them out."""
-    placed = replace(params, leave_out_transfers=False, **({} if has_gpu else placing()))  # type: ignore[arg-type]
+    places: dict[str, Any] = {} if has_gpu else placing()
+    placed = replace(params, leave_out_transfers=False, **places)
     setup = "from torch import nn\n\n"
     if placed.on_gpu:
-        setup = f'{_MOVE_TO}\n\ndevice = "cuda"  # or "mps"\n'
+        setup = f"{_MOVE_TO}\n\n{CHOOSE_DEVICE}\n"
     warning = "  # don't call model.to(): it moves every layer" * bool(placed.on_gpu)
     return (
         f"import torch\n{setup}{_model_code(placed)}"

@@ -10,7 +10,7 @@ from ulpscope.scenarios.layer_placement.params import placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.script import working_code
 from ulpscope.text import duration
-from ulpscope.ui import controls, plain, state
+from ulpscope.ui import controls, parts, plain, state
 from ulpscope.ui.drawing import download
 from ulpscope.ui.parts import show_finding
 from ulpscope.ui.view import Page, Section, View
@@ -60,10 +60,12 @@ def _show_costs(page: Page[Params]) -> None:
     show_finding(page, result)
     if "costs" not in result.tables:
         return
-    page.chart(charts.stage_times(result), "stage-times")
+    page.chart(charts.stage_times(result), "stage-times", result.provenance)
     costs = result.tables["costs"]
     on_gpu = costs[costs.kind == "Layer on the GPU"]
-    if not on_gpu.empty:
+    if not (fold := parts.fold("Each GPU layer's kernels, and the profiler's trace")):
+        return
+    with fold:
         plain.table(
             [
                 (stage, duration(seconds), "; ".join(kernels.splitlines()) or "(not named here)")
@@ -71,9 +73,9 @@ def _show_costs(page: Page[Params]) -> None:
                     on_gpu.stage, on_gpu.seconds, on_gpu.kernels, strict=True
                 )
             ],
-            header=("Layer", "Time", "GPU kernels, in order"),
+            header=("Layer", "Time", "GPU kernels, in order") if len(on_gpu) else (),
         )
-    _offer_trace(page, params)
+        _offer_trace(page, params)
 
 
 def _offer_trace(page: Page[Params], params: Params) -> None:
@@ -92,16 +94,17 @@ VIEW = View(
     SCENARIO,
     chart=lambda result, _: (charts.route_diagram(result), charts.layer_errors(result)),
     main=_show_main,
-    controls=("conv_tf32", "leave_out_transfers"),
+    controls=lambda params: ("conv_tf32",) * bool(params.on_gpu),
     custom_controls=_choose_layers,
     sections=(
         Section("The picture", _show_outputs),
-        Section("Time and kernels, stage by stage", _show_costs),
+        Section("Time, stage by stage", _show_costs),
         Section(
             "Working code for this placement",
             lambda page: st.code(working_code(page.params, page.device.is_gpu)),
             folded=True,
         ),
     ),
-    hidden=LAYER_NAMES,
+    fix=lambda params: SCENARIO.fix if params.on_gpu else None,
+    hidden=(*LAYER_NAMES, "conv_tf32", "leave_out_transfers"),
 )

@@ -1,9 +1,21 @@
 """A lesson: what TF32 and the other short formats do to a number, and to a sum of products."""
 
-from ulpscope.lab import Device, Fix, Preset, Progress, Result, Scenario, Steps
+from ulpscope.arithmetic.architectures import core_of_gpu
+from ulpscope.lab import (
+    Data,
+    Device,
+    Fix,
+    Operation,
+    Preset,
+    Progress,
+    Result,
+    Scenario,
+    Steps,
+    Story,
+)
 from ulpscope.lab.typed_numbers import read_number
 from ulpscope.scenarios.mantissa import one_number, one_step
-from ulpscope.scenarios.mantissa.parameters import Params
+from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
@@ -15,6 +27,30 @@ def check(params: Params) -> None:
     read_number("number", params.number)
     if params.topic == "step":
         one_step.core_of(params)
+
+
+def _story(params: Params) -> Story:
+    format = ALL_FORMATS[params.format]
+    rounding = Operation(f"Round to {format.label}", f"{format.fraction_bits} fraction bits", True)
+    row = [
+        Data("Your number", params.number),
+        Operation("Store"),
+        Data("float32", "23 fraction bits"),
+    ]
+    row += [rounding, Data("What is multiplied")] * (params.format != "fp32")
+    if params.topic == "step":
+        core = None if params.format == "fp32" else core_of_gpu(params.gpu, format)
+        row = [Data("float32 factors", (2, core.block if core else one_step.CHAIN_LENGTH))]
+        row += [rounding, Data("Exact products")] if core else []
+        adding = "all at once, cutting bits off" if core else "one by one, rounding each time"
+        row += [Operation(f"Add to {params.total}", adding, marked=True), Data("New total")]
+    return Story(
+        "On a GPU, a float32 matmul can multiply 1024.5 by 1 and give 1024. No sum is involved: "
+        "the GPU's matrix units, its *tensor cores*, work on shortened numbers, and the half was "
+        "lost before the multiplication. This lesson shows which bits each short format keeps.",
+        [row],
+        "Bits are lost in a dashed step." * any(getattr(each, "marked", False) for each in row),
+    )
 
 
 def _dwarfs(result: Result, large: str, small: str) -> bool:
@@ -51,6 +87,13 @@ SCENARIO = Scenario(
             ),
         ),
         Preset(
+            "fp8",
+            "0.1 in FP8",
+            {"topic": "number", "number": "0.1", "format": "e4m3"},
+            "FP8 keeps two or three fraction bits, which is about one decimal digit.",
+            lambda result: _dwarfs(result, "error_e4m3", "error_bf16"),
+        ),
+        Preset(
             "one-step",
             "One tensor-core step",
             {"topic": "step"},
@@ -63,9 +106,10 @@ SCENARIO = Scenario(
         "torch.backends.cudnn.allow_tf32 = False        # convolutions and RNNs: on by default\n"
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: off by default",
         "Float32 work then stays off the tensor cores, so large matmuls and convolutions can take "
-        "several times as long. FP16 and BF16 are dtypes: leave them by casting to float32.",
+        "several times as long. The other formats are dtypes: leave them by casting to float32.",
         summary="use FP32",
     ),
+    story=_story,
     check=check,
     script=lambda params: (one_step if params.topic == "step" else one_number).script(params),
 )

@@ -15,6 +15,14 @@ from ulpscope.ui.charts.plot import Plot, bare, nominal, quantitative, shrinking
 
 _FIELD_GAP = 0.3  # between sign, exponent and fraction, in cells
 _MOST_COLUMNS = 44
+_CAPTIONED = ["format", "text", "error", "fate"]
+_FATE_WORDS = {
+    "": "",
+    "overflow": " (overflow)",
+    "subnormal": " (subnormal)",
+    "underflow": " (underflow: all is lost)",
+}
+_FP8_COLOURS = {"E4M3": theme.ORANGE, "E5M2": theme.SKY}
 
 
 def main_charts(result: Result, params: Params) -> list[theme.Chart]:
@@ -32,27 +40,28 @@ def format_bits(result: Result) -> theme.Chart:
     row_of = {label: row for row, label in enumerate(formats["format"])}
     left = bits["column"] + _FIELD_GAP * np.digitize(bits["column"], (1, 9))
     cells = bits.assign(x=left + 0.5, y=bits["format"].map(row_of), kind=bits["role"])
-    place = {"x": bare("x", 0, 32 + 2 * _FIELD_GAP), "y": bare("y", 3.3, -0.7)}
+    columns = max(32, int(bits["column"].max()) + 1)  # a subnormal number loses more bits
+    place = {"x": bare("x", 0, columns + 2 * _FIELD_GAP), "y": bare("y", 3.3, -0.7)}
     captions = pd.DataFrame(
         {
             "x": 0,
             "y": np.arange(len(formats)) - 0.45,
             "text": [
-                f"{label}: {text}{_off_by(error)}"
-                for label, text, error in formats[["format", "text", "error"]].to_numpy()
+                f"{label}: {text}{_off_by(error)}{_FATE_WORDS[fate]}"
+                for label, text, error, fate in formats[_CAPTIONED].to_numpy()
             ],
         }
     )
     boxes = _boxes(cells, 0.24)
     colours = (theme.PURPLE, theme.GREEN, theme.BLUE, theme.RED)
     return alt.layer(
-        *_bit_cells(boxes, place, ROLES, colours, columns=33),
+        *_bit_cells(boxes, place, ROLES, colours, columns=columns + 1),
         Plot(captions).mark_text(color=theme.INK, align="left").encode(**place, text="text:N"),
         Plot(boxes[boxes["format"] == "FP32"])
         .mark_rect(opacity=0, cursor="pointer")
         .encode(**_corners(place))
         .add_params(alt.selection_point("flip", fields=["column"])),
-    ).properties(height=255)
+    ).properties(height=265)
 
 
 def number_line(result: Result) -> theme.Chart:
@@ -70,7 +79,10 @@ def number_line(result: Result) -> theme.Chart:
     y["axis"] = {"labelOverlap": False}
     colour = nominal(
         "format",
-        scale={"domain": labels, "range": [theme.FORMAT_COLOURS[each] for each in labels]},
+        scale={
+            "domain": labels,
+            "range": [(theme.FORMAT_COLOURS | _FP8_COLOURS)[each] for each in labels],
+        },
         legend=None,
     )
     stored = formats[["format", "stored"]].rename(columns={"stored": "value"})
@@ -125,7 +137,7 @@ def step_bits(bits: pd.DataFrame) -> theme.Chart:
     layers = _bit_cells(
         _boxes(cells, 0.43), place, FATES, (theme.BLUE, theme.RED), highest - lowest + 1
     )
-    return alt.layer(*layers).properties(height=theme.MAIN_HEIGHT + 70)
+    return alt.layer(*layers).properties(height=max(theme.MAIN_HEIGHT + 50, 110 + 15 * len(rows)))
 
 
 def _boxes(cells: pd.DataFrame, half_height: float) -> pd.DataFrame:

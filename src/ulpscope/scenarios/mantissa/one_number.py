@@ -7,12 +7,21 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from ulpscope.arithmetic.formats import FORMATS, FP32, Format, Rounding, round_to, ulp
+from ulpscope.arithmetic.formats import (
+    BF16,
+    FORMATS,
+    FP8_FORMATS,
+    FP32,
+    Format,
+    Rounding,
+    round_to,
+    ulp,
+)
 from ulpscope.arithmetic.reference import exponent_of
 from ulpscope.lab import Result, measured_on_cpu, standalone_script
 from ulpscope.lab.typed_numbers import read_number, shortest, typed_pattern
 from ulpscope.scenarios.mantissa import for_scripts
-from ulpscope.scenarios.mantissa.parameters import Params
+from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
 from ulpscope.text import number
 
 ROLES = ("Sign", "Exponent", "Fraction", "Lost")
@@ -36,10 +45,11 @@ def fields_of(value: float, format: Format) -> tuple[str, str, str]:
     """The sign, exponent and fraction bits of a number that `format` holds."""
     size, implied_one = abs(value), 1 << format.fraction_bits
     if not math.isfinite(value):
-        exponent, fraction = 2 * format.max_exponent + 1, implied_one // 2 * math.isnan(value)
+        exponent = 2**format.exponent_bits - 1
+        fraction = implied_one // 2 * math.isnan(value) if format.has_infinity else implied_one - 1
     else:
         is_normal, fraction = divmod(int(size / ulp(size, format)), implied_one)
-        exponent = exponent_of(size, format) + format.max_exponent if is_normal else 0
+        exponent = exponent_of(size, format) + format.bias if is_normal else 0
     sign = "1" if math.copysign(1, value) < 0 else "0"
     return sign, f"{exponent:0{format.exponent_bits}b}", f"{fraction:0{format.fraction_bits}b}"
 
@@ -48,15 +58,27 @@ def run(params: Params) -> Result:
     typed = read_number("number", params.number)
     single = float(round_to(float(typed), FP32))
     rounding = cast(Rounding, params.rounding)
-    stored = {each: float(round_to(single, each, rounding)) for each in FORMATS.values()}
+    stored = {each: float(round_to(single, each, rounding)) for each in ALL_FORMATS.values()}
     errors = {each: _error(value, typed) for each, value in stored.items()}
-    chosen = FORMATS[params.format]
+    chosen = ALL_FORMATS[params.format]
+    is_fp8 = chosen.name in FP8_FORMATS
+    drawn = {
+        each: stored[each]
+        for each in ((FP32, BF16, *FP8_FORMATS.values()) if is_fp8 else FORMATS.values())
+    }
     summary = pd.DataFrame(
         [
-            (each.label, value, written(value), errors[each], *_neighbours(single, each))
-            for each, value in stored.items()
+            (
+                each.label,
+                value,
+                written(value),
+                errors[each],
+                *_neighbours(single, each),
+                _fate(float(typed), value, each),
+            )
+            for each, value in drawn.items()
         ],
-        columns=["format", "stored", "text", "error", "below", "above"],
+        columns=["format", "stored", "text", "error", "below", "above", "fate"],
     )
     return Result(
         _finding(typed, stored, errors, chosen),
@@ -67,8 +89,8 @@ def run(params: Params) -> Result:
         },
         tables={
             "formats": summary,
-            "bits": _bits(float32_pattern(params.number), single, stored),
-            "neighbours": _number_line(single),
+            "bits": _bits(float32_pattern(params.number), single, drawn),
+            "neighbours": _number_line(single, list(drawn)),
         },
         explanation=_explanation(single, stored[chosen], chosen),
     )
@@ -99,6 +121,17 @@ def _error(stored: float, typed: Fraction | float) -> float | None:
     )
 
 
+def _fate(typed: float, value: float, format: Format) -> str:
+    """What befell a number at either end of the format's range, if anything."""
+    if not (math.isfinite(typed) and typed):
+        return ""
+    if not math.isfinite(value) or abs(typed) >= format.largest + ulp(format.largest, format):
+        return "overflow"
+    if not value:
+        return "underflow"
+    return "subnormal" if abs(value) < 2.0**format.min_exponent else ""
+
+
 def _finding(
     typed: Fraction | float,
     stored: dict[Format, float],
@@ -106,25 +139,34 @@ def _finding(
     chosen: Format,
 ) -> str:
     value, error, label = stored[chosen], errors[chosen], chosen.label
+    fate = _fate(float(typed), value, chosen)
+    if not math.isfinite(typed) and not chosen.has_infinity:
+        return f"{label} has no infinity, and one NaN: all its exponent and fraction bits are ones."
     if not math.isfinite(typed):
         what, rest = ("NaN", "is not zero") if math.isnan(typed) else ("Infinity", "is zero")
         return (
-            f"{what} is a reserved pattern in every format: the exponent is all ones, and the "
+            f"{what} is a reserved pattern in {label}: the exponent is all ones, and the "
             f"fraction {rest}."
         )
-    if error is None:
+    if error is None or fate == "overflow":
         return (
             f"This number is too large for {label}, which ends at {number(chosen.largest, 5)}, so "
-            "it becomes infinite."
+            f"it overflows to {written(value)}."
         )
+    subnormal = " It is subnormal there: so small that fewer bits are left for its digits."
+    subnormal *= fate == "subnormal"
     if not error:
-        return f"{label} holds {written(value)} exactly: the number needs no more bits than it has."
+        return (
+            f"{label} holds {written(value)} exactly: it needs no more bits than that.{subnormal}"
+        )
     if not value:
         return (
             f"This number is too small for {label}, whose least step above zero is "
-            f"{number(float(ulp(0, chosen)))}, so it becomes 0."
+            f"{number(float(ulp(0, chosen)))}, so it underflows to {written(value)}."
         )
     opening = f"{label} stores this number as {written(value)}, off by {error_text(error)}."
+    if subnormal:
+        return opening + subnormal
     if chosen is FP32:
         return f"{opening} Even its 23 fraction bits are not enough to hold it exactly."
     if not errors[FP32]:
@@ -151,7 +193,19 @@ def _explanation(single: float, value: float, chosen: Format) -> tuple[str, ...]
         "about 3 decimal digits in place of 7. FP16 has the same 10 but a far smaller range, which "
         "ends at 65,504. BF16 keeps the range and only 7 fraction bits."
     )
-    if math.isfinite(value):
+    if chosen.name in FP8_FORMATS:
+        paragraphs.append(
+            "**FP8** comes in two kinds, named by their exponent and fraction bits. E4M3 ends at "
+            "448 and has no infinity. E5M2 reaches 57,344, with one fraction bit fewer. Models "
+            "scale their tensors to fit such ranges."
+        )
+    if 0 < abs(single) < 2.0**chosen.min_exponent:
+        paragraphs.append(
+            f"Below {number(2.0**chosen.min_exponent)}, {chosen.label}'s exponent can go no lower. "
+            "Such *subnormal* numbers start their fraction with zeros instead, so more of their "
+            "bits are lost. Once all are lost, the number *underflows* to zero, and keeps its sign."
+        )
+    if math.isfinite(value) and abs(value) < chosen.largest:
         paragraphs.append(
             f"Near this number, neighbouring {chosen.label} values are "
             f"{number(float(ulp(single, chosen)))} apart. That gap is one *ULP*, a unit in the "
@@ -173,9 +227,7 @@ def _bits(pattern: int, single: float, stored: dict[Format, float]) -> pd.DataFr
         sign, exponent, fraction = fields_of(value, format)
         if format is FP32:
             fraction = f"{pattern:032b}"[_FIRST_FRACTION_COLUMN:]
-        lost, room = "", FP32.fraction_bits - format.fraction_bits
-        if room and math.isfinite(value) and abs(single) <= format.largest:
-            lost = f"{int(abs(single) / ulp(single, format) % 1 * 2**room):0{room}b}"
+        lost = _lost_bits(single, format) if math.isfinite(value) else ""
         starts = (
             0,
             _FIRST_FRACTION_COLUMN - len(exponent),
@@ -189,23 +241,35 @@ def _bits(pattern: int, single: float, stored: dict[Format, float]) -> pd.DataFr
     return pd.DataFrame(rows, columns=["format", "column", "role", "bit"])
 
 
+def _lost_bits(single: float, format: Format) -> str:
+    """The float32's bits below the format's last place. Far below it, only its own 24 are given."""
+    if not single or abs(single) >= format.largest + ulp(format.largest, format):
+        return ""
+    last_place, finest = float(ulp(single, format)), float(ulp(single))
+    count = min(round(math.log2(last_place / finest)), FP32.fraction_bits + 1)
+    return f"{int(abs(single) % last_place / finest):0{count}b}" if count else ""
+
+
 def _neighbours(single: float, format: Format) -> tuple[float, float]:
-    """The format's nearest numbers strictly below and above."""
+    """The format's nearest numbers strictly below and above. NaN stands for none."""
     if not math.isfinite(single):
         return math.nan, math.nan
     # Below a power of two the gap halves, so step by half gaps.
     nearby = round_to(single + np.arange(-3, 4) * ulp(single, format) / 2, format).tolist()
-    nearby += [-math.inf, -format.largest, format.largest, math.inf]
-    return max(x for x in nearby if x < single), min(x for x in nearby if x > single)
+    nearby += [-format.largest, format.largest, *[-math.inf, math.inf] * format.has_infinity]
+    return (
+        max((x for x in nearby if x < single), default=math.nan),
+        min((x for x in nearby if x > single), default=math.nan),
+    )
 
 
-def _number_line(single: float) -> pd.DataFrame:
-    """The short formats' numbers within a window that holds BF16's two neighbours."""
+def _number_line(single: float, formats: list[Format]) -> pd.DataFrame:
+    """The short formats' numbers within a window that holds the last one's two neighbours."""
     rows: list[tuple[str, float, float, float]] = []
     if math.isfinite(single):
-        reach = 1.1 * float(ulp(single, FORMATS["bf16"]))
+        reach = 1.1 * float(ulp(single, formats[-1]))
         low, high = single - reach, single + reach
-        for format in FORMATS.values():
+        for format in formats:
             # FP32's numbers are far too dense to draw, so its row only carries the window.
             grid = [single] if format is FP32 else np.linspace(low, high, 200)
             values = np.unique(round_to(grid, format)).tolist()
@@ -217,11 +281,12 @@ def script(params: Params) -> str:
     body = f"""
         x = np.uint32({float32_pattern(params.number):#010x}).view(np.float32)
         for name, (exponent_bits, fraction_bits) in {{
-            "fp32": (8, 23), "tf32": (8, 10), "fp16": (5, 10), "bf16": (8, 7)
+            "fp32": (8, 23), "tf32": (8, 10), "fp16": (5, 10), "bf16": (8, 7),
+            "e4m3": (4, 3), "e5m2": (5, 2),
         }}.items():
             stored = rounded(float(x), exponent_bits, fraction_bits, params.rounding)
             report(**{{f"stored_{{name}}" if np.isfinite(stored) else name: stored}})
     """
     return standalone_script(
-        "One number in four formats.", params, body, vars(for_scripts), needs_gpu=False
+        "One number in six formats.", params, body, vars(for_scripts), needs_gpu=False
     )

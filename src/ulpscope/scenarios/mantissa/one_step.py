@@ -10,12 +10,20 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from ulpscope.arithmetic.architectures import GPUS, TensorCore, find_core
-from ulpscope.arithmetic.formats import FORMATS, FP32, TF32, Floats, Rounding, round_to, ulp
+from ulpscope.arithmetic.architectures import TensorCore, core_of_gpu
+from ulpscope.arithmetic.formats import FP32, TF32, Floats, Rounding, round_to, ulp
 from ulpscope.arithmetic.reference import fused_multiply_add, trace_step
-from ulpscope.lab import Device, Flags, InputError, Provenance, Result, Source, standalone_script
+from ulpscope.lab import (
+    Device,
+    Flags,
+    ParameterError,
+    Provenance,
+    Result,
+    Source,
+    standalone_script,
+)
 from ulpscope.scenarios.mantissa import for_scripts
-from ulpscope.scenarios.mantissa.parameters import Params
+from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
 from ulpscope.text import counted, number
 
 FATES = ("Kept", "Lost")
@@ -43,24 +51,27 @@ class _Working:
 
 def core_of(params: Params) -> TensorCore | None:
     """The chosen tensor core. FP32 does not use one."""
-    format = FORMATS[params.format]
-    core = find_core(GPUS[params.gpu], format)
+    format = ALL_FORMATS[params.format]
+    core = core_of_gpu(params.gpu, format)
     if core is None and format is not FP32:
-        raise InputError(
-            f"format must be fp16 or fp32 when gpu is {params.gpu}: its tensor cores have no "
-            f"{format.label}"
+        known = [name for name, each in ALL_FORMATS.items() if core_of_gpu(params.gpu, each)]
+        raise ParameterError(
+            f"{{format}} must be {', '.join(f'{{format:{name}}}' for name in known)} or "
+            f"{{format:fp32}} when {{gpu}} is {{gpu:{params.gpu}}}: {format.label} is not among "
+            "the formats modelled for its tensor cores"
         )
     return core
 
 
 def draw_factors(seed: int, spread: int, count: int) -> Floats:
     rng = np.random.default_rng(seed)
-    sizes = rng.uniform(1, 2, (16, 2)) * 2.0 ** -rng.integers(0, spread + 1, (16, 2))
-    return np.asarray(rng.choice([-1, 1], (16, 2)) * sizes, np.float32)[:count].T
+    shape = max(16, count), 2  # the same first numbers for every step of up to 16
+    sizes = rng.uniform(1, 2, shape) * 2.0 ** -rng.integers(0, spread + 1, shape)
+    return np.asarray(rng.choice([-1, 1], shape) * sizes, np.float32)[:count].T
 
 
 def run(params: Params, device: Device) -> Result:
-    core, format = core_of(params), FORMATS[params.format]
+    core, format = core_of(params), ALL_FORMATS[params.format]
     inputs = draw_factors(params.seed, params.spread, core.block if core else CHAIN_LENGTH)
     factors = round_to(inputs, format, cast(Rounding, params.rounding))
     a, b = factors.tolist()
@@ -84,7 +95,7 @@ def run(params: Params, device: Device) -> Result:
     else:
         finding = (
             f"In FP32 the inputs keep all their bits. {CHAIN_LENGTH} fused multiply-adds each "
-            f"round once, and the answer is off by only {number(abs(step_error))}."
+            f"round once, and the answer is off by {number(abs(step_error))}."
         )
         opening = "No input is shortened, and no tensor core is used."
     closing = f"The result is {work.result:.9g}, and the exact answer is {exact:.12g}."
@@ -117,7 +128,9 @@ def run(params: Params, device: Device) -> Result:
         notes=(
             (
                 "The tensor core follows the models of Microsoft's MMA-Sim and of Khattak and "
-                "Mikaitis. No matmul on that GPU has confirmed this particular step.",
+                "Mikaitis. No matmul on that GPU has confirmed this particular step."
+                + " The B200 is taken to add as the H100 does."
+                * (params.gpu == "b200"),
             )
             if core and not checked
             else ()
@@ -133,14 +146,15 @@ def _tensor_core(a: list[float], b: list[float], total: int, core: TensorCore) -
         for label, term in zip(labels, step.terms, strict=True)
     ]
     label = "their sum" + " (negative)" * (step.kept_sum < 0)
-    rows.append(_Row(label, Fraction(step.kept_sum), float(ulp(step.kept_sum)), 24))
+    least_kept = float(ulp(step.kept_sum)) * 2 ** (FP32.fraction_bits - core.result_bits)
+    rows.append(_Row(label, Fraction(step.kept_sum), least_kept, 24))
     cut = sum(term.kept != term.exact for term in step.terms)
     aligning = step.kept_sum - math.fsum(term.exact for term in step.terms)
     last_cut = step.result - step.kept_sum
     return _Working(
         step.result,
         rows,
-        {"Lining up the terms": aligning, "Cutting the sum to FP32": last_cut},
+        {"Lining up the terms": aligning, "Cutting the sum": last_cut},
         [
             f"**Line up.** The largest exponent among the terms is {step.top_exponent}. (A "
             "product's exponent is taken as the sum of its factors'.) The unit keeps "
@@ -149,7 +163,7 @@ def _tensor_core(a: list[float], b: list[float], total: int, core: TensorCore) -
             f"{counted(cut, 'term')} here, and changes the sum by {number(aligning)}.",
             "**Add.** What is left is added exactly, so the order of the products within a step "
             "does not matter.",
-            "**Cut.** The sum is cut to float32's 24 significant bits, which changes it by "
+            f"**Cut.** The sum is cut to {core.result_bits + 1} significant bits, a change of "
             f"{number(last_cut)}. Cuts always go toward zero, so over a long sum of one sign they "
             "build up instead of cancelling.",
         ],
@@ -199,7 +213,7 @@ def _check_on_device(
 
     A half-precision matmul rounds its output, which hides the step, so those go unchecked.
     """
-    if core and (core.format is not TF32 or core.architecture != device.architecture):
+    if core and (core.format is not TF32 or params.gpu.upper() not in device.name):
         return None
     # The first step only loads the total, the second is ours, and the others add zeros.
     left, right = torch.zeros(2, 64, 32)
@@ -212,9 +226,10 @@ def _check_on_device(
 
 
 def script(params: Params) -> str:
-    core, format = core_of(params), FORMATS[params.format]
+    core, format = core_of(params), ALL_FORMATS[params.format]
     adding = (
-        f"result = tensor_core_step(a, b, params.total, kept_bits={core.kept_bits})"
+        f"result = tensor_core_step(a, b, params.total, least_exponent={format.min_exponent}, "
+        f"kept={core.kept_bits}, result_bits={core.result_bits})"
         if core
         else """result = params.total
         for x, y in zip(a, b):  # float64 is a close stand-in for a fused multiply-add

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from ulpscope.arithmetic.architectures import GPUS
-from ulpscope.arithmetic.formats import FORMATS
+from ulpscope.arithmetic.formats import FORMATS, FP8_FORMATS
 from ulpscope.lab.parameters import choice, integer, random_seed, text
 
+ALL_FORMATS = FORMATS | FP8_FORMATS
 TOPICS = {"number": "One number", "step": "One tensor-core step"}
 ROUNDINGS = {"even": "Nearest, ties to even", "away": "Nearest, ties away", "truncate": "Cut off"}
 
@@ -18,7 +19,7 @@ class Params:
     )
     format: str = choice(
         "tf32",
-        {name: each.label for name, each in FORMATS.items()},
+        {name: "FP8 " * (name in FP8_FORMATS) + each.label for name, each in ALL_FORMATS.items()},
         "Format",
         "The format that the inputs are rounded to.",
     )

@@ -1,7 +1,11 @@
 """The mantissa lesson's page."""
 
+import math
+from dataclasses import replace
+
 import streamlit as st
 
+from ulpscope.lab import Fix
 from ulpscope.scenarios.mantissa import SCENARIO, Params
 from ulpscope.scenarios.mantissa.charts import main_charts
 from ulpscope.scenarios.mantissa.one_number import float32_pattern, with_bit_flipped, written
@@ -32,12 +36,26 @@ def _hints(page: Page[Params]) -> None:
         )
 
 
+def _neighbour(value: float) -> str:
+    return "none" if math.isnan(value) else written(value)
+
+
+def _fix(params: Params) -> Fix | None:
+    """Only TF32 is left by a flag. The other formats are dtypes."""
+    assert SCENARIO.fix is not None
+    is_dtype = params.format not in ("tf32", "fp32")
+    return replace(SCENARIO.fix, line="x = x.float()" * is_dtype)
+
+
 def _in_figures(page: Page[Params]) -> None:
     tables = page.result.tables
     if page.params.topic == "number":
         formats = tables["formats"][["format", "below", "stored", "above"]].to_numpy()
         plain.table(
-            [(label, *map(written, values)) for label, *values in formats],
+            [
+                (label, _neighbour(below), written(stored), _neighbour(above))
+                for label, below, stored, above in formats
+            ],
             ("Format", "Next below the FP32 value", "Stored", "Next above the FP32 value"),
         )
         return
@@ -59,6 +77,7 @@ VIEW = View(
         ("format", "gpu", "total") if params.topic == "step" else ("number", "format", "rounding")
     ),
     custom_controls=_hints,
+    fix=_fix,
     sections=(Section("In figures", _in_figures),),
     hidden=lambda params: (
         ("number",) if params.topic == "step" else ("gpu", "total", "spread", "seed")

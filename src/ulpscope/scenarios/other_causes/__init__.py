@@ -6,6 +6,7 @@ from importlib import import_module
 from ulpscope.lab import Device, Fix, Preset, Progress, Result, Scenario, Steps, standalone_script
 from ulpscope.registry import module_name
 from ulpscope.scenarios.other_causes.demonstration import BATCH_SIZES, CAUSES, Demonstration, Params
+from ulpscope.scenarios.other_causes.stories import story
 
 DEMONSTRATIONS: dict[str, Demonstration] = {
     cause: import_module(f"{__name__}.{module_name(cause)}").DEMONSTRATION for cause in CAUSES
@@ -53,8 +54,18 @@ SCENARIO: Scenario[Params] = Scenario(
     params_type=Params,
     experiment=experiment,
     presets=(
-        _preset("seeds", "Seeds", "One seed gives unrelated numbers.", _above("max_abs", 0.1)),
-        _preset("atomics", "Atomics", "One call varies by run.", _above("distinct_results", 1)),
+        _preset(
+            "seeds",
+            "Seeds",
+            "One seed gives the CPU and the GPU unrelated numbers.",
+            _above("max_abs", 0.1),
+        ),
+        _preset(
+            "atomics",
+            "Atomics",
+            "The same call on the same GPU varies from run to run.",
+            _above("distinct_results", 1),
+        ),
         _preset(
             "division",
             "x / 255",
@@ -74,7 +85,12 @@ SCENARIO: Scenario[Params] = Scenario(
             "In-place division alters the source on the CPU only.",
             lambda result: result.metrics["cpu_last_pass"] != result.metrics["device_last_pass"],
         ),
-        _preset("fused", "Fused", "One rounding differs from two.", _above("differing", 0)),
+        _preset(
+            "fused",
+            "Fused",
+            "A fused multiply-add rounds once, and so differs from two steps.",
+            _above("differing", 0),
+        ),
         _preset("batch", "Batching", "A batch changes a row's bits.", _above("max_abs", 0)),
         _preset(
             "training-mode",
@@ -83,13 +99,21 @@ SCENARIO: Scenario[Params] = Scenario(
             _above("dropout_gap", 0.1),
         ),
         _preset("near-tie", "Near tie", "TF32 flips a few near ties.", _above("flips", 0)),
-        _preset("planted-bug", "A real bug", "A bug survives float64.", _above("gap_float64", 0.1)),
+        _preset(
+            "planted-bug",
+            "A real bug",
+            "Rounding shrinks in float64, and a bug does not.",
+            _above("gap_float64", 0.1),
+        ),
     ),
     fix=Fix(
         {"fixed": True},
-        "\n\n".join(f"# {CAUSES[name]}\n{each.fix_code}" for name, each in DEMONSTRATIONS.items()),
+        "\n\n".join(
+            f"# {CAUSES[name]}\n{each.fix_for(Params())}" for name, each in DEMONSTRATIONS.items()
+        ),
         "Each cause has its own fix, and its own cost.",
     ),
+    story=story,
     script=script,
     record=record,
 )

@@ -35,8 +35,8 @@ def add_into_bins(bins: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 def run(params: Params, device: Device) -> Result:
     bins, values = scattered_values(params.seed)
 
-    def measure() -> _Runs:
-        flags = Flags(deterministic=params.fixed)
+    def measure(deterministic: bool = params.fixed) -> _Runs:
+        flags = Flags(deterministic=deterministic)
         runs = [device.run(add_into_bins, bins, values, flags=flags) for _ in range(MOST_RUNS)]
         return _summarise([each.value for each in runs])
 
@@ -56,14 +56,18 @@ def run(params: Params, device: Device) -> Result:
     spread = float(np.ptp(totals))
     cost, slowdown = _cost(device, bins, values)
 
+    # On Apple's GPUs, deterministic mode accepts this call and changes nothing.
+    is_measured = distinct > 1 and not params.fixed and not device.is_emulated
+    is_incurable = is_measured and len(set(measure(True).same_as_run)) > 1
+
     finding = f"{params.runs} runs of one index_add_ on the {device.word} gave "
     if distinct > 1:
         finding += (
-            f"{distinct} different results, from the same inputs. Threads add to a shared total "
-            "in whatever order they arrive."
-        )
+            f"{distinct} different sets of 16 totals, from the same inputs. The first total, drawn "
+            f"here, took {counted(len(set(totals)), 'value')}."
+        ) + " Deterministic mode does not cure it on this device." * params.fixed
     elif params.fixed:
-        finding += "the same bits: deterministic mode fixes the order of the additions."
+        finding += "the same bits, in deterministic mode."
     elif device.is_gpu:
         finding += "the same bits. That is not promised unless deterministic mode is on."
     else:
@@ -93,7 +97,8 @@ def run(params: Params, device: Device) -> Result:
         ),
         notes=seen.if_estimated(
             "These runs were not recorded. The CPU added the values in made-up orders."
-        ),
+        )
+        + ("The fix does not work on this device: deterministic runs varied too.",) * is_incurable,
     )
 
 

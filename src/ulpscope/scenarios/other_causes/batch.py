@@ -41,8 +41,8 @@ def run(params: Params, device: Device) -> Result:
     if worst:
         counts = " and ".join(f"{gap.differing:,} on the {name}" for name, gap in gaps.items())
         finding = (
-            f"Put a row in a batch, and some of its outputs change: {counts}. The largest change "
-            f"is {number(worst)}, which is float32 rounding in another order."
+            f"Put a row in a batch, and some of its 1,000 outputs change: {counts}. The largest "
+            f"change is {number(worst)}, which is float32 rounding in another order."
         )
     else:
         reason = (

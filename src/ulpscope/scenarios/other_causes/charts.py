@@ -15,6 +15,7 @@ from ulpscope.ui.charts.errors import decades, footnote, log_axis
 from ulpscope.ui.charts.plot import Plot, bare, nominal, ordinal, quantitative, shrinking
 
 _PRECISIONS = ("float32", "float64")
+_UNMOVED = 1e-10
 
 
 def main_charts(result: Result, params: Params) -> list[theme.Chart]:
@@ -93,18 +94,19 @@ def fused_errors(result: Result) -> Any:
 
 def margins(result: Result) -> Any:
     samples = result.tables["samples"]
-    drawn = samples[(samples["margin"] > 0) & (samples["shift"] > 0)]
+    # A margin that did not move gets the lowest tick, since a log axis has no place for 0.
+    drawn = samples[samples["margin"] > 0]
+    drawn = drawn.assign(shift=drawn["shift"].mask(drawn["shift"] == 0, _UNMOVED))
     across = decades(drawn["margin"], covering=(1e-6, 1))
-    up = decades(drawn["shift"], covering=(1e-8, 1e-2))
+    up = decades(drawn["shift"], covering=(_UNMOVED, 1e-2))
     x = log_axis("margin", "Top-two margin on the CPU", across)
-    y = log_axis("shift", "How far the margin moved", up)
+    y = log_axis("shift", "How far the margin moved", up, most_ticks=5)
+    y["axis"]["labelExpr"] = f"datum.value == {_UNMOVED} ? '0' : {y['axis']['labelExpr']}"
     ends = [max(across[0], up[0]), min(across[1], up[1])]
     diagonal = pd.DataFrame({"margin": ends, "shift": ends})
     lines = ["Only above the line can a prediction flip.", "Wide margins are thinned out."]
     if len(drawn) < len(samples):
-        lines.append(
-            f"Not drawn: {len(samples) - len(drawn)} of {len(samples)} that are exactly 0."
-        )
+        lines.append(f"Not drawn: {len(samples) - len(drawn)} of {len(samples)} that tie exactly.")
     kept, flipped = (drawn[drawn["outcome"] == each] for each in near_tie.OUTCOMES)
     colours = (theme.GREY, theme.RED)
     return alt.layer(

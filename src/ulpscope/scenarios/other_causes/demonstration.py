@@ -42,13 +42,16 @@ class Params:
 class Demonstration:
     symptom: str  # in the words of someone who has met it
     tell: str  # how to tell it from rounding, in Markdown
-    fix_code: str
+    fix_code: str  # it may name a parameter, as in {divisor}
     fix_cost: str
     uses: tuple[str, ...]  # the parameters that it reads, other than `fixed`
     run: Callable[[Params, Device], Result]
     script_body: str
     needs_gpu: bool = True
     can_emulate: bool = True
+
+    def fix_for(self, params: Params) -> str:
+        return self.fix_code.format(**vars(params))
 
 
 def observe_or_estimate(

@@ -81,12 +81,12 @@ def run(params: Params, device: Device) -> Result:
 
 
 DEMONSTRATION = Demonstration(
-    symptom="Even x / 255 differs between CPU and GPU, and there is no sum in it.",
+    symptom="Even a plain division differs between CPU and GPU, and there is no sum in it.",
     tell=(
         "It is rounding, but not from the order of a sum. Compute `x * (1 / n)` on the CPU: if "
         "that has the GPU's bits, this is the cause."
     ),
-    fix_code="y = x / x.new_tensor(255)  # a tensor on x's device, not a Python number",
+    fix_code="y = x / x.new_tensor({divisor})  # a tensor on x's device, not a Python number",
     fix_cost="One small copy to the GPU, and a true division for each element.",
     uses=("divisor",),
     run=run,

@@ -8,6 +8,7 @@ from torch.nn import functional
 from ulpscope.analysis.measures import doubles, measure_gap
 from ulpscope.arithmetic.formats import Doubles
 from ulpscope.lab import Device, Flags, Result, cpu_device, default_weights, normal
+from ulpscope.lab.guesses import guess_notes, tf32_use
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
 from ulpscope.text import number
 
@@ -46,7 +47,13 @@ def run(params: Params, device: Device) -> Result:
     else:
         finding = (
             f"None of the {len(margin):,} predictions flips: the {word}'s scores match the "
-            "reference run on the CPU in every bit."
+            "reference run on the CPU."
+        )
+    risk = "Here no score moved at all, so no prediction was at risk."
+    if worst:
+        risk = (
+            f"No score here moved by more than {number(worst)}, so only margins up to twice that "
+            f"were at risk: {at_risk:,} of {len(margin):,}."
         )
     ranks = np.geomspace(1, len(margin), SHOWN).astype(int) - 1
     shown = np.union1d(np.argsort(margin)[ranks], np.flatnonzero(flipped))
@@ -62,14 +69,14 @@ def run(params: Params, device: Device) -> Result:
         scores.provenance,
         metrics={"flips": flips, "max_abs": worst, "widest_flipped_margin": widest},
         tables={"samples": table},
+        notes=guess_notes(tf32_use(scores.trace, device)),
         explanation=(
             f"A Linear layer scores 32 classes, with TF32 {'off' if params.fixed else 'allowed'}. "
             "The *margin* is the best score less the second best. An argmax has no small errors: "
             "it either stays or jumps, and it can jump only if rounding moves the scores by as "
             "much as the margin.",
-            f"No score here moved by more than {number(worst)}, so only margins up to twice that "
-            f"were at risk: {at_risk:,} of {len(margin):,}. The typical margin is "
-            f"{number(float(np.median(margin)))}. When a language model decodes greedily, one such "
+            f"{risk} The typical margin is "
+            f"{number(float(np.median(margin)))}. When a language model decodes greedily, one "
             "flip changes the text from there on.",
         ),
     )

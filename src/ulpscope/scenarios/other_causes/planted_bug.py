@@ -72,16 +72,26 @@ def run(params: Params, device: Device) -> Result:
             "pixels": pd.DataFrame(pixels, columns=["row", "column", "gap"]),
         },
         explanation=(
-            "The bug is ours, planted for this page, and not PyTorch's: a 3×3 convolution that "
-            "pads with copies of the edge pixels instead of zeros. Each gap is a relative L2 "
+            f"The bug {'was' if params.fixed else 'is'} ours, planted for this page, and not "
+            "PyTorch's: a 3×3 convolution that pads with copies of the edge pixels instead of "
+            "zeros. Each gap is a relative L2 "
             "distance from `conv2d` on the CPU. The float64 runs are all on the CPU.",
             "float64 has 29 more bits than float32, so rounding errors shrink about 500 million "
             f"times: the correct conv's gap goes from {number(correct_single)} to "
             f"{number(correct_double)}. A wrong formula is just as wrong in any precision.",
-            f"Where the error lies is a second clue. The worst gap is {number(worst.max())} over "
-            f"the whole image and {number(worst[1:-1, 1:-1].max())} away from its border. Rounding "
-            "does not single out a region like that unless the values there are larger.",
+            _where(worst, params.fixed),
         ),
+    )
+
+
+def _where(worst: np.ndarray, fixed: bool) -> str:
+    overall, inside = number(worst.max()), number(worst[1:-1, 1:-1].max())
+    if fixed:
+        return f"With the bug gone, no pixel's gap is over {overall}, which is float32 rounding."
+    return (
+        f"Where the error lies is a second clue. The worst gap is {overall} on the image's border, "
+        f"and {inside} inside it. Rounding does not single out a region like that unless the "
+        "values there are larger."
     )
 
 

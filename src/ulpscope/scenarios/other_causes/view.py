@@ -23,7 +23,7 @@ def _how_to_tell(page: Page[Params]) -> None:
 
 def _fix(params: Params) -> Fix:
     chosen = DEMONSTRATIONS[params.cause]
-    return Fix({"fixed": True}, chosen.fix_code, f"**The cost:** {chosen.fix_cost}")
+    return Fix({"fixed": True}, chosen.fix_for(params), f"**The cost:** {chosen.fix_cost}")
 
 
 VIEW = View(
@@ -36,4 +36,5 @@ VIEW = View(
         name for name in parameters_of(Params) if name not in DEMONSTRATIONS[params.cause].uses
     ),
     fix=_fix,
+    topics=("cause",),
 )

@@ -3,9 +3,18 @@
 from ulpscope.lab import Fix, Preset, Scenario
 from ulpscope.scenarios.reduction_order import orders, real, stall, three
 from ulpscope.scenarios.reduction_order.parameters import Params
+from ulpscope.scenarios.reduction_order.story import story
 
 _TOPICS = {"three": three, "tree": orders, "many": orders, "stall": stall, "real": real}
 
+
+# For three numbers that float64 does not bring to agree.
+TOLERANCE_FIX = Fix(
+    {},
+    "math.isclose((a + b) + c, a + (b + c))  # a tolerance, and never ==",
+    "No precision makes every grouping agree, so compare with a tolerance. If large terms cancel, "
+    "give it an `abs_tol` that suits their size.",
+)
 
 SCENARIO: Scenario[Params] = Scenario(
     name="reduction-order",
@@ -75,7 +84,9 @@ SCENARIO: Scenario[Params] = Scenario(
         "float64 makes each rounding about 500 million times smaller, but the order still "
         "matters. It is slow on most consumer GPUs, and MPS does not have it.",
         summary="use float64",
+        line="x.sum(dtype=torch.float64)",
     ),
+    story=story,
     check=three.typed_terms,
     script=lambda params: _TOPICS[params.topic].script(params),
     record=real.record,

@@ -70,10 +70,10 @@ def run(params: Params, device: Device) -> Steps[Result]:
             "down. (An exact tie goes to the neighbour whose last bit is 0.)",
             f"The exact sum is {exact:,.10g}. A mean taken from this total would be "
             f"{float(total) / count:.4g}, where the true mean is {shortest(addend)}.",
-            f"`torch.sum` on this CPU gives {shortest(np.float32(library))} in float32, because it "
+            f"`torch.sum` on this CPU gives {shortest(np.float32(library))} in float32: it "
             "keeps several partial totals. Look out for plain running totals in loops, such as "
-            "`total += loss` on a tensor. There a GPU's tree of additions can be right where the "
-            "CPU's loop is wrong.",
+            "`total += loss` on a float32 tensor. That loop adds one number at a time, so it "
+            "stalls on any device, a GPU too. Keep the total in float64, or in a Python float.",
         ),
     )
 

@@ -8,7 +8,14 @@ import pandas as pd
 
 from ulpscope.arithmetic.formats import FP32, ulp
 from ulpscope.arithmetic.trees import decode
-from ulpscope.lab import Device, InputError, Result, measured_on_cpu, standalone_script
+from ulpscope.lab import (
+    Device,
+    InputError,
+    ParameterError,
+    Result,
+    measured_on_cpu,
+    standalone_script,
+)
 from ulpscope.lab.typed_numbers import read_number
 from ulpscope.scenarios.reduction_order.parameters import Params, precision
 from ulpscope.scenarios.reduction_order.tree_table import worked_table
@@ -22,8 +29,24 @@ def typed_terms(params: Params) -> dict[str, Fraction | float]:
     typed = {name: read_number(name, getattr(params, name)) for name in "abc"}
     for name, value in typed.items():
         if not abs(float(value)) <= 1e38:
-            raise InputError(f"{name} must be from -1e38 to 1e38, so that the sum fits in float32")
+            raise ParameterError(
+                f"{{{name}}} must be from -1e38 to 1e38, for float32 to hold the sum"
+            )
     return typed
+
+
+def float64_cures(params: Params) -> bool:
+    """Whether the groupings disagree in float32, and agree in float64."""
+    try:
+        typed = [float(value) for value in typed_terms(params).values()]
+    except InputError:
+        return False
+
+    def agree(dtype: type[np.floating]) -> bool:
+        a, b, c = np.array(typed, dtype)
+        return bool((a + b) + c == a + (b + c) == (a + c) + b)
+
+    return agree(np.float64) and not agree(np.float32)
 
 
 def run(params: Params, device: Device) -> Steps[Result]:

@@ -72,7 +72,7 @@ def revealed_tree(nodes: pd.DataFrame, title: str, subtitle: str, colour: str) -
     """A tree's shape alone. Each term is marked with its position in the input."""
     terms, additions = nodes[nodes["is_term"]], nodes[~nodes["is_term"]]
     depth, count = nodes["level"].max(), len(terms)
-    place = {"x": bare("x", -0.7, count - 0.3), "y": bare("level", 1.03 * depth, -0.1 * depth)}
+    place = {"x": bare("x", -0.7, count - 0.3), "y": bare("level", 1.03 * depth, -0.16 * depth)}
     numbered = count <= _MOST_NUMBERED_TERMS
     shade = quantitative(
         "node",
@@ -93,8 +93,14 @@ def revealed_tree(nodes: pd.DataFrame, title: str, subtitle: str, colour: str) -
         .encode(**place),
     ]
     if numbered:
-        layers.append(_text(terms, place, "node", dy=-14, fontSize=shrinking(12, 1.75 * count)))
-    heading = {"text": title, "subtitle": subtitle, "anchor": "middle"}
+        # Two staggered rows leave room for type that can be read from a distance.
+        for row, shift in ((0, -14), (1, -31)):
+            labels = terms[terms["x"] % 2 == row]
+            layers.append(
+                _text(labels, place, "node", dy=shift, fontSize=shrinking(16, 0.85 * count))
+            )
+    lines = [subtitle, *["On top: each term's position in the input"] * numbered]
+    heading = {"text": title, "subtitle": lines, "anchor": "middle"}
     return _layered(*layers, title=heading | {"color": theme.INK, "subtitleColor": theme.INK})
 
 

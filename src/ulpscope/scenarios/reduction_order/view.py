@@ -2,8 +2,9 @@
 
 import streamlit as st
 
+from ulpscope.lab import Fix
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.scenarios.reduction_order import SCENARIO, Params
+from ulpscope.scenarios.reduction_order import SCENARIO, TOLERANCE_FIX, Params, three
 from ulpscope.scenarios.reduction_order.charts import main_charts
 from ulpscope.scenarios.reduction_order.parameters import ORDERS
 from ulpscope.text import number
@@ -20,7 +21,7 @@ _NEXT = {
 
 def _controls(params: Params) -> tuple[str, ...]:
     by_topic = {
-        "three": ("a", "b", "c"),
+        "three": ("a", "b", "c", "float64"),  # a switch of its own, unless it is the fix
         "tree": ("order", "terms", *{params.order} & {"lanes", "slices"}),
         "many": ("count", "data"),
         "stall": ("addend", "millions"),
@@ -84,6 +85,14 @@ def _in_figures(page: Page[Params]) -> None:
         plain.table(sides.to_numpy().tolist(), ("Device", "Source", "Proof"))
 
 
+def _fix(params: Params) -> Fix | None:
+    if params.topic == "real":
+        return None  # revealing an order only looks
+    if params.topic == "three" and not three.float64_cures(params):
+        return TOLERANCE_FIX
+    return SCENARIO.fix
+
+
 VIEW = View(
     scenario=SCENARIO,
     chart=main_charts,
@@ -91,6 +100,5 @@ VIEW = View(
     custom_controls=_next_topic,
     sections=(Section("In figures", _in_figures),),
     hidden=_hidden,
-    # Revealing an order only looks, so there is nothing to fix.
-    fix=lambda params: None if params.topic == "real" else SCENARIO.fix,
+    fix=_fix,
 )

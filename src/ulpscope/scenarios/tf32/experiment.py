@@ -59,7 +59,7 @@ def _compare(params: Params, device: Device) -> Steps[_Comparison]:
 
 
 def _format_table(found: _Comparison) -> pd.DataFrame:
-    """A format that overflowed has no error figures: those of its other outputs would flatter it."""
+    """A format that overflowed has no error figures: its other outputs would flatter it."""
     table = pd.DataFrame(gap_row(gap, format=name) for name, gap in found.gaps.items())
     table.loc[table["non_finite"] > 0, ["max_abs", "mean_abs", "sum_abs", "rel_l2"]] = np.inf
     return table
@@ -104,16 +104,14 @@ def _finding(params: Params, device: Device, found: _Comparison) -> str:
             f"{reason}: the relative error is {rounded} with the flag on and {plain} with it off."
         )
     if not params.allow_tf32:
-        return (
-            f"With TF32 off the relative error is {plain}; with it on, it is {probably}{rounded}."
-        )
+        return f"With TF32 off the relative error is {plain}; with it, {probably}{rounded}."
     if not tf32.differing:
-        return f"TF32 {probably}ran and lost nothing: its 11 significant bits hold these inputs exactly."
+        return f"TF32 {probably}ran and lost nothing: its 11 bits hold these inputs exactly."
     if fp16.non_finite:
         return (
-            f"TF32's relative error is {probably}{rounded}, against {plain} in float32; FP16 has the same "
-            f"precision but less range, and {percent(fp16.non_finite / fp16.total)} of its outputs "
-            "overflow."
+            f"TF32's relative error is {probably}{rounded}, against {plain} in float32; FP16 has "
+            "the same precision but less range, and "
+            f"{percent(fp16.non_finite / fp16.total)} of its outputs overflow."
         )
     factor = f", {times(tf32.rel_l2 / fp32.rel_l2)} as much" if fp32.differing else ""
     return (

@@ -17,6 +17,7 @@ class Slide:
     caption: str
     prediction: str | None = None  # put to the audience before the result is shown
     with_fix: bool = False
+    title: str | None = None  # in place of the scenario's question
 
     def params(self) -> Any:
         scenario = load_scenario(self.scenario)
@@ -106,7 +107,7 @@ SLIDES = (
         "agree-but-wrong",
         "linear-vs-conv",
         "both-on",
-        "Agreeing with each other is not being right. Score both sides against float64.",
+        "Agreeing with each other is not being right. The diamond scores them against float64.",
         "With TF32 allowed in both layers, they agree again. Are they now nearer the exact answer?",
     ),
     Slide(
@@ -116,6 +117,7 @@ SLIDES = (
         "Training can amplify the least difference, so runs can part with no GPU and no bug.",
         "Train one network twice on a CPU, but change the last bit of one weight. "
         "Can you tell the runs apart after 2,000 epochs?",
+        title="Can two runs on one CPU drift apart?",
     ),
     Slide(
         "fix-the-flag",
@@ -136,5 +138,6 @@ SLIDES = (
         "other-causes",
         "planted-bug",
         "To tell a bug from rounding, run it in float64: rounding shrinks, and a bug stays.",
+        title="Is it rounding, or a bug?",
     ),
 )

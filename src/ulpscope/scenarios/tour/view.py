@@ -1,6 +1,6 @@
 """The guided tour: one preset and one caption at a time."""
 
-from functools import partial
+from pathlib import Path
 
 import streamlit as st
 
@@ -11,7 +11,7 @@ from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import Stage, load_view, title_row
 
-_REVEALED = "tour:revealed"
+_KEYS = f"<script>{Path(__file__).with_name('keys.js').read_text('utf-8')}</script>"
 _NAMES = [slide.name for slide in SLIDES]
 
 
@@ -22,7 +22,9 @@ def show(frame: Frame) -> None:
     params, problems = state.current(view.scenario)
     is_asking = _is_asking(slide)
 
-    source = title_row("What do you predict?" if is_asking else view.scenario.question)
+    source = title_row(
+        "What do you predict?" if is_asking else slide.title or view.scenario.question
+    )
     with st.container(horizontal=True, vertical_alignment="center", key="tour-bar"):
         plain.paragraph(
             "Decide, then reveal the result." if is_asking else slide.caption, "caption"
@@ -36,8 +38,6 @@ def show(frame: Frame) -> None:
         plain.paragraph(slide.prediction or "", "prediction")
     else:
         Stage(view, frame, params, source).show()
-        if index == len(SLIDES) - 1:
-            link_to("diagnose", "Now judge your own outputs")
     for coming in SLIDES[index + (not is_asking) :][:1]:
         waiting.prepare(load_scenario(coming.scenario), coming.params(), frame.device)
         load_view(coming.scenario)
@@ -49,7 +49,7 @@ def _arrive() -> int:
     index = _NAMES.index(name) if name in _NAMES else 0
     if name not in _NAMES:
         _open(0, [f"The tour has no slide {name[:40]!r}, so it starts from the first."])
-    elif st.query_params.keys() <= {"slide", "device", "present"}:
+    elif st.query_params.keys() <= {"slide", "revealed", "device", "present"}:
         _open(index)
     return index
 
@@ -60,34 +60,31 @@ def _open(index: int, problems: list[str] | None = None) -> None:
 
 
 def _is_asking(slide: Slide) -> bool:
-    return slide.prediction is not None and st.session_state.get(_REVEALED) != slide.name
+    """The link says which answer was revealed, so a reload keeps it and a fresh visit asks."""
+    return slide.prediction is not None and st.query_params.get("revealed") != slide.name
 
 
 def _move(step: int) -> None:
     """From where the tour is now, and not where it was drawn, so that quick presses add up."""
     index = _arrive()
     if step > 0 and _is_asking(SLIDES[index]):
-        st.session_state[_REVEALED] = _NAMES[index]
+        st.query_params["revealed"] = _NAMES[index]
     elif 0 <= index + step < len(SLIDES):
-        # Going back does not ask again.
-        st.session_state[_REVEALED] = _NAMES[index + step] if step < 0 else None
         _open(index + step)
+        st.query_params.pop("revealed", None)
+        if step < 0:  # going back does not ask again
+            st.query_params["revealed"] = _NAMES[index + step]
 
 
 def _buttons(index: int, is_asking: bool) -> None:
-    back = partial(st.button, "Back", on_click=_move, args=(-1,), disabled=index == 0)
-    forward = partial(
-        st.button,
-        "Reveal" if is_asking else "Next",
-        on_click=_move,
-        args=(1,),
-        type="primary",
-        disabled=index == len(SLIDES) - 1 and not is_asking,
-    )
+    is_over = index == len(SLIDES) - 1 and not is_asking
     with st.container(horizontal=True, vertical_alignment="center", width="content"):
         st.caption(f"{index + 1} of {len(SLIDES)}", width="content")
-        back(key="tour-back", shortcut="Left")
-        forward(key="tour-next", shortcut="Right")
-        # These are hidden. A presenter's clicker sends their keys, and a button takes only one.
-        back(key="clicker-back", shortcut="PageUp")
-        forward(key="clicker-next", shortcut="PageDown")
+        st.button("← Back", "tour-back", on_click=_move, args=(-1,), disabled=index == 0)
+        if is_over:
+            link_to("diagnose", "Judge your own outputs")
+        else:
+            label = "Reveal →" if is_asking else "Next →"
+            st.button(label, "tour-next", on_click=_move, args=(1,), type="primary")
+        with st.container(key="tour-keys", width="content"):
+            st.html(_KEYS, unsafe_allow_javascript=True)

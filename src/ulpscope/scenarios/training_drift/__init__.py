@@ -1,10 +1,14 @@
 """Training drift: two runs with one seed that end far apart."""
 
-from ulpscope.lab import Fix, Preset, Result, Scenario
+from dataclasses import replace
+
+from ulpscope.lab import Data, Fix, Operation, Preset, Result, Scenario, Story
 from ulpscope.scenarios.training_drift.experiment import all_twins, experiment
 from ulpscope.scenarios.training_drift.params import Params, check, work_in_one_epoch
 from ulpscope.scenarios.training_drift.recorded import record
 from ulpscope.scenarios.training_drift.script import script
+from ulpscope.scenarios.training_drift.twins import PAIRS, Setup
+from ulpscope.text import counted
 
 
 def _distance(result: Result, epoch: int) -> float:
@@ -16,7 +20,7 @@ def _distance(result: Result, epoch: int) -> float:
 PRESETS = (
     Preset(
         "as-reported",
-        "As reported",
+        "The user's script",
         {"twin": "init-on-device"},
         "Weights drawn on the GPU are unrelated to the CPU's before training begins.",
         lambda result: _distance(result, 0) > 1,
@@ -39,7 +43,7 @@ PRESETS = (
         "one-ulp",
         "One ULP, no GPU",
         {"twin": "one-ulp"},
-        "One weight moved by one ULP is enough for two CPU runs to drift apart.",
+        "Changing the last bit of one weight (one ULP) makes two CPU runs drift apart.",
         lambda result: 0 < _distance(result, 0) < 1e-7 and _distance(result, 2000) > 1e-2,
     ),
     Preset(
@@ -72,7 +76,38 @@ FIX = Fix(
         "results over several seeds, not by one run each."
     ),
     summary="same weights",
+    line="model.apply(initialise)\nmodel.to(device)  # afterwards",
 )
+
+
+def _story(params: Params) -> Story:
+    hidden = f"{2 * params.depth + 2} Linear layers, {params.width} wide"
+
+    def row(setup: Setup) -> list[Data | Operation]:
+        source = "the device" if setup.device_generator else "the CPU"
+        drawing = f"on {source}" + ", then move one by a ULP" * setup.nudged
+        place = replace(setup, device_generator=False, nudged=False).label("the device")
+        return [
+            Data("Seed", str(params.seed)),
+            Operation("Draw weights", drawing, setup.device_generator or setup.nudged),
+            Data("Networks u and v", hidden),
+            Operation(
+                f"Train on {counted(params.points, 'point')}",
+                f"{counted(params.epochs, 'epoch')}; {place}",
+                marked=setup.on_device and not setup.device_generator,
+            ),
+            Data("Final weights"),
+        ]
+
+    return Story(
+        "A PyTorch user set every seed and turned on cuDNN's deterministic mode, yet training "
+        "reported very different errors on the CPU and on the GPU. In their script a network *u* "
+        "learns to solve a differential equation, while a second, *v*, learns to expose its "
+        "faults. This page trains it twice, changing one thing at a time, to find what matters.",
+        [row(setup) for setup in PAIRS[params.twin]],
+        "A dashed step is where the two runs can part. A ULP is the step to the next float.",
+    )
+
 
 SCENARIO = Scenario(
     name="training-drift",
@@ -81,6 +116,7 @@ SCENARIO = Scenario(
     experiment=experiment,
     presets=PRESETS,
     fix=FIX,
+    story=_story,
     check=check,
     work=work_in_one_epoch,
     details={"all-twins": all_twins},

@@ -59,7 +59,9 @@ def _distances(
 
 
 def printed_errors(result: Result, epochs: int) -> theme.Chart:
-    return _twin_curves(result, epochs, "printed_error", "Printed error", theme.MAIN_HEIGHT)
+    return _twin_curves(
+        result, epochs, "printed_error", "Error against the target", theme.MAIN_HEIGHT
+    )
 
 
 def losses(result: Result, epochs: int) -> theme.Chart:
@@ -86,7 +88,7 @@ def spread_over_seeds(result: Result) -> theme.Chart:
     curves = result.tables["curves"]
     last = curves[(curves["epoch"] == curves["epoch"].max()) & np.isfinite(curves["printed_error"])]
     ends = Plot(last[["seed", "twin", "printed_error"]]).encode(
-        x=alt.X("printed_error:Q", title="Printed error at the last epoch"),
+        x=alt.X("printed_error:Q", title="Error against the target, at the last epoch"),
         y=alt.Y("seed:O", title="Seed"),
     )
     cues = theme.series("twin", _twins(result), colours=_TWIN_COLOURS, shapes=True)

@@ -44,11 +44,14 @@ def all_twins(_: Params, device: Device) -> Steps[Result]:
 def _from_recording(params: Params, device: Device) -> Result | None:
     if params.live or not (found := recorded_histories(params, device)):
         return None
+    pair, gpu = PAIRS[params.twin], found.provenance.device_name
+    # A pair that never touched the GPU must not wear its name.
+    provenance = found.provenance if pair[1].on_device else Provenance(Source.RECORDED, "CPU")
     note = (
-        "Nothing was trained just now: these are real runs, recorded on that GPU and its machine's "
-        "CPU. Turn on Train live (live=true), or change a size or the seed, to train here."
+        f"These are real runs, recorded earlier on the machine with the {gpu}. To train here, "
+        "turn on “Train live”, or change a size or the seed."
     )
-    setting = Setting(params, PAIRS[params.twin], found.provenance, notes=(note,))
+    setting = Setting(params, pair, provenance, notes=(note,))
     return final_result(found.value, setting)
 
 
@@ -87,7 +90,7 @@ def _train_live(params: Params, device: Device) -> Steps[Result]:
 def _live_provenance(pair: Pair, device: Device) -> Provenance:
     second = pair[1]
     if device.is_emulated and not second.nudged:
-        # Never "emulated": a run's tanh, sums and Adam are the CPU's, so its bits are no GPU's.
+        # Whole training runs were never checked against a GPU's bits.
         return Provenance(Source.ESTIMATED, device.name)
     return Provenance(Source.MEASURED, (device if second.on_device else cpu_device()).name)
 
@@ -102,10 +105,10 @@ def _live_notes(params: Params, pair: Pair, device: Device) -> tuple[str, ...]:
             "No GPU drew these weights. An independent generator on the CPU stands in for the "
             "GPU's, so the distance is typical but the weights are not those that a GPU would draw."
         )
-    if second.on_device and device.is_emulated:
+    if second.on_device and device.is_emulated and not second.points_reversed:
         notes.append(
-            "Only the GPU's matrix products are emulated. tanh, sums and Adam are the CPU's own, "
-            "so a real GPU would drift along another path."
+            "The GPU is emulated, and whole training runs were never checked against a real one. "
+            "Any last bit that differs is amplified, so a real GPU may drift along another path."
         )
     if second.points_reversed:
         reason = "float64 is not emulated" if device.is_emulated else "This GPU has no float64"

@@ -15,7 +15,6 @@ from ulpscope.scenarios.training_drift.params import Params
 from ulpscope.scenarios.training_drift.twins import MAP_SIDE, Pair
 from ulpscope.text import counted, number
 
-AMPLIFIED = 10  # growth from the first gap that counts as amplification
 CLEARLY_MORE = 3  # a few seeds can't tell spreads apart that are closer than this factor
 
 
@@ -39,11 +38,15 @@ class Setting:
 def result_so_far(histories: Sequence[History], setting: Setting) -> Result:
     latest = histories[-1]
     finding = (
-        f"Live, with seed {latest.seed}: after {_epochs(latest)} the two runs' weights are "
+        f"So far, with seed {latest.seed}: after {_epochs(latest)} the two runs' weights are "
         f"{number(latest.last('distance'))} apart."
     )
     return Result(
-        finding, setting.provenance, _metrics(histories), _curve_tables(histories, setting)
+        finding,
+        setting.provenance,
+        _metrics(histories),
+        _curve_tables(histories, setting),
+        notes=setting.notes,
     )
 
 
@@ -143,16 +146,16 @@ def _finding(history: History, setting: Setting) -> str:
     if not math.isfinite(final):
         return "Training blew up and the weights are no longer finite: try a lower learning rate."
     start = "one ULP apart in one weight" if second.nudged else "from the same weights"
-    if final < AMPLIFIED * first:
-        return (
-            f"The two runs started {start} and are {number(final)} apart after "
-            f"{_epochs(history)}: a rounding error that training has not yet amplified tenfold."
-        )
     when = f"after epoch {epoch}" if epoch else "at first"
+    if final <= first:
+        return (
+            f"The two runs started {start}. The distance between their weights was "
+            f"{number(first)} {when}, and has not grown: it is {number(final)} after "
+            f"{_epochs(history)}."
+        )
     return (
-        f"Training amplified a rounding error: the two runs started {start}, and the distance "
-        f"between them grew from {number(first)} {when} to {number(final)} after "
-        f"{_epochs(history)}."
+        f"The two runs started {start}, and the distance between their weights grew from "
+        f"{number(first)} {when} to {number(final)} after {_epochs(history)}."
     )
 
 
@@ -168,16 +171,16 @@ def _reason_for_no_drift(setting: Setting) -> str:
 def _explanation(histories: Sequence[History], setting: Setting) -> tuple[str, ...]:
     main = histories[0]
     paragraphs = (
-        "**The twins.** A network *u* learns to solve a differential equation on the unit square, "
-        "while a second, *v*, learns to expose its faults. The twins are two such runs: "
+        "**The twins** are two training runs that differ in one thing: "
         "“{}” and “{}”. Their **distance** is the length of the difference between their weights "
         "for *u*, divided by the length of the first twin's. Identical networks are 0 apart, and "
         "unrelated ones of the same size about 1.4.".format(*setting.labels),
         _cause(main, setting),
         _growth(main, setting),
         _device_or_seed(histories),
-        "**A large printed error is not a GPU effect.** The reported script prints "
-        f"‖*u* − *g*‖ / ‖*g*‖, which ends here at {number(main.last('first_error'), 4)} and "
+        "**A large error is not a GPU effect.** As its error, the user's script prints how far *u* "
+        "is from a target function *g*, as ‖*u* − *g*‖ / ‖*g*‖. "
+        f"That ends here at {number(main.last('first_error'), 4)} and "
         f"{number(main.last('second_error'), 4)}. Its *g* = min(*x*, 1 − *x*)² does not solve the "
         "equation that it trains on, so training does not take this figure to 0 on any device.",
     )
@@ -194,7 +197,7 @@ def _cause(history: History, setting: Setting) -> str:
     start, after_one = (number(distance) for distance in history.curves["distance"][:2])
     if second.device_generator:
         return (
-            "**Two generators.** The reported script moved its networks to the device, and drew "
+            "**Two generators.** The user's script moved its networks to the device, and drew "
             "their weights afterwards. The CPU and the GPU each have a generator of their own, and "
             "one seed gives them unrelated numbers, whatever cuDNN's deterministic mode says. The "
             f"distance was {start} before any training: these are two different networks."
@@ -233,11 +236,10 @@ def _growth(history: History, setting: Setting) -> str:
         "Slightly different weights give slightly different gradients, and those move the weights "
         "again. Two networks that work against each other are especially sensitive to this."
     )
-    if final < AMPLIFIED * gap[1]:
+    if final <= gap[1]:
         return (
-            f"**Training can amplify it.** {feedback} In {_epochs(history)} the distance went only "
-            f"from {number(gap[1])} to {number(final)}. More epochs or a higher learning rate give "
-            "it more chance to grow."
+            f"**Training can amplify it.** {feedback} In {_epochs(history)} the distance has not "
+            f"grown past its first {number(gap[1])}. More epochs give it more chance to."
         )
     return (
         f"**Training amplifies it.** {feedback} In {_epochs(history)} the distance grew by a "
@@ -257,6 +259,6 @@ def _device_or_seed(histories: Sequence[History]) -> str:
         verdict = "Those are of the same order: here the change acts much like another seed."
     return (
         f"**Does it matter more than the seed?** Over {counted(len(histories), 'seed')}, the last "
-        f"printed errors of two twins differ by {number(twins)} on average. Those of two seeds, "
+        f"errors of two twins differ by {number(twins)} on average. Those of two seeds, "
         f"with nothing else changed, differ by {number(seeds)}. {verdict}"
     )

@@ -1,9 +1,11 @@
 """The Training drift page."""
 
+from dataclasses import replace
+
 import streamlit as st
 
-from ulpscope.lab import Result
-from ulpscope.scenarios.training_drift import SCENARIO, Params, charts
+from ulpscope.lab import Fix, Result
+from ulpscope.scenarios.training_drift import FIX, SCENARIO, Params, charts
 from ulpscope.text import number
 from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.parts import show_finding
@@ -25,7 +27,7 @@ def _figures(result: Result, _: Params) -> list[Figure]:
     return [
         Figure("distance before training", shown("initial_distance")),
         Figure("latest distance", shown("final_distance")),
-        Figure("printed errors", errors),
+        Figure("each run's error against the target", errors),
     ]
 
 
@@ -53,7 +55,12 @@ def _show_all_twins(page: Page[Params]) -> None:
     if result := page.detail("all-twins", Params()):
         show_finding(page, result)
         if result.tables:
-            page.chart(charts.distance_by_twin(result), "all-twins")
+            page.chart(charts.distance_by_twin(result), "all-twins", result.provenance)
+
+
+def _fix(params: Params) -> Fix:
+    """The other twins already start from the same weights, so they get no switch."""
+    return FIX if params.twin in ("init-on-device", "same-weights") else replace(FIX, values={})
 
 
 VIEW = View(
@@ -61,6 +68,7 @@ VIEW = View(
     chart=_main_charts,
     controls=("twin", "epochs", "live"),
     figures=_figures,
+    fix=_fix,
     sections=(
         Section("The device or the seed?", _show_seeds),
         Section("What the twins learnt", _show_solutions),
