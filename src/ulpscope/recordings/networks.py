@@ -4,6 +4,8 @@ The shipped recording holds their plans. All but the ResNets need the transforme
 """
 
 import math
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from ulpscope.errors import InputError
+from ulpscope.ops.dot.call import DotCall, Layout
+from ulpscope.ops.dot.geometry import Linear
 from ulpscope.recordings.resnet import resnet18, resnet50
 
 RESNETS = {"resnet-18": resnet18, "resnet-50": resnet50}
@@ -38,6 +42,25 @@ TRANSFORMERS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
 }
 _SMALLEST_VOCABULARY = 30_522  # MiniLM's
+# Their linears, as inputs, outputs, whether there is a bias, and the weight's layout.
+_LINEARS: list[tuple[int, int, bool, Layout]] = [
+    *((768, outputs, True, "weight.T") for outputs in (768, 2304, 3072)),  # GPT-2
+    (3072, 768, True, "weight.T"),
+    (768, 50257, False, ""),
+    *((384, outputs, True, "") for outputs in (384, 1536)),  # MiniLM
+    (1536, 384, True, ""),
+    *((576, outputs, False, "") for outputs in (192, 576, 1536, 49152)),  # SmolLM2
+    (1536, 576, False, ""),
+]
+_PRECISIONS = [("fp32", False), ("fp32", True), ("fp16", False), ("bf16", False)]
+MOST_ROWS = 256
+
+
+def transformer_calls() -> Iterator[DotCall]:
+    """The linears of `TRANSFORMERS`, in every precision. Rows are batch size times tokens."""
+    for (inputs, outputs, bias, layout), (dtype, tf32) in product(_LINEARS, _PRECISIONS):
+        for rows in range(1, MOST_ROWS + 1):
+            yield DotCall(Linear((rows, inputs), (outputs, inputs)), dtype, tf32, bias, layout)
 
 
 def network(

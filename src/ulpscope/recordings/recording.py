@@ -59,6 +59,26 @@ def load_recording(path: str | os.PathLike[str]) -> Recording:
     return parse_recording(data)
 
 
+def recording_to_extend(
+    path: Path, architecture: str | None, environment: dict[str, str]
+) -> Recording:
+    """What `path` holds, if it is of this GPU and these libraries, or a new one if it is free."""
+    versions = dict(environment)
+    fresh = Recording(versions.pop("device"), architecture, versions)
+    if not path.exists():
+        return fresh
+    try:
+        found = load_recording(path)
+    except InputError as error:
+        raise InputError(f"{path} exists and was left as it is: {error}") from None
+    if (found.gpu_name, found.versions) != (fresh.gpu_name, fresh.versions):
+        raise InputError(
+            f"{path} was recorded on another GPU or with other libraries: choose another file"
+        )
+    found.architecture = architecture  # an Ada GPU is named as Ampere in a version 1 file
+    return found
+
+
 def parse_recording(data: bytes) -> Recording:
     stored = RECORDING.parse(data, codec.Document)
     recording = Recording(stored.gpu, stored.architecture, stored.versions, {}, stored.figures)

@@ -13,10 +13,10 @@ import torch
 from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.lab import Device, InputError, Progress, Scenario, Steps
 from ulpscope.lab.parameters import Value, parameters_of
+from ulpscope.recordings.networks import RESNETS, transformer_calls
 from ulpscope.recordings.random_calls import random_calls
 from ulpscope.recordings.recorder import record_calls
-from ulpscope.recordings.recording import Recording, load_recording, save_recording
-from ulpscope.recordings.resnet import resnet18
+from ulpscope.recordings.recording import Recording, recording_to_extend, save_recording
 from ulpscope.registry import NAMES, load_scenario
 from ulpscope.scenarios.diagnose.examples import EXAMPLES, example_report, make_example
 from ulpscope.scenarios.environment.survey import survey
@@ -24,7 +24,7 @@ from ulpscope.scenarios.home import experiment as first_look
 from ulpscope.steps import T
 from ulpscope.traces.flags import ALL_TF32, NO_TF32
 
-_RESNET_BATCHES = (1, 2, 4, 8, 16, 32)
+_RESNET_BATCHES = {"resnet-18": (1, 2, 3, 4, 8, 16, 32), "resnet-50": (1, 2, 3, 4, 8)}
 _RANDOM_CALLS = 400
 
 
@@ -33,7 +33,7 @@ def record(device: Device, path: Path, names: Sequence[str] | None = None) -> St
     for name in names or ():
         if name not in PARTS:
             raise InputError(f"--only must be one of {', '.join(PARTS)}, not {name[:40]!r}")
-    recording = _starting_point(device, path)
+    recording = recording_to_extend(path, device.architecture, device.environment())
     chosen = list(dict.fromkeys(names or PARTS))
     for number, name in enumerate(chosen):
         recorder, share = RecordingDevice(device.torch_device), 1 / len(chosen)
@@ -43,22 +43,6 @@ def record(device: Device, path: Path, names: Sequence[str] | None = None) -> St
         recording.figures |= recorder.figures
         save_recording(recording, path)
     return recording
-
-
-def _starting_point(device: Device, path: Path) -> Recording:
-    versions = device.environment()
-    fresh = Recording(versions.pop("device"), device.architecture, versions)
-    if not path.exists():
-        return fresh
-    try:
-        found = load_recording(path)
-    except InputError as error:
-        raise InputError(f"{path} exists and was left as it is: {error}") from None
-    if (found.gpu_name, found.versions) != (fresh.gpu_name, fresh.versions):
-        raise InputError(
-            f"{path} was recorded on another GPU or with other libraries: choose another --output"
-        )
-    return found
 
 
 def _within(steps: Steps[T], name: str, start: float, share: float) -> Steps[T]:
@@ -107,12 +91,17 @@ def _examples(recorder: RecordingDevice) -> Steps[None]:
     survey(recorder)
 
 
-def _resnet(recorder: RecordingDevice) -> Steps[None]:
-    model = resnet18()
-    for number, batch in enumerate(_RESNET_BATCHES):
-        yield Progress(number / len(_RESNET_BATCHES), f"batch of {batch}")
+def _resnet(name: str, recorder: RecordingDevice) -> Steps[None]:
+    model, batches = RESNETS[name](), _RESNET_BATCHES[name]
+    for number, batch in enumerate(batches):
+        yield Progress(number / len(batches), f"batch of {batch}")
         for flags in (ALL_TF32, NO_TF32):
             recorder.run(model, torch.zeros(batch, 3, 224, 224), flags=flags)
+
+
+def _transformers(recorder: RecordingDevice) -> Steps[None]:
+    yield Progress(0, "listing shapes")
+    recorder.calls += transformer_calls()
 
 
 def _random_shapes(recorder: RecordingDevice) -> Steps[None]:
@@ -124,6 +113,7 @@ def _random_shapes(recorder: RecordingDevice) -> Steps[None]:
 PARTS: dict[str, Callable[[RecordingDevice], Steps[None]]] = {
     **{name: partial(_scenario, name) for name in NAMES},
     "examples": _examples,
-    "resnet-18": _resnet,
+    **{name: partial(_resnet, name) for name in RESNETS},
+    "transformers": _transformers,
     "random-shapes": _random_shapes,
 }

@@ -12,7 +12,7 @@ from torch import Tensor
 from ulpscope.arithmetic.formats import FORMATS, Floats, Format
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.ops.dot import estimates, probes
-from ulpscope.ops.dot.geometry import Geometry
+from ulpscope.ops.dot.geometry import GEOMETRIES, Geometry, Linear
 from ulpscope.ops.dot.search import Search
 from ulpscope.ops.tensors import DTYPES, shape_text, to_array, to_tensor
 from ulpscope.traces import calls
@@ -23,6 +23,7 @@ from ulpscope.traces.flags import Flags, applied
 Layout = Literal["", "channels_last", "input.T", "weight.T", "both.T", "mv", "dot"]
 
 _LEAST_OUTPUTS = 128  # fewer would fit many plans
+_CORNER_OUTPUTS, _CORNER_COLUMNS = 4096, 256
 _MOST_RECORDED_WORK = 20_000_000_000  # multiply-adds
 
 
@@ -44,6 +45,7 @@ class DotCall(calls.RecordedCall):
     # False if something else may have chosen the kernel: odd strides or alignment, a matrix as
     # bias, a recurrent layer, or flags such as `cudnn.benchmark`. No recording applies then.
     is_usual: bool = True
+    fp16_accumulation: bool = False  # `allow_fp16_accumulation` applies to this call
 
     @property
     def format(self) -> Format:
@@ -54,12 +56,19 @@ class DotCall(calls.RecordedCall):
         words = [f"{shape.op} of {shape_text(shape.input_shape)}"]
         words.append(f"weight {shape_text(shape.weight_shape)}")
         for name, usual in (("stride", 1), ("padding", 0), ("dilation", 1)):
-            down, across = getattr(shape, name)
-            if (down, across) != (usual, usual):
-                words.append(f"{name} {down}" + (f"×{across}" if across != down else ""))
+            values = getattr(shape, name)
+            if set(values) != {usual}:
+                words.append(f"{name} {shape_text(values if len(set(values)) > 1 else values[:1])}")
         words += [f"{shape.groups} groups"] * (shape.groups > 1) + ["bias"] * self.bias
         words += ["channels last"] * (self.layout == "channels_last")
-        return ", ".join([*words, self.format.label, *["TF32 allowed"] * self.tf32])
+        flags = ["TF32 allowed"] * self.tf32 + ["FP16 accumulation"] * self.fp16_accumulation
+        return ", ".join([*words, self.format.label, *flags])
+
+    @property
+    def _memory_format(self) -> torch.memory_format:
+        if self.layout != "channels_last":
+            return torch.contiguous_format
+        return torch.channels_last if self.geometry.rank == 4 else torch.channels_last_3d
 
     def plan_on(self, gpu: KnownGpu) -> Planned:
         plan = estimates.estimate_plan(self, gpu)
@@ -67,8 +76,7 @@ class DotCall(calls.RecordedCall):
 
     def replay(self, plan: Plan, operands: Any) -> Outputs:
         values = self.geometry.replay(plan, *_arrays(operands), self.format)
-        layout = torch.channels_last if self.layout == "channels_last" else torch.contiguous_format
-        return (to_tensor(values, operands[0], layout),)
+        return (to_tensor(values, operands[0], self._memory_format),)
 
     def run(self, operands: Any) -> Outputs:
         input, weight, bias = operands
@@ -87,7 +95,7 @@ class DotCall(calls.RecordedCall):
         assert input is not None
         assert weight is not None
         if self.layout == "channels_last":
-            input, weight = (x.to(memory_format=torch.channels_last) for x in (input, weight))
+            input, weight = (x.to(memory_format=self._memory_format) for x in (input, weight))
         if self.layout in ("input.T", "both.T"):
             input = _column_major(input)
         if self.layout in ("weight.T", "both.T"):
@@ -95,16 +103,16 @@ class DotCall(calls.RecordedCall):
         return DotOperands(input, weight, bias)
 
     def rounds_to_tf32(self, device: torch.device) -> bool:
+        if self.dtype != "fp32":
+            return False
         shape = self.geometry
-
-        def total(value: float) -> float:
-            input = torch.full(shape.input_shape, value, device=device)
-            weight = torch.ones(shape.weight_shape, device=device)
-            bias = torch.zeros(shape.filters, device=device) if self.bias else None
-            (output,) = self.run(self.place((input, weight, bias), device))
-            return float(output.cpu().double().sum())
-
-        return self.dtype == "fp32" and total(probes.JUST_OVER_ONE) == total(1.0) != 0
+        shapes = shape.input_shape, shape.weight_shape
+        bias = torch.zeros(shape.filters, device=device) if self.bias else None
+        operands = self.place((*(torch.ones(each, device=device) for each in shapes), bias), device)
+        (plain,) = self.run(operands)
+        operands.input.fill_(probes.JUST_OVER_ONE)
+        (nudged,) = self.run(operands)
+        return bool((nudged == plain).all() & plain.any())
 
     def fit_plan(self, operands: Any, outputs: Outputs, clues: Clues) -> Fit:
         output = np.ascontiguousarray(to_array(outputs[0])).reshape(self.geometry.output_shape)
@@ -119,17 +127,57 @@ class DotCall(calls.RecordedCall):
 
     @property
     def is_recordable(self) -> bool:
-        return self.is_usual and self.geometry.multiply_adds <= _MOST_RECORDED_WORK
+        is_quick = self._corner().multiply_adds <= _MOST_RECORDED_WORK
+        return self.is_usual and self.geometry.op in GEOMETRIES and is_quick
 
     def revealing_operands(
         self, generator: np.random.Generator, device: torch.device, draws: int = 1
     ) -> DotOperands:
         """The input is `draws` inputs, joined along its first dimension."""
+        if (corner := self._corner()) != self.geometry:
+            return self._repeated(probes.fixed_arrays(corner, self.format, self.tf32), device)
         arrays = probes.revealing_arrays(self.geometry, self.format, self.tf32, generator, draws)
         input, weight, bias = map(torch.from_numpy, arrays)
         return self.place((input, weight, bias if self.bias else None), device)
 
     def record(self, device: torch.device, clues: Clues) -> Entry:
+        fit, checked = (self._fit_whole if self._corner() == self.geometry else self._fit_corner)(
+            device, clues
+        )
+        uses_tf32 = fit.plan.uses_tf32 if fit.matched == checked else self.rounds_to_tf32(device)
+        return Entry(clues.kernels, fit.plan, uses_tf32, fit.matched, checked)
+
+    def _corner(self) -> Geometry:
+        """The first rows and columns of a large linear, or all of any other call."""
+        shape = self.geometry
+        if type(shape) is not Linear:
+            return shape
+        rows = min(shape.input_shape[0], _CORNER_OUTPUTS // min(shape.filters, _CORNER_COLUMNS))
+        columns = min(shape.filters, max(_CORNER_COLUMNS, _CORNER_OUTPUTS // 4 // rows))
+        return Linear((rows, shape.channels), (columns, shape.channels))
+
+    def _repeated(self, corner: Sequence[Floats], device: torch.device) -> DotOperands:
+        rows, columns = self.geometry.output_shape
+        input, weight, bias = (
+            _cycled(torch.from_numpy(array).to(device), count)
+            for array, count in zip(corner, (rows, columns, columns), strict=True)
+        )
+        return self.place((input, weight, bias if self.bias else None), device)
+
+    def _fit_corner(self, device: torch.device, clues: Clues) -> tuple[Fit, int]:
+        """With operands that repeat, a replay of the corner predicts every output of the call."""
+        corner = replace(self, geometry=self._corner())
+        arrays = probes.fixed_arrays(corner.geometry, self.format, self.tf32)
+        (output,) = self.run(self._repeated(arrays, device))
+        rows, columns = corner.geometry.output_shape
+        operands = corner._repeated(arrays, torch.device("cpu"))
+        plan, _ = corner.fit_plan(operands, (output[:rows, :columns],), clues)
+        (replayed,) = corner.replay(plan, operands)
+        predicted = _cycled(_cycled(replayed.to(device).T, output.shape[1]).T, len(output))
+        is_same = (predicted == output) & (predicted.signbit() == output.signbit())
+        return Fit(plan, int(is_same.sum())), output.numel()
+
+    def _fit_whole(self, device: torch.device, clues: Clues) -> tuple[Fit, int]:
         shape = self.geometry
         draws = math.ceil(_LEAST_OUTPUTS / math.prod(shape.output_shape))
         inputs, weight, bias = self.revealing_operands(np.random.default_rng(0), device, draws)
@@ -138,11 +186,8 @@ class DotCall(calls.RecordedCall):
         if shape.rank == 3:  # each matrix of a batch has its own weight
             weight = weight.repeat(draws, 1, 1)
         stacked = replace(shape, input_shape=tuple(inputs.shape), weight_shape=tuple(weight.shape))
-        plan, matched = replace(self, geometry=stacked).fit_plan(
-            (inputs, weight, bias), (output,), clues
-        )
-        uses_tf32 = plan.uses_tf32 if matched == output.numel() else self.rounds_to_tf32(device)
-        return Entry(clues.kernels, plan, uses_tf32, matched, output.numel())
+        fit = replace(self, geometry=stacked).fit_plan((inputs, weight, bias), (output,), clues)
+        return fit, output.numel()
 
     def _can_follow(self, plan: Plan) -> bool:
         sizes = self.geometry.channels, self.geometry.taps, self.bias
@@ -156,6 +201,10 @@ class DotCall(calls.RecordedCall):
 def _arrays(operands: Any) -> tuple[Floats, Floats, Floats | None]:
     input, weight, bias = operands
     return to_array(input), to_array(weight), None if bias is None else to_array(bias)
+
+
+def _cycled(rows: Tensor, count: int) -> Tensor:
+    return rows[torch.arange(count, device=rows.device) % len(rows)]
 
 
 def _column_major(matrices: Tensor) -> Tensor:

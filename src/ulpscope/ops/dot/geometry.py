@@ -27,6 +27,7 @@ class Geometry:
     op: ClassVar[str]
     rank: ClassVar[int]
     tf32_flag: ClassVar[str]  # the field of `Flags` that allows TF32
+    is_transposed: ClassVar[bool] = False
 
     input_shape: Shape
     weight_shape: Shape
@@ -107,7 +108,7 @@ class Geometry:
         if min(*self.input_shape, *self.weight_shape) < 1:
             return f"there is nothing to compute: {shapes}"
         for name, least in (("stride", 1), ("padding", 0), ("dilation", 1), ("output_padding", 0)):
-            if len(getattr(self, name)) != 2 or min(getattr(self, name)) < least:
+            if len(getattr(self, name)) != max(2, rank - 2) or min(getattr(self, name)) < least:
                 return f"{name} must be one or two whole numbers of {least} or more"
         if self.groups < 1 or self.weight_shape[0] % self.groups:
             return f"groups must divide the weight's first dimension, but is {self.groups}"
@@ -138,6 +139,8 @@ class Bmm(Linear):
 
 
 class Conv2d(Geometry):
+    """The base of all convolutions. PyTorch runs a conv1d as a conv2d of height 1."""
+
     op, rank, tf32_flag = "conv2d", 4, "conv_tf32"
 
     @property
@@ -164,26 +167,26 @@ class Conv2d(Geometry):
         return self.input_shape[0], self.filters, *sizes
 
     def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        arguments = self.stride, self.padding, self.dilation, self.groups
-        return functional.conv2d(input, weight, bias, *arguments)
+        options = self.stride, self.padding, self.dilation, self.is_transposed, self.output_padding
+        return torch.convolution(input, weight, bias, *options, self.groups)
 
     def lower(self, input: Floats, weight: Floats) -> Lowered:
-        (top, left), (height, width) = self.padding, input.shape[2:]
         padded = input
-        if top or left:
-            padded = np.zeros((*input.shape[:2], height + 2 * top, width + 2 * left), np.float32)
-            padded[:, :, top : top + height, left : left + width] = input
+        if any(self.padding):
+            axes = list(zip(input.shape[2:], self.padding, strict=True))
+            padded = np.zeros((*input.shape[:2], *(n + 2 * pad for n, pad in axes)), input.dtype)
+            padded[:, :, *(slice(pad, pad + n) for n, pad in axes)] = input
         filters = weight.reshape(self.groups, -1, self.channels * self.taps)
         return self._windows(padded, self.stride), _matrices(filters)
 
     def spread_bias(self, bias: Floats) -> Floats:
-        return np.broadcast_to(bias[:, None, None], self.output_shape)
+        return np.broadcast_to(bias.reshape(-1, *[1] * (self.rank - 2)), self.output_shape)
 
     def _lines_of(self, outputs: Indices) -> tuple[Indices, ...]:
-        batch, _, height, width = self.output_shape
-        grid = (batch, self.groups, self.filters // self.groups, height * width)
+        batch, pixels = self.output_shape[0], math.prod(self.output_shape[2:])
+        grid = (batch, self.groups, self.filters // self.groups, pixels)
         sample, group, filter, pixel = np.unravel_index(outputs, grid)
-        return group, sample * height * width + pixel, filter
+        return group, sample * pixels + pixel, filter
 
     def _multiply(self, plan: Plan, lines: Lowered, bias: Floats | None, dtype: Format) -> Floats:
         by_group = None if bias is None else bias.reshape(self.groups, 1, -1)
@@ -195,20 +198,19 @@ class Conv2d(Geometry):
         return self.input_shape[1], self.weight_shape[1] * self.groups
 
     def _windows(self, padded: Floats, stride: Shape) -> Operand:
-        batch, all_channels, height, width = padded.shape
-        plane = height * width
-        (rows, columns), (tall, wide) = self.output_shape[2:], self.weight_shape[2:]
-        down, across = self.dilation
+        sample, plane, *gaps = (math.prod(padded.shape[axis + 1 :]) for axis in range(self.rank))
+        pixels = zip(self.output_shape[2:], np.multiply(stride, gaps), strict=True)
+        taps = zip(self.weight_shape[2:], np.multiply(self.dilation, gaps), strict=True)
         return Operand(
             _flat(padded),
             _grid((self.groups, self.channels * plane)),
-            _grid((batch, all_channels * plane), (rows, stride[0] * width), (columns, stride[1])),
-            _grid((self.channels, plane), (tall, down * width), (wide, across)),
+            _grid((len(padded), sample), *pixels),
+            _grid((self.channels, plane), *taps),
         )
 
 
 class ConvTranspose2d(Conv2d):
-    op = "conv_transpose2d"
+    op, is_transposed = "conv_transpose2d", True
 
     @property
     def filters(self) -> int:
@@ -221,21 +223,33 @@ class ConvTranspose2d(Conv2d):
         sizes = ((size - 1) * s - 2 * pad + reach + more + 1 for size, s, pad, reach, more in axes)
         return self.input_shape[0], self.filters, *sizes
 
-    def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        arguments = self.stride, self.padding, self.output_padding, self.groups, self.dilation
-        return functional.conv_transpose2d(input, weight, bias, *arguments)
+    def replay(
+        self,
+        plan: Plan,
+        input: Floats,
+        weight: Floats,
+        bias: Floats | None = None,
+        dtype: Format = FP32,
+    ) -> Floats:
+        is_finite = np.isfinite(weight)
+        if is_finite.all():
+            return super().replay(plan, input, weight, bias, dtype)
+        # `lower` puts zeros between the input's values, and zero times infinity is NaN. A GPU
+        # skips those products, so a weight that is not finite spoils only the outputs it reaches.
+        output = super().replay(plan, input, np.where(is_finite, weight, 0), bias, dtype)
+        spoilers = (torch.tensor(x).double() for x in (input, np.where(is_finite, 0, weight)))
+        spoiled = self.run(next(spoilers), next(spoilers), None).float().numpy()
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isfinite(spoiled), output, output + spoiled)
 
     def lower(self, input: Floats, weight: Floats) -> Lowered:
         # A transposed convolution is a plain one, with its taps reversed, over a spread-out input.
         sizes = list(zip(self.output_shape[2:], self.reach, self.padding, strict=True))
         spread = np.zeros((*input.shape[:2], *(n + r + 2 * p for n, r, p in sizes)), np.float32)
-        rows, columns = (
-            slice(reach, reach + (count - 1) * stride + 1, stride)
-            for reach, count, stride in zip(self.reach, input.shape[2:], self.stride, strict=True)
-        )
-        spread[:, :, rows, columns] = input
-        rows, columns = (slice(pad, pad + count + reach) for count, reach, pad in sizes)
-        windows = self._windows(spread[:, :, rows, columns], (1, 1))
+        axes = zip(self.reach, input.shape[2:], self.stride, strict=True)
+        spread[:, :, *(slice(r, r + (n - 1) * stride + 1, stride) for r, n, stride in axes)] = input
+        kept = spread[:, :, *(slice(pad, pad + count + reach) for count, reach, pad in sizes)]
+        windows = self._windows(kept, (1,) * len(sizes))
         reversed_taps = windows.terms.reshape(self.channels, -1)[:, ::-1].ravel()
         grouped = weight.reshape(self.groups, self.channels, -1, self.taps)
         filters = grouped.transpose(0, 2, 1, 3).reshape(self.groups, weight.shape[1], -1)
@@ -245,6 +259,15 @@ class ConvTranspose2d(Conv2d):
         return self.input_shape[1], self.weight_shape[0]
 
 
+class Conv3d(Conv2d):
+    op, rank = "conv3d", 5
+
+
+class ConvTranspose3d(ConvTranspose2d):
+    op, rank = "conv_transpose3d", 5
+
+
+# Those that a recording can hold.
 GEOMETRIES: dict[str, type[Geometry]] = {
     each.op: each for each in (Linear, Bmm, Conv2d, ConvTranspose2d)
 }

@@ -1,5 +1,7 @@
 """Inputs made to show what a kernel does."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from ulpscope.arithmetic.formats import FP32, Floats, Format
@@ -7,6 +9,7 @@ from ulpscope.ops.dot.geometry import Conv2d, Geometry, Linear
 from ulpscope.ops.tensors import Shape
 
 _TIE_SHARE = 0.25
+_SMALL_BIAS = 2.0**-12
 # Rounding to TF32 turns this into 1. Any float32 algorithm keeps nearly all of the excess.
 JUST_OVER_ONE = 1 + 2.0**-12
 
@@ -28,8 +31,16 @@ def revealing_arrays(
     weight, bias = draw(shape.weight_shape), draw((shape.filters,))
     if dtype != FP32 and type(shape) in (Linear, Conv2d):
         _make_cancel(input.reshape(len(input), shape.groups, shape.channels, -1), weight, generator)
-        bias[::2] = 0
+        # A bias as small as that error shows at which point it is added.
+        bias[::4] = 0
+        bias[2::4] *= _SMALL_BIAS
     return input, weight, bias
+
+
+@lru_cache(maxsize=2)
+def fixed_arrays(shape: Geometry, dtype: Format, tf32: bool) -> tuple[Floats, Floats, Floats]:
+    """As `revealing_arrays`, and the same each time. They are shared, so leave them unchanged."""
+    return revealing_arrays(shape, dtype, tf32, np.random.default_rng(0), draws=1)
 
 
 def _make_cancel(input: Floats, weight: Floats, generator: np.random.Generator) -> None:

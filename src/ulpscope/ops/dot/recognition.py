@@ -1,13 +1,14 @@
 """Recognise matrix products and convolutions among PyTorch's low-level operations."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ulpscope.ops.dot.call import DotCall, DotOperands, Layout
-from ulpscope.ops.dot.geometry import Bmm, Conv2d, ConvTranspose2d, Linear
+from ulpscope.ops.dot.geometry import Bmm, Conv2d, Conv3d, ConvTranspose2d, ConvTranspose3d, Linear
 from ulpscope.ops.dot.recurrent import IN_RECURRENT_LAYER
 from ulpscope.ops.tensors import Shape, are_aligned, kernels_may_differ, shared_dtype
 from ulpscope.traces.calls import Match
@@ -15,6 +16,11 @@ from ulpscope.traces.capture import Reader
 from ulpscope.traces.flags import tf32_allowed
 
 aten = torch.ops.aten
+# By the tensors' rank, and whether the convolution is transposed.
+CONVOLUTIONS = {
+    (kind.rank, kind.is_transposed): kind
+    for kind in (Conv2d, ConvTranspose2d, Conv3d, ConvTranspose3d)
+}
 
 
 def _product(
@@ -40,7 +46,9 @@ def _product(
     if IN_RECURRENT_LAYER.get() and dtype == "fp32":
         flag, layout = "rnn" if torch.backends.cudnn.enabled else "matmul", None
     tf32 = dtype == "fp32" and tf32_allowed(flag)
-    call = DotCall(geometry, dtype, tf32, bias is not None, layout or "", layout is not None)
+    in_fp16 = dtype == "fp16" and bool(torch.backends.cuda.matmul.allow_fp16_accumulation)
+    is_usual = layout is not None and not in_fp16
+    call = DotCall(geometry, dtype, tf32, bias is not None, layout or "", is_usual, in_fp16)
     return Match(call, operands)
 
 
@@ -89,23 +97,25 @@ def _convolution(
     dilation: list[int], transposed: bool, output_padding: list[int], groups: int,
 ) -> Match | None:  # fmt: skip
     dtype = shared_dtype(input, weight, bias)
-    if not dtype or input.ndim != weight.ndim or input.ndim not in (3, 4):
+    if not dtype or input.ndim != weight.ndim or input.ndim not in (3, 4, 5):
         return None
     is_1d = input.ndim == 3
     if is_1d:  # PyTorch runs it as a conv2d of height 1
         input, weight = input.contiguous().unsqueeze(2), weight.unsqueeze(2)
 
-    def pair(values: list[int], usual: int) -> Shape:
-        return (usual, *values) if is_1d else tuple(values * 2 if len(values) == 1 else values)
+    axes = input.ndim - 2
 
-    geometry = (ConvTranspose2d if transposed else Conv2d)(
+    def each_axis(values: list[int], usual: int) -> Shape:
+        return (usual, *values) if is_1d else tuple(values * axes if len(values) == 1 else values)
+
+    geometry = CONVOLUTIONS[input.ndim, transposed](
         tuple(input.shape),
         tuple(weight.shape),
-        pair(stride, 1),
-        pair(padding, 0),
-        pair(dilation, 1),
+        each_axis(stride, 1),
+        each_axis(padding, 0),
+        each_axis(dilation, 1),
         groups,
-        pair(output_padding, 0) if transposed else (0, 0),
+        each_axis(output_padding if transposed else [0], 0),
     )
     if geometry.fault() or (bias is not None and bias.shape != (geometry.filters,)):
         return None
@@ -127,19 +137,56 @@ def _is_channels_last(tensor: Tensor) -> bool:
     least = tensor.stride(1)
     if least == 0:
         return False
-    for axis in (1, 3, 2, 0):
+    for axis in (1, *range(tensor.ndim - 1, 1, -1), 0):
         if tensor.stride(axis) < least or (axis == 0 and least == tensor.stride(1)):
             return False
         least = tensor.stride(axis) * tensor.shape[axis]
     return True
 
 
+def _written_to(target: Tensor, match: Match | None) -> Match | None:
+    if not match or not shared_dtype(match.operands[0], target.new_empty(1)):
+        return None
+    call = match.call
+    assert isinstance(call, DotCall)
+    if not (target.is_contiguous() and are_aligned(target)):
+        call = replace(call, is_usual=False)
+
+    def write(output: Tensor) -> Tensor:
+        output = match.returned(output)
+        if target.shape != output.shape:
+            target.resize_(output.shape)
+        return target.copy_(output)
+
+    return Match(call, match.operands, write)
+
+
+def _with_out(read: Reader) -> Reader:
+    return lambda *args, out, **kwargs: _written_to(out, read(*args, **kwargs))
+
+
+def _in_place(read: Reader) -> Reader:
+    def read_in_place(total: Tensor, left: Tensor, right: Tensor, **scales: float) -> Match | None:
+        if total.shape != (*left.shape[:-1], *right.shape[-1:]):
+            return None
+        # A copy, so that the operands still hold the old total once the call is made.
+        return _written_to(total, read(total.clone(), left, right, **scales))
+
+    return read_in_place
+
+
+_PRODUCTS: dict[Any, Reader] = {
+    aten.mm: lambda left, right: _product(Linear, left, right, None),
+    aten.bmm: lambda left, right: _product(Bmm, left, right, None),
+    aten.addmm: _with_bias(Linear),
+    aten.baddbmm: _with_bias(Bmm),
+    aten.mv: _matrix_vector,
+    aten.dot: _dot,
+}
 READERS: dict[Any, Reader] = {
-    aten.mm.default: lambda left, right: _product(Linear, left, right, None),
-    aten.bmm.default: lambda left, right: _product(Bmm, left, right, None),
-    aten.addmm.default: _with_bias(Linear),
-    aten.baddbmm.default: _with_bias(Bmm),
-    aten.mv.default: _matrix_vector,
-    aten.dot.default: _dot,
+    **{operation.default: read for operation, read in _PRODUCTS.items()},
+    **{operation.out: _with_out(read) for operation, read in _PRODUCTS.items()},
+    aten.addmm_.default: _in_place(_PRODUCTS[aten.addmm]),
+    aten.baddbmm_.default: _in_place(_PRODUCTS[aten.baddbmm]),
     aten.convolution.default: _convolution,
 }
