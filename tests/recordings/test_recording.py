@@ -33,7 +33,9 @@ def test_a_version_1_file_opens_whole(tmp_path):
     assert recording.calls[HOME_CONV].exact
     assert recording.calls[HOME_CONV].plan.uses_tf32
     save_recording(recording, tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(VERSION_1.read_text())
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(
+        VERSION_1.read_text()
+    ) | {"version": 2}
 
 
 @pytest.mark.parametrize("path", shipped_paths(), ids=lambda path: path.parent.name)
@@ -59,7 +61,7 @@ def test_a_damaged_timing_is_named(timing):
         (b"", "not valid JSON"),
         (b"\xff\xfe\x00", "not valid JSON"),
         (b"[]", "not a recording"),
-        (b'{"format": "ulpscope-recording", "version": 2}', "upgrade ulpscope"),
+        (b'{"format": "ulpscope-recording", "version": 3}', "upgrade ulpscope"),
         (b'{"format": "ulpscope-recording", "version": 1}', "missing required field `gpu`"),
     ],
 )

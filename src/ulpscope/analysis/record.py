@@ -112,7 +112,8 @@ def record_on(
     if add_plans(log):  # where the GPU fuses a layer, the CPU makes calls of its own
         emulated, log = run(EmulatedGpu.of(recording))
     unexplained = [f"{call}: {_why_estimated(call, recording)}" for call in log.estimated]
-    unexplained += [f"{name}: left to the CPU" for name in log.left_to_cpu]
+    others = dict.fromkeys(event.name for event in log.inexact_events if not event.call)
+    unexplained += [f"{name}: left to the CPU, where a GPU may differ" for name in others]
     matched = sum(map(_same_bits, real, emulated))
     return Recorded(path, gpu.name, matched, total, tuple(unexplained))
 

@@ -2,8 +2,10 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -13,7 +15,7 @@ from ulpscope.arithmetic.formats import Rounding
 from ulpscope.arithmetic.plans import BiasPlace, Join, Plan, Split, Stored
 from ulpscope.arithmetic.schedule import MAX_DEPTH
 from ulpscope.ops.dot.call import DotCall, Layout
-from ulpscope.ops.dot.geometry import GEOMETRIES, Conv2d, Geometry
+from ulpscope.ops.dot.geometry import GEOMETRIES, Conv2d, Geometry, Linear
 from ulpscope.ops.reduce import SumCall, SumPlan
 from ulpscope.ops.tensors import DtypeName
 from ulpscope.storage import Count, Positive
@@ -47,7 +49,8 @@ class Group(Struct):
     plan: StoredPlan
     uses_tf32: bool
     # The outputs that matched, or (matched, checked) if not all did.
-    shapes: dict[str, int | tuple[int, int]]
+    # Since version 2, a range of linears such as "1..16x768 2304x768" has "all".
+    shapes: dict[str, int | tuple[int, int] | Literal["all"]]
 
 
 class Document(Struct):
@@ -67,6 +70,7 @@ def _core_name(core: TensorCore) -> str:
 _CORES = {_core_name(core): core for core in TENSOR_CORES}
 _OPTIONS = {"s": "stride", "p": "padding", "d": "dilation", "g": "groups", "o": "output_padding"}
 _USUAL = Conv2d((), ())
+_RANGE = re.compile(r"(\d{1,9})\.\.(\d{1,9})(x\d+ \d+x\d+)")
 _SHAPES = re.compile(r"[0-9x]+ [0-9x]+( [spdo]\d+(x\d+)?| g\d+)*")
 
 
@@ -86,6 +90,31 @@ def encode_call(call: Call, entry: Entry, kernels: list[int]) -> Group:
     return Group(*fields)
 
 
+def with_ranges(op: str, shapes: dict[str, Any]) -> dict[str, Any]:
+    """A group's shapes, with each run of linears that differ by one row written as a range."""
+    if op != "linear":
+        return shapes
+    merged, rows_of = {}, defaultdict(list)
+    for text, check in shapes.items():
+        rows, terms, filters, _ = map(int, re.split("[x ]", text))
+        if check == rows * filters:
+            rows_of[terms, filters].append(rows)
+        else:
+            merged[text] = check
+    for (terms, filters), counts in rows_of.items():
+        for _, run in groupby(enumerate(sorted(counts)), lambda pair: pair[1] - pair[0]):
+            first, *others = (rows for _, rows in run)
+            span = f"{first}..{others[-1]}" if others else first
+            merged[f"{span}x{terms} {filters}x{terms}"] = "all" if others else first * filters
+    return merged
+
+
+def count_calls(groups: list[Group]) -> int:
+    """Without decoding them, since a short file with long ranges could exhaust the memory."""
+    ranges = [_RANGE.fullmatch(text) for group in groups for text in group.shapes]
+    return sum(abs(int(found[2]) - int(found[1])) + 1 if found else 1 for found in ranges)
+
+
 def decode_group(group: Group, names: list[str]) -> Iterator[tuple[Call, Entry]]:
     """Raises ValueError for what the types alone can't rule out."""
     if any(number >= len(names) for number in group.kernels):
@@ -94,9 +123,19 @@ def decode_group(group: Group, names: list[str]) -> Iterator[tuple[Call, Entry]]
     general = _decode_plan(group)
     plans: dict[tuple[int, int], Plan] = {}
     for text, check in group.shapes.items():
-        call, sizes = _decode_call(group, text)
+        found = _RANGE.fullmatch(text) if (group.op, check) == ("linear", "all") else None
+        call, sizes = _decode_call(group, found[1] + found[3] if found else text)
         if sizes not in plans:
             plans[sizes] = _fitted(general, *sizes)
+        if check == "all":
+            if not (found and isinstance(call, DotCall) and int(found[1]) <= int(found[2])):
+                raise ValueError(f"the shapes {text!r:.60} are no range of rows")
+            filters, terms = weight = call.geometry.weight_shape
+            for rows in range(int(found[1]), int(found[2]) + 1):
+                geometry, outputs = Linear((rows, terms), weight), rows * filters
+                call = DotCall(geometry, group.dtype, group.tf32_allowed, group.bias, group.layout)
+                yield call, Entry(kernels, plans[sizes], group.uses_tf32, outputs, outputs)
+            continue
         matched, checked = check if isinstance(check, tuple) else (check, check)
         if not 0 <= matched <= checked or not checked:
             raise ValueError(f"{matched} outputs can't have matched, of {checked}")

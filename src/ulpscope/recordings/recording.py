@@ -19,7 +19,8 @@ from ulpscope.traces.calls import Call, Entry
 
 T = TypeVar("T")
 
-RECORDING = StoredFormat("recording", 1, "`ulpscope record`")
+RECORDING = StoredFormat("recording", 2, "`ulpscope record`")
+_MOST_CALLS = 500_000
 SHIPPED_PATH = Path(__file__).with_name("h100.json")
 
 
@@ -81,6 +82,8 @@ def recording_to_extend(
 
 def parse_recording(data: bytes) -> Recording:
     stored = RECORDING.parse(data, codec.Document)
+    if codec.count_calls(stored.calls) > _MOST_CALLS:
+        raise InputError(f"the recording holds more than the limit of {_MOST_CALLS:,} calls")
     recording = Recording(stored.gpu, stored.architecture, stored.versions, {}, stored.figures)
     try:
         for group in stored.calls:
@@ -108,12 +111,13 @@ def _encode(recording: Recording) -> dict[str, Any]:
         "architecture": recording.architecture,
         "versions": recording.versions,
         "kernels": names,
-        "calls": [
-            json.loads(shared) | {"shapes": dict(sorted(shapes.items()))}
-            for shared, shapes in sorted(groups.items())
-        ],
+        "calls": [_whole(json.loads(shared), shapes) for shared, shapes in sorted(groups.items())],
         "figures": dict(sorted(recording.figures.items())),
     }
+
+
+def _whole(group: dict[str, Any], shapes: dict[str, Any]) -> dict[str, Any]:
+    return group | {"shapes": dict(sorted(codec.with_ranges(group["op"], shapes).items()))}
 
 
 def _one_item_a_line(document: dict[str, Any]) -> str:

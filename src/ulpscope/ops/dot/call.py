@@ -72,7 +72,10 @@ class DotCall(calls.RecordedCall):
 
     def plan_on(self, gpu: KnownGpu) -> Planned:
         plan = estimates.estimate_plan(self, gpu)
-        return Planned(plan, is_proved=False, uses_tf32=plan.uses_tf32)
+        # One float32 product has one rounding and no order, whichever kernel makes it.
+        is_one_product = self.geometry.op == "bmm" and self.geometry.channels == 1
+        is_plain = self.dtype == "fp32" and not (self.tf32 or self.bias)
+        return Planned(plan, is_proved=is_one_product and is_plain, uses_tf32=plan.uses_tf32)
 
     def replay(self, plan: Plan, operands: Any) -> Outputs:
         values = self.geometry.replay(plan, *_arrays(operands), self.format)

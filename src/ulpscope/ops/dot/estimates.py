@@ -3,44 +3,62 @@
 import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ulpscope.arithmetic.architectures import find_core
 from ulpscope.arithmetic.formats import TF32, Floats
-from ulpscope.arithmetic.plans import BiasPlace, Plan
+from ulpscope.arithmetic.plans import BiasPlace, Plan, Split
 from ulpscope.ops.dot.geometry import Conv2d, Geometry, Linear
+from ulpscope.ops.dot.tf32_guess import guess_tf32
 from ulpscope.traces.calls import Entry, KnownGpu
 
 if TYPE_CHECKING:
     from ulpscope.ops.dot.call import DotCall
 
 _CHANNEL_TILE = 32  # the commonest in cuDNN's tensor-core kernels
-# For each GPU in use and each family of calls: the recorded entries, and their features.
-_Families = dict[tuple[object, ...], tuple[list[Entry], Floats]]
-_FAMILIES: WeakKeyDictionary[KnownGpu, _Families] = WeakKeyDictionary()
+_LONG_SUM = 4096  # terms; cuBLAS shares a longer sum between thread blocks, if any would be idle
+_THREAD_BLOCKS, _OUTPUT_TILE = 128, 128
+_WARP = Split(1, 32, "halves")  # the commonest way for a matrix-vector kernel to share a sum
+
+
+class _Family:
+    """Recorded calls that are alike enough to borrow from."""
+
+    def __init__(self) -> None:
+        self.calls: list[DotCall] = []
+
+    @cached_property
+    def features(self) -> Floats:
+        """One call's in each column, which NumPy sums far faster than short rows."""
+        return np.ascontiguousarray(np.array([*map(_features, self.calls)], np.float32).T)
+
+
+_FAMILIES: WeakKeyDictionary[KnownGpu, dict[object, _Family]] = WeakKeyDictionary()
 
 
 def estimate_plan(call: "DotCall", gpu: KnownGpu) -> Plan:
     shape, architecture = call.geometry, gpu.architecture or ""
     is_conv = isinstance(shape, Conv2d)
-    if _is_depthwise(shape):  # PyTorch's own kernel
-        return Plan(1, shape.taps, bias="first" if call.bias else None)
-
     if not find_core(architecture, TF32):
         call = replace(call, tf32=False)  # the flag must change nothing
+    if _is_depthwise(shape) and not (call.tf32 and _picks_tf32(call, gpu, None)):
+        return Plan(1, shape.taps, bias="first" if call.bias else None)  # PyTorch's own kernel
+
     bias: BiasPlace | None = None
     if call.bias:
         bias = "rounded" if is_conv and call.dtype != "fp32" else "last"
     nearest = gpu.recorded.get(call) or _nearest(call, gpu)
-    picks_tf32 = not _is_matrix_vector(shape)
-    if nearest and (call.is_usual or is_conv):
-        picks_tf32 = nearest.uses_tf32
     core = find_core(architecture, TF32 if call.dtype == "fp32" else call.format)
-    if call.dtype == "fp32" and not (call.tf32 and picks_tf32):
+    if call.dtype == "fp32" and not (call.tf32 and _picks_tf32(call, gpu, nearest)):
         core = None
+    if call.layout == "dot":
+        core = None
+    if call.fp16_accumulation and core:
+        return Plan(shape.channels, core=core, splits=(Split(16),), stored="total", bias=bias)
 
     known: Plan | None = nearest.plan if nearest else None
     if known and (known.channels, known.taps) == (shape.channels, shape.taps):
@@ -50,24 +68,42 @@ def estimate_plan(call: "DotCall", gpu: KnownGpu) -> Plan:
     tile = 1
     if core and shape.taps > 1:
         tile = min(_CHANNEL_TILE, math.ceil(shape.channels / core.block) * core.block)
-    return Plan(shape.channels, shape.taps, core, channel_tile=tile, bias=bias)
+    splits = () if is_conv else _shared_sum(shape, on_tensor_core=core is not None)
+    return Plan(shape.channels, shape.taps, core, channel_tile=tile, splits=splits, bias=bias)
+
+
+def _picks_tf32(call: "DotCall", gpu: KnownGpu, nearest: Entry | None) -> bool:
+    if entry := gpu.recorded.get(call):
+        return entry.uses_tf32
+    if guess := guess_tf32(call):
+        return guess.uses_tf32
+    return nearest.uses_tf32 if nearest and call.is_usual else not _is_matrix_vector(call.geometry)
+
+
+def _shared_sum(shape: Geometry, *, on_tensor_core: bool) -> tuple[Split, ...]:
+    """A GPU never leaves a long sum to one thread, whose error would be far larger."""
+    is_by_warp = _is_matrix_vector(shape) and not on_tensor_core and shape.channels > _WARP.lanes
+    within = (_WARP,) if is_by_warp else ()
+    *batch, rows, columns = shape.output_shape
+    tiles = math.prod(batch) * math.ceil(rows / _OUTPUT_TILE) * math.ceil(columns / _OUTPUT_TILE)
+    slices = min(_THREAD_BLOCKS // tiles, shape.channels // 512)
+    if shape.channels <= _LONG_SUM or slices < 2:
+        return within
+    length = math.ceil(shape.channels / slices / 64) * 64
+    return Split(length, join="halves" if is_by_warp else "order"), *within
 
 
 def _nearest(call: "DotCall", gpu: KnownGpu) -> Entry | None:
     if gpu not in _FAMILIES:
-        members: dict[tuple[object, ...], list[Any]] = defaultdict(list)
+        families: dict[object, _Family] = defaultdict(_Family)
         for each in gpu.recorded:
             if isinstance(each, type(call)):
-                members[_family(each)].append(each)
-        _FAMILIES[gpu] = {
-            family: ([gpu.recorded[each] for each in calls], _columns(calls))
-            for family, calls in members.items()
-        }
-    if _family(call) not in _FAMILIES[gpu]:
+                families[_family(each)].calls.append(each)
+        _FAMILIES[gpu] = families
+    if not (family := _FAMILIES[gpu].get(_family(call))):
         return None
-    entries, features = _FAMILIES[gpu][_family(call)]
-    gaps = np.abs(features - np.array(_features(call), np.float32)[:, None])
-    return entries[int(gaps.sum(axis=0).argmin())]
+    gaps = np.abs(family.features - np.array(_features(call), np.float32)[:, None])
+    return gpu.recorded[family.calls[int(gaps.sum(axis=0).argmin())]]
 
 
 def _is_depthwise(shape: Geometry) -> bool:
@@ -79,14 +115,8 @@ def _is_matrix_vector(shape: Geometry) -> bool:
 
 
 def _family(call: "DotCall") -> tuple[object, ...]:
-    """Only calls that agree in all this are alike enough to borrow from."""
     shape = call.geometry
     return shape.op, call.dtype, call.tf32, _is_depthwise(shape), _is_matrix_vector(shape)
-
-
-def _columns(calls: list["DotCall"]) -> Floats:
-    """One call's features in each column, which NumPy sums far faster than short rows."""
-    return np.ascontiguousarray(np.array([*map(_features, calls)], np.float32).T)
 
 
 def _features(call: "DotCall") -> list[float]:

@@ -57,6 +57,8 @@ def _lanes(total: _Sum) -> Iterator[Splits]:
         if split.run == 1:
             longest = split.longest_part(total.terms)
             yield from ((split, Split(length)) for length in (4, 8, 16, 32) if length < longest)
+        elif split.join == "order":
+            yield from ((split, Split(length)) for length in (64, 128, 256) if length < split.run)
     if total.block == 1:
         yield from _dot_kernels(total.terms)
 

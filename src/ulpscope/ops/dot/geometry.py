@@ -15,7 +15,7 @@ from ulpscope.arithmetic.plans import Plan
 from ulpscope.arithmetic.replay import multiply
 from ulpscope.arithmetic.schedule import Indices
 from ulpscope.arithmetic.tiles import Operand
-from ulpscope.ops.tensors import Shape
+from ulpscope.ops.tensors import Shape, to_array
 
 Lowered = tuple[Operand, Operand]  # the lines of the input, and the lines of the weight
 
@@ -234,11 +234,11 @@ class ConvTranspose2d(Conv2d):
         is_finite = np.isfinite(weight)
         if is_finite.all():
             return super().replay(plan, input, weight, bias, dtype)
-        # `lower` puts zeros between the input's values, and zero times infinity is NaN. A GPU
-        # skips those products, so a weight that is not finite spoils only the outputs it reaches.
+        # `lower` puts zeros between the input's values, and zero times infinity is NaN. Most GPU
+        # kernels skip those products, so such a weight spoils only the outputs that it reaches.
         output = super().replay(plan, input, np.where(is_finite, weight, 0), bias, dtype)
         spoilers = (torch.tensor(x).double() for x in (input, np.where(is_finite, 0, weight)))
-        spoiled = self.run(next(spoilers), next(spoilers), None).float().numpy()
+        spoiled = to_array(self.run(next(spoilers), next(spoilers), None))
         with np.errstate(invalid="ignore"):
             return np.where(np.isfinite(spoiled), output, output + spoiled)
 
