@@ -18,7 +18,7 @@ OPERATIONS = {
     "broadcast matmul": (torch.matmul, (2, 1, 32, 64), (3, 64, 48)),
     "bmm": (torch.bmm, (3, 32, 64), (3, 64, 48)),
     "einsum": (lambda a, b: torch.einsum("bik,bjk->bij", a, b), (3, 32, 64), (3, 48, 64)),
-    "conv1d": (lambda *x: functional.conv1d(*x, stride=2), (4, 64, 255), (64, 64, 3), (64,)),
+    "conv1d": (lambda *x: functional.conv1d(*x, stride=2), (4, 512, 64), (5, 512, 3), (5,)),
     "conv2d": (lambda *x: functional.conv2d(*x, padding=1), (2, 64, 16, 16), (64, 64, 3, 3)),
     "conv_transpose2d": (
         lambda *x: functional.conv_transpose2d(*x, stride=2),
