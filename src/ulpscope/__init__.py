@@ -12,12 +12,22 @@ if TYPE_CHECKING:
     from ulpscope.analysis.compare import compare
     from ulpscope.analysis.diagnose import diagnose
     from ulpscope.analysis.explain import explain
+    from ulpscope.analysis.record import record
     from ulpscope.devices.emulate import emulate
     from ulpscope.invariance import batch_invariant
     from ulpscope.ops.dot.mma import mma
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "batch_invariant", "compare", "diagnose", "emulate", "explain", "mma"]
+__all__ = [
+    "InputError",
+    "batch_invariant",
+    "compare",
+    "diagnose",
+    "emulate",
+    "explain",
+    "mma",
+    "record",
+]
 
 # Loaded on first use, so that `ulpscope --help` does not wait for torch.
 _HOMES = {
@@ -27,6 +37,7 @@ _HOMES = {
     "emulate": "devices.emulate",
     "explain": "analysis.explain",
     "mma": "ops.dot.mma",
+    "record": "analysis.record",
 }
 
 
