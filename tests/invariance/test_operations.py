@@ -148,12 +148,31 @@ def test_what_it_cannot_vouch_for_is_named():
 def test_an_error_is_pytorchs_own_and_leaves_nothing_behind():
     x = draw(40, 300)
     before = x.sum(1)
+    with emulate():
+        emulating = active_modes()
     with pytest.raises(RuntimeError, match="cannot be multiplied"), emulate(), batch_invariant():
         x @ x
     assert active_modes() == (0, 0)
     with emulate():
-        assert active_modes() == (1, 1)
+        assert active_modes() == emulating
     assert torch.equal(x.sum(1), before)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_it_nests_with_emulate_in_either_order(dtype):
+    x = draw(5, 6, 70).to(dtype)
+    model = encoder(x)
+    with torch.no_grad():
+        with emulate() as inside, batch_invariant(tile_rows=8):
+            together = model(x)
+        with batch_invariant(tile_rows=8) as log, emulate() as around:
+            assert torch.equal(model(x), together)
+            assert torch.equal(model(x[3:4])[0], together[3])
+    assert log.unvouched == []
+    for trace in (inside, around):
+        calls = [str(event.call) for event in trace.calls if event.name in ("mm", "addmm")]
+        assert calls
+        assert all(call.startswith("linear of 8×") for call in calls)
 
 
 def test_empty_tensors_and_single_numbers_pass():

@@ -103,6 +103,8 @@ class _Functions(TorchFunctionMode):
         kwargs = kwargs or {}
         if not self._block.is_innermost:
             return func(*args, **kwargs)
+        if functions.picks_order_by_shape(func, args):
+            self._block.doubt(func.__name__)
         if func in functions.OPENED:
             with self:
                 return functions.OPENED[func](*args, **kwargs)
@@ -116,8 +118,8 @@ class _Operations(torch_internals.DispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._block = block
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        block, kwargs = self._block, kwargs or {}
+    def dispatch(self, func: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
+        block = self._block
         if not block.is_innermost or operations.is_invariant(func, args, kwargs):
             return func(*args, **kwargs)
         inputs = _tensors(args)
@@ -128,12 +130,13 @@ class _Operations(torch_internals.DispatchMode):
             if is_plain and (output := rewrite(*args, **kwargs)) is not None:
                 return output
         # Under inference_mode, linear and conv2d arrive whole.
-        elif torch.is_inference_mode_enabled() and torch_internals.is_composite(func):
+        elif kernel := torch_internals.kernel_made_of_parts(func, args, with_layers=False):
             with self:
-                return torch_internals.run_in_parts(func, *args, **kwargs)
+                return kernel(*args, **kwargs)
         output = func(*args, **kwargs)
         outputs = _tensors(output if isinstance(output, tuple | list) else [output])
-        if any(each.is_floating_point() or each.is_complex() for each in outputs):
+        is_random = torch.Tag.nondeterministic_seeded in func.tags
+        if is_random or any(each.is_floating_point() or each.is_complex() for each in outputs):
             block.doubt(operations.name_of(func))
         return output
 

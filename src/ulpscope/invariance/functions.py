@@ -86,14 +86,11 @@ def _group_norm(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     return each_sample(functional.group_norm, input, *args, **kwargs)
 
 
-def _softmax(
-    input: Tensor, dim: int | None = None, dtype: torch.dtype | None = None, _stacklevel: int = 3
-) -> Tensor:
-    """Named as the low-level operation, so that an emulator does not take the function whole."""
-    if not isinstance(dim, int):
-        return functional.softmax(input, dim, _stacklevel, dtype)
-    output: Tensor = torch.ops.aten._softmax.default(input.to(dtype or input.dtype), dim, False)
-    return output
+def picks_order_by_shape(function: Any, args: Any) -> bool:
+    """Of three or more factors, PyTorch may multiply first the two that cost least."""
+    if function is torch.einsum and torch.backends.opt_einsum.is_available():
+        return len(args[1] if isinstance(args[1], list | tuple) else args[1:]) > 2
+    return function is torch.linalg.multi_dot
 
 
 def _opened(function: Any) -> Callable[..., Any]:
@@ -108,7 +105,6 @@ REROUTED: dict[Any, Callable[..., Tensor]] = {
     functional.linear: _linear,
     **dict.fromkeys((torch.matmul, torch.linalg.matmul, Tensor.matmul, Tensor.__matmul__), _matmul),
     functional.scaled_dot_product_attention: _attention,
-    **dict.fromkeys((functional.softmax, torch.softmax, Tensor.softmax), _softmax),
     functional.batch_norm: _batch_norm,
     functional.group_norm: _group_norm,
 }

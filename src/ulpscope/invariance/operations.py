@@ -29,9 +29,8 @@ _CHOOSING = """
     logical_and logical_not logical_or lt max max_pool2d_with_indices max_pool3d_with_indices
     maximum min minimum ne neg nonzero relu sign trunc
 """
-# Each row has its own threads, in an order that only its width decides. Group norm arrives here
-# one sample at a time.
-_ROW_BY_ROW = "_fused_rms_norm native_group_norm native_layer_norm"
+# Each row has its own threads, in an order that only its width decides.
+_ROW_BY_ROW = "_fused_rms_norm native_layer_norm"
 _ALWAYS_INVARIANT = frozenset(f"{_MOVING} {_CHOOSING} {_ROW_BY_ROW}".split())
 # IEEE 754 fixes the result of these, unless an option adds a second step.
 _ROUNDED_ONCE = frozenset(("add", "sub", "rsub", "mul", "div"))
@@ -70,6 +69,8 @@ def is_invariant(operation: Any, args: Any, kwargs: Any) -> bool:
     if name in _ROUNDED_ONCE:
         is_plain = kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode")
         return is_plain and not any(isinstance(x, Tensor) and x.is_complex() for x in args)
+    if name == "native_group_norm":
+        return len(args[0]) == 1
     if name == "index_put":
         return not any(args[3:4])  # unless it accumulates
     if name == "scatter":

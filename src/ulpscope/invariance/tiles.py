@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ulpscope.torch_internals import unseen_by_modes
+from ulpscope.torch_internals import unseen_by_modes, viewed_tensor
 from ulpscope.traces.flags import current_flags
 
 _TILE_COLUMNS = 256
@@ -16,7 +16,7 @@ _ALIGNMENT = 256  # bytes; libraries also choose a kernel by how its operands ar
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None, tile_rows: int) -> Tensor:
     """`left @ right + bias` for matrices, in zero-padded tiles of a fixed size."""
-    whole = right if right._base is None else right._base
+    whole = viewed_tensor(right)
     if isinstance(whole, nn.Parameter) and whole.numel() == right.numel():
         return _by_rows(left, right, bias, tile_rows, columns_too=False)
     # This is no weight, so the batch may lie along its columns, as in `weight @ x.T`.
