@@ -93,9 +93,7 @@ def test_columns_and_single_numbers(text, expected):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (str(torch.zeros(2000)), "shortened.*torch.save"),
-        (str(np.zeros((99, 99))), "shortened.*np.save"),
-        (str(pd.DataFrame(np.ones((99, 2)))), "shortened"),
+        ("[[0.5, ..., 1.5], [..., 2.5, 3.5]]", "shortened.*torch.save"),
         ("tensor([[0.5, 1.5],\n [2.5,", "cut short"),
         ("tensor([0.5, 1.5]", "cut short"),
         ("[2.5, 3.5],\n [4.5, 5.5]])", "cut short"),
@@ -116,6 +114,8 @@ def test_columns_and_single_numbers(text, expected):
         ("0.5x\n1.5\n2.5", "line 1: '0.5x'"),
         ("0.5,1.5\nTotal,1.5", "'Total'"),
         ("1e999", "too large"),
+        ("#VALUE!\n0.5\n0.25", "line 1: '#VALUE!'"),
+        ('{"y": [0.5, "oops"]}', "'y': 'oops' is not a number"),
         ("just words", "no row of numbers"),
         (" \n", "empty"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not .npy"),

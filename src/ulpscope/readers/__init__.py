@@ -1,5 +1,6 @@
 """Users' files and printouts, read as data only. Bad bytes raise `InputError`."""
 
-from ulpscope.readers.contents import Contents, aligned, open_bytes, open_path
+from ulpscope.readers.aligning import aligned
+from ulpscope.readers.contents import Contents, open_bytes, open_path
 
 __all__ = ["Contents", "aligned", "open_bytes", "open_path"]

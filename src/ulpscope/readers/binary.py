@@ -9,12 +9,14 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import safetensors.torch
 import torch
+from torch.torch_version import TorchVersion
 
+from ulpscope.analysis.compare.named import parts_of
 from ulpscope.analysis.compare.sides import Side, as_side
 from ulpscope.errors import InputError
 from ulpscope.readers import limits
@@ -27,6 +29,11 @@ _TENSOR_PARTS = re.compile(
     r"|torch\._utils _rebuild_(tensor_v[23]|parameter|sparse_tensor)"
     r"|torch\.serialization _get_layout"
 )
+# These are only tuples and a string: results such as topk's, and torch.__version__.
+_PLAIN_CLASSES: dict[str, Any] = {
+    f"{each.__module__} {each.__name__}": each
+    for each in (*torch.return_types.all_return_types, TorchVersion)
+}
 _SAVE_TENSORS = "save plain tensors with torch.save(tensor, path)"
 
 
@@ -113,7 +120,11 @@ def _read_torch(
         # torch.load does not verify checksums. A checksum of zero means that none was saved.
         if all(m.CRC or not m.file_size for m in archive.infolist()) and archive.testzip():
             raise InputError("the .pt file is damaged: a checksum does not match")
-        with torch.sparse.check_sparse_tensor_invariants():  # type: ignore[no-untyped-call]
+        allowed = set(_PLAIN_CLASSES.values()) - set(torch.serialization.get_safe_globals())
+        with (
+            torch.sparse.check_sparse_tensor_invariants(),  # type: ignore[no-untyped-call]
+            torch.serialization.safe_globals(list(allowed)),
+        ):
             saved = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     entries: dict[str, Entry] = {}
     for key, tensor in _named_tensors(saved):
@@ -127,7 +138,9 @@ def _check_names(pickled: bytes) -> None:
     for operation, argument, _ in pickletools.genops(pickled):
         if operation.name == "STACK_GLOBAL":
             raise InputError("it was saved with a pickle_protocol that weights_only cannot read")
-        if operation.name == "GLOBAL" and not _TENSOR_PARTS.fullmatch(name := str(argument)):
+        if operation.name != "GLOBAL" or (name := str(argument)) in _PLAIN_CLASSES:
+            continue
+        if not _TENSOR_PARTS.fullmatch(name):
             module, _, attribute = name.partition(" ")
             if module != "torch" or not isinstance(vars(torch).get(attribute), torch.dtype):
                 held = quoted(f"{module}.{attribute}")
@@ -142,7 +155,7 @@ def _named_tensors(saved: object) -> Iterator[tuple[str, torch.Tensor]]:
         if isinstance(item, torch.Tensor):
             yield key, item
         elif isinstance(item, Mapping | list | tuple):
-            for name, part in item.items() if isinstance(item, Mapping) else enumerate(item):
+            for name, part in parts_of(item):
                 if isinstance(part, torch.Tensor | Mapping | list | tuple):
                     label = str(name) if isinstance(name, str | int) else type(name).__name__
                     queue.append((f"{key}.{label}"[:200] if key else label[:200], part))

@@ -3,27 +3,38 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ulpscope.analysis.compare.sides import Side
 from ulpscope.errors import InputError
 from ulpscope.readers import binary, limits
+from ulpscope.readers.documents import read_json, read_pandas_printout
 from ulpscope.readers.limits import Entry, quoted
-from ulpscope.readers.printouts import SHORTENED, is_printout, read_printouts
+from ulpscope.readers.printouts import is_printout, read_printouts
 from ulpscope.readers.tables import read_table
 
 _UNREADABLE = "it is damaged, or is not .npy, .npz, .pt, .safetensors or text"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _FENCES = re.compile(r"^ *```\w* *$", re.MULTILINE)  # from a chat or a bug report
-_CONTROLS = re.compile(r"[\x00-\x08\x0e-\x1f]")
-_SPELLINGS = str.maketrans(
-    {"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "…": "...", "∞": "inf"}
+_CONTROLS = [chr(code) for code in (*range(9), *range(14, 32))]
+_LONE_RETURN = re.compile(rb"\r[^\n]")
+_ORDINARY = bytes([*range(9, 14), *range(32, 256)])
+_SPELLINGS = (
+    *{
+        "−": "-",
+        "–": "-",
+        "\xa0": " ",
+        "\u202f": " ",
+        "\u2009": " ",
+        "…": "...",
+        "∞": "inf",
+    }.items(),
     # Windows-1252's bytes for such signs are not valid UTF-8, so they arrive as 0xDC00 + byte.
-    | {0xDC96: "-", 0xDCA0: " ", 0xDC85: "...", 0xDC80: "€", 0xDCA3: "£"}
-    | dict.fromkeys("\ufeff\u200b\x1a", "")
+    *zip("\udc96\udca0\udc85\udc80\udca3", ("-", " ", "...", "€", "£"), strict=True),
+    *((invisible, "") for invisible in "\ufeff\u200b\x1a"),
 )
 
 
@@ -79,28 +90,20 @@ def open_bytes(data: bytes, name: str) -> Contents:
         limits.check_bytes(len(data), "the file", limits.MAX_BYTES)
         entries = binary.read_binary(data)
         if entries is None:
-            text = _decoded(data)
-            if re.search(r"^\[\d+ rows x \d+ columns\]", text, re.MULTILINE):  # pandas
-                raise InputError(SHORTENED)
-            entries = read_printouts(text) if is_printout(text) else {"": read_table(text)}
+            entries = _read_text(_decoded(data))
         if not entries:
             raise InputError("it holds no tensor")
         return Contents(name, entries)
 
 
-def aligned(sides: Sequence[Side]) -> list[Side]:
-    """The sides, with each table given the shape of another side that only adds ones to it."""
-    model = next((side.shape for side in sides if not side.from_table), sides[0].shape)
-
-    def fitted(side: Side) -> Side:
-        squeezed = [[length for length in shape if length != 1] for shape in (side.shape, model)]
-        if not side.from_table or squeezed[0] != squeezed[1]:
-            return side
-        shape = (*model, 2) if side.is_complex else model
-        print_error = None if side.print_error is None else side.print_error.reshape(shape)
-        return replace(side, values=side.values.reshape(shape), print_error=print_error)
-
-    return [fitted(side) for side in sides]
+def _read_text(text: str) -> dict[str, Entry]:
+    if (entries := read_json(text)) is not None:
+        return entries
+    side = read_pandas_printout(text)
+    if side is None and is_printout(text):
+        return read_printouts(text)
+    table = side or read_table(text)
+    return {"": Entry(table.shape, lambda: table)}
 
 
 @contextmanager
@@ -113,14 +116,24 @@ def _blamed_on(name: str) -> Iterator[None]:
 
 def _decoded(data: bytes) -> str:
     limits.check_bytes(len(data), "the text", limits.MAX_TEXT_BYTES)
+    encoding = json.detect_encoding(data)
+    if encoding.startswith("utf-8") and b"\r\n" in data[:100_000] and not _LONE_RETURN.search(data):
+        data = data.translate(None, b"\r")  # far faster than replacing each pair
     try:
         # Digits are the same in every one-byte encoding, so only titles can come out wrong.
-        text = data.decode(json.detect_encoding(data), errors="surrogateescape")
+        text = data.decode(encoding, errors="surrogateescape")
     except UnicodeDecodeError:
         raise InputError(_UNREADABLE) from None
-    text = _COLOURS.sub("", text).translate(_SPELLINGS)
-    if _CONTROLS.search(text):
+    # Each search for a plain string spares a far slower pass over a long text.
+    if "\x1b" in text:
+        text = _COLOURS.sub("", text)
+    if not text.isascii() or "\x1a" in text:
+        for sign, plain in _SPELLINGS:
+            text = text.replace(sign, plain)
+    if data.translate(None, _ORDINARY) and any(control in text for control in _CONTROLS):
         raise InputError(_UNREADABLE)
-    if not text.strip():
+    if not text or text.isspace():
         raise InputError("it is empty")
-    return _FENCES.sub("", text.replace("\r\n", "\n").replace("\r", "\n"))
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _FENCES.sub("", text) if "`" in text else text

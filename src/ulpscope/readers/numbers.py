@@ -1,10 +1,13 @@
 """Numbers as text: their values, and how much of each the printing lost."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ulpscope.analysis.compare.sides import Doubles, Side
 from ulpscope.arithmetic.formats import BF16, FP16, FP32, Format, round_to, ulp
@@ -17,102 +20,159 @@ _UNSIGNED = (
 REAL = re.compile(rf"[-+]?{_UNSIGNED}", re.IGNORECASE | re.ASCII)
 WHOLE = re.compile(r"[-+]?[0-9]{1,20}")
 _COMPLEX = re.compile(rf"\(?(?:([-+]?{_UNSIGNED})(?=[-+]))?([-+]?{_UNSIGNED})j\)?", REAL.flags)
+# `is_number` for Arrow, whose patterns can't look ahead or repeat a part over 1,000 times.
+_PART = r"((\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|nan|inf|infinity)"
+NUMBER_PATTERN = rf"(?i)^([-+]?{_PART}|true|false|\(?([-+]?{_PART}[-+]|[-+]?){_PART}j\)?)$"
 _TRUTHS = {"true": "1", "false": "0"}
 _FORMATS = {"float32": FP32, "complex64": FP32, "float16": FP16, "bfloat16": BF16}
 _KNOWN_DTYPES = (*_FORMATS, "float64", "complex128", "float8_e4m3fn", "float8_e5m2")
 _FLOAT32_DIGITS = 8  # with fewer, lying next to a float32 proves nothing
 _FLOAT64_DIGITS = 16
+_LEAST_POWER = -325
+_SAMPLE_SIZE = 1024
 
 
 def is_number(token: str) -> bool:
     return bool(REAL.fullmatch(token) or token.lower() in _TRUTHS or _COMPLEX.fullmatch(token))
 
 
-def parse_numbers(tokens: Sequence[str], shape: tuple[int, ...], dtype: str | None = None) -> Side:
-    """`tokens` must pass `is_number`. `dtype` is the one that the text names, if any."""
-    tokens = [_TRUTHS.get(token, token) for token in map(str.lower, tokens)]
-    dtype = dtype if dtype in _KNOWN_DTYPES else None
-    if all(map(WHOLE.fullmatch, tokens)):
-        whole = [int(token) for token in tokens]
-        if all(-(2**63) <= each < 2**63 for each in whole):
-            return Side(np.array(whole, np.int64).reshape(shape), "int64", form="text")
-    is_complex = any("j" in token for token in tokens)
-    if is_complex:
-        tokens, shape = [part for token in tokens for part in _parts(token)], (*shape, 2)
-    values = np.array([float(token) for token in tokens])
-    for index in np.flatnonzero(np.isinf(values)):
-        if "inf" not in tokens[index]:
-            raise InputError(f"{quoted(tokens[index])} is too large for float64")
+def some_of(tokens: pa.StringArray) -> list[str]:
+    """All of a few tokens, or a fixed sample of many."""
+    if len(tokens) > _SAMPLE_SIZE:
+        tokens = tokens.take(np.random.default_rng(0).integers(len(tokens), size=_SAMPLE_SIZE))
+    return list(tokens.to_pylist())
 
-    digits = _Digits.of(tokens)
-    if dtype is None and digits.spell_float32(values):
+
+def parse_numbers(
+    tokens: Sequence[str | bytes] | pa.StringArray,
+    shape: tuple[int, ...],
+    dtype: str | None = None,
+    values: pa.Array | None = None,
+) -> Side:
+    """`tokens` must pass `is_number`. `dtype` is the one that the text names, if any.
+
+    `values` are the tokens' values, if the caller already has them.
+    """
+    text = tokens if isinstance(tokens, pa.Array) else pa.array(tokens, pa.string())
+    dtype = dtype if dtype in _KNOWN_DTYPES else None
+    is_complex = False
+    if values is None:
+        text = pc.ascii_lower(text)
+        for word, digit in _TRUTHS.items():
+            text = pc.replace_substring(text, word, digit)
+        if is_complex := bool(pc.match_substring(text, "j").true_count):
+            text = pa.array([part for token in text.to_pylist() for part in _parts(token)])
+            shape = (*shape, 2)
+        values = text.cast(pa.float64()) if is_complex else values_of(text)
+    numbers = values.to_numpy()
+    if numbers.dtype.kind == "i":
+        return Side(numbers.reshape(shape), "int64", form="text")
+    if (infinite := np.isinf(numbers)).any():
+        spelled = text.filter(infinite)
+        for token in spelled.filter(pc.match_substring_regex(spelled, "[0-9]"))[:1].to_pylist():
+            raise InputError(f"{quoted(token)} is too large for float64")
+
+    # One writer made all the tokens, so a sample shows its format. The longest shows it best.
+    longest = text[pc.binary_length(text).to_numpy().argmax()].as_py()
+    digits = _Digits.of([longest, *some_of(text)])
+    if dtype is None and digits.spell_float32():
         dtype = "float32"
-    print_error = digits.steps(values) / 2
+    print_error = digits.half_steps(numbers)
     if dtype in _FORMATS:
-        values, print_error = _recover(values, print_error, _FORMATS[dtype])
+        numbers, print_error = _recover(numbers, print_error, _FORMATS[dtype])
     if is_complex:
         dtype = "complex64" if dtype in ("float32", "complex64") else "complex128"
     elif dtype is None or dtype.startswith("complex"):
         dtype = "unknown"
     errors = print_error.reshape(shape) if print_error.any() else None
-    return Side(values.reshape(shape), dtype, errors, form="text")
+    return Side(numbers.reshape(shape), dtype, errors, form="text")
+
+
+def values_of(text: pa.StringArray) -> pa.Array:
+    """As int64 if all are whole and fit, or else as float64. Raises `ArrowInvalid` on others."""
+    if all(map(WHOLE.fullmatch, some := some_of(text))):
+        with contextlib.suppress(pa.ArrowInvalid):
+            has_plus = any("+" in each for each in some)  # which Arrow takes only before a float
+            return (pc.ascii_ltrim(text, "+") if has_plus else text).cast(pa.int64())
+    return text.cast(pa.float64())
 
 
 def _parts(token: str) -> tuple[str, str]:
     found = _COMPLEX.fullmatch(token)
+    if "j" in token and not found:
+        raise InputError(f"{quoted(token)} is not a number")
     return (found[1] or "0", found[2]) if found else (token, "0")
 
 
 @dataclass(frozen=True)
 class _Digits:
-    """For each number: the digits after its point, its significant digits and its exponent."""
+    """For some finite numbers: the digits after the point, significant digits and exponent."""
 
+    values: Doubles
     fraction: Doubles
     significant: Doubles
     exponent: Doubles
 
     @classmethod
     def of(cls, tokens: Sequence[str]) -> "_Digits":
-        def count(token: str) -> tuple[int, int, int]:
-            if "n" in token:  # nan or inf
-                return 0, 0, 0
+        def count(token: str) -> tuple[float, int, int, float]:
             mantissa, _, exponent = token.lstrip("+-").partition("e")
             whole, _, fraction = mantissa.partition(".")
-            return len(fraction), len((whole + fraction).lstrip("0")), int(exponent or 0)
+            significant = len((whole + fraction).lstrip("0"))
+            return float(token), len(fraction), significant, float(exponent or 0)
 
-        return cls(*np.fromiter(map(count, tokens), (np.float64, 3), len(tokens)).T)
+        finite = [count(token) for token in map(str.lower, tokens) if "n" not in token]
+        return cls(*np.array(finite or [count("0")]).T)
 
-    def spell_float32(self, values: Doubles) -> bool:
+    def spell_float32(self) -> bool:
         """Whether every number is a float32, written with enough digits to tell."""
-        finite = np.isfinite(values)
-        half_steps = 10.0 ** np.minimum(self.exponent - self.fraction, 300)[finite] / 2
-        moved = np.abs(round_to(values[finite], FP32) - values[finite])
+        half_steps = 10.0 ** np.minimum(self.exponent - self.fraction, 300) / 2
+        moved = np.abs(round_to(self.values, FP32) - self.values)
         return self.significant.max() >= _FLOAT32_DIGITS and bool(
             (moved <= 1.01 * half_steps).all()
         )
 
-    def steps(self, values: Doubles) -> Doubles:
-        """The step of each number's last digit, had trailing zeros been kept. Zero if exact.
+    def half_steps(self, values: Doubles) -> Doubles:
+        """Half the step of each value's last digit, had trailing zeros been kept. Zero if exact.
 
         A format fixes either the decimals or the significant digits. The most that any number
         shows of each bounds both kinds.
         """
-        finite = np.isfinite(values)
         plain = self.fraction.max() <= 1 and not self.exponent.any()
-        whole = plain and (values[finite] % 1 == 0).all()
+        whole = plain and (self.values % 1 == 0).all()
         typed = len(values) < 16 and self.fraction.max() < 3  # such as 0.5, 0.25 and 1e-3
         if whole or typed or self.significant.max() >= _FLOAT64_DIGITS:
             return np.zeros(len(values))
-        last = self.exponent - self.fraction
-        padded = np.where(self.significant > 0, last + self.significant, -np.inf)
-        powers = np.maximum(last[finite].min(), padded - self.significant.max())
-        return np.where(finite, 10.0 ** np.minimum(powers, 300), 0.0)
+        # For each power of ten that a leading digit can have, the power of the last digit.
+        leading = np.arange(_LEAST_POWER, 310)
+        last = np.maximum(
+            (self.exponent - self.fraction).min(), leading + 1 - self.significant.max()
+        )
+        table = 10.0 ** np.minimum(last, 300) / 2
+        table[-1] = 0.0  # for NaN and infinity
+        powers = np.abs(values)
+        with np.errstate(divide="ignore"):
+            np.log10(powers, out=powers)
+        powers -= _LEAST_POWER - 1e-13  # so that 1e-5 is not taken for a hair less
+        np.fmin(np.maximum(powers, 0, out=powers), len(table) - 1, out=powers)
+        return np.asarray(table.take(powers.astype(np.int16)))
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _recover(values: Doubles, print_error: Doubles, format: Format) -> tuple[Doubles, Doubles]:
-    """Where the digits are fine enough to single out a number of `format`, that number."""
-    nearest, spacing = round_to(values, format).astype(np.float64), ulp(values, format)
-    snaps = np.isfinite(nearest) & (print_error <= 8 * spacing)
-    moved = np.abs(np.subtract(nearest, values, out=np.zeros_like(values), where=snaps))
-    certain = snaps & (2 * print_error <= spacing)
-    return np.where(snaps, nearest, values), np.where(certain, 0.0, print_error + moved)
+    """Where the digits are fine enough to single out a number of `format`, that number.
+
+    This also updates `print_error`, in place.
+    """
+    values = values.copy()
+    # Small pieces stay in the CPU's cache, which makes this several times faster.
+    for start in range(0, len(values), 2**14):
+        part, error = values[start : start + 2**14], print_error[start : start + 2**14]
+        nearest = part.astype(np.float32) if format is FP32 else round_to(part, format)
+        spacing = ulp(part, format)
+        snaps = np.isfinite(nearest) & (error <= 8 * spacing)
+        is_unsure = ~snaps | (2 * error > spacing)
+        error += np.where(snaps, np.abs(nearest - part), 0.0)
+        error *= is_unsure
+        np.copyto(part, nearest, where=snaps)
+    return values, print_error

@@ -1,240 +1,146 @@
 """CSV, TSV and columns of numbers, as people and their spreadsheets save them.
 
-Whatever is skipped or assumed is noted. Where two readings are plausible, neither is chosen.
+Whatever is skipped or assumed is noted. Where two readings are plausible, the other output's shape
+chooses between them, or neither is chosen.
 """
 
-import csv
-import re
-from collections.abc import Iterable
 from dataclasses import replace
-from itertools import dropwhile
-from typing import NamedTuple
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ulpscope.analysis.compare.sides import Side
 from ulpscope.errors import InputError
-from ulpscope.readers.limits import Entry, quoted
-from ulpscope.readers.numbers import REAL, WHOLE, is_number, parse_numbers
-from ulpscope.readers.printouts import SHORTENED
+from ulpscope.readers.cells import Cells, Indices, delimiter_of, matches, split
+from ulpscope.readers.headings import Heading, has_index, heading_of
+from ulpscope.readers.limits import quoted
+from ulpscope.readers.numbers import parse_numbers, some_of
+from ulpscope.readers.spellings import SAVE_BINARY, decimal_mark, is_text, plain_numbers
 
-_MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none")
-_INDEX_NAME = re.compile(r"|index|idx|id|row|#|unnamed: ?0", re.IGNORECASE)
-_NUMERIC = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?")
-_SPOILT_NUMBER = re.compile(r"[-+($€£'=]*[.,]?[0-9][^ ]*")
-_SAVE_BINARY = "or save the tensor with np.save"
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+# With this many digits in each value, the writer was Python, which gives a zero as 0.0.
+_PYTHONS_DIGITS = 7
 
 
-def read_table(text: str) -> Entry:
+def read_table(text: str) -> Side:
     notes: list[str] = []
-    rows, delimiter = _split(text, notes)
-    header, rows = _take_header(rows, notes)
-    if delimiter == "," and len(header) != 2:
-        rows = _rejoin_decimal_commas(rows)
-    width = len(rows[0].cells)
-    for row in rows:
-        if len(row.cells) != width:
-            _check_numeric(row, skip=1 if len(row.cells) > 1 else 0)
-            raise InputError(
-                f"line {row.line} has {len(row.cells)} cells, but line {rows[0].line} has {width}"
-            )
-    if _has_index(header, rows):
-        notes.append("left out the first column, as an index")
-        rows = [Row(row.line, row.cells[1:]) for row in rows]
-    tokens = _with_decimal_points(rows, delimiter, notes)
-    shape = tuple(length for length in (len(rows), len(rows[0].cells)) if length != 1)
-    side = replace(parse_numbers(tokens, shape), from_table=True, notes=tuple(notes))
-    return Entry(shape, lambda: side)
-
-
-def _delimiter_of(lines: list[str]) -> str:
-    """Judged from the rows of numbers alone: a title may hold any punctuation."""
-
-    def is_data(line: str) -> bool:
-        cells = [cell for cell in re.split(r'[\s;|,"]+', line) if cell]
-        return 2 * sum(map(is_number, cells)) >= len(cells) > 0 and is_number(cells[-1])
-
-    data = [re.sub(r'"[^"]*"', "", line) for line in lines[-200:] if is_data(line)]
-    data = data or lines[-1:]  # so that an error can name the cell that is not a number
-    if len(data) > 1 and _is_text(re.split(r"[\s;|,]", data[0].strip())[0]):
-        data = data[1:]  # "seed, 3"
-    return next((each for each in "\t;|," if any(each in line for line in data)), " ")
-
-
-def _split(text: str, notes: list[str]) -> tuple[list[Row], str]:
-    """The rows that hold something, less columns that are empty at either edge."""
-    lines = [
-        (number, line)
-        for number, line in enumerate(text.split("\n"), 1)
-        if line.strip() and not re.match(r'\s*(#(?![A-Z/0]+[!?]|N/A)|"?sep=."?\s*$)', line)
-    ]
-    delimiter = _delimiter_of([line for _, line in lines])
-    rows = []
-    for number, line in lines:
-        try:
-            line = line.strip() if delimiter == " " else line
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
-            raise InputError(f"line {number} is not a row of numbers") from None
-        rows.append(Row(number, [cell.strip() for cell in cells]))
-
-    filled = [row for row in rows if any(row.cells)]
-    if not filled:
+    delimiter = delimiter_of(text)
+    whole = split(text, delimiter, notes)
+    firsts, ends = whole.filled
+    if not (is_filled := ends > 0).any():
         raise InputError("it holds no numbers")
-    inside = [r for r in rows if not any(r.cells) and filled[0].line < r.line < filled[-1].line]
-    if max(len(row.cells) for row in rows) == 1:
-        filled = rows  # pandas writes a lone NaN as ""
-    elif inside:
-        notes.append(f"skipped {len(inside)} empty rows (pandas writes a row of NaN that way)")
-    used = [i for row in filled for i, cell in enumerate(row.cells) if cell]
-    first, last = min(used), max(used)
-    return [Row(row.line, row.cells[first : last + 1]) for row in filled], delimiter
+    left, right = int(firsts[is_filled].min()), int(ends.max())
+    table = whole if is_filled.all() else whole[is_filled]
+    if left or right < whole.widths.max():
+        table = table.columns(left, right)
+    heading = heading_of(table)
+    body = table[heading.count :]
+    has_marks = delimiter == ";" or ("," in text if delimiter != "," else '"' in text)
+    if delimiter == "," and not (heading.header and heading.header.width == 2):
+        rejoined = _with_decimal_commas(body)
+        body, has_marks = (body, has_marks) if rejoined is None else (rejoined, True)
+    _check_widths(body)
+    if heading.count and not heading.is_unsure:
+        notes.append(f"skipped the heading above line {body.lines[0]}")
+    if is_indexed := has_index(heading.header, body):
+        notes.append("left out the first column, as an index")
+        body = body.columns(1)
+
+    cells = body.flat()
+    mark = decimal_mark(body, cells) if has_marks else "."
+    tokens, values = plain_numbers(body, cells, mark, notes)
+    side = parse_numbers(tokens, (len(body), int(body.widths[0])), values=values)
+    side = replace(side, from_table=True, notes=tuple(notes))
+    readings = [side] if is_indexed else _with_blanks(side, whole, heading, body, (left, right))
+    if heading.is_unsure:
+        readings = _with_leading_zero(readings[0], heading, cells)
+    first, *others = map(_squeezed, readings)
+    return replace(first, other_readings=tuple(others))
 
 
-def _is_numeric(cell: str) -> bool:
-    return is_number(cell) or bool(_NUMERIC.fullmatch(cell))
-
-
-def _is_text(cell: str) -> bool:
-    return not _is_numeric(cell) and cell.lower() not in _MISSING
-
-
-def _counts(cells: Iterable[str], starts: tuple[int, ...] = (0,)) -> bool:
-    cells = list(cells)
-    return any(all(cell == str(i) for i, cell in enumerate(cells, start)) for start in starts)
-
-
-def _has_bare_integers(rows: list[Row], skip: int = 0) -> bool:
-    return any(WHOLE.fullmatch(cell) for row in rows for cell in row.cells[skip:])
-
-
-def _take_header(rows: list[Row], notes: list[str]) -> tuple[list[str], list[Row]]:
-    """The last of the rows above the numbers, and the rows of numbers."""
-    width = len(rows[-1].cells)
-    labelled = width > 1 and _is_text(rows[-1].cells[0])
-
-    def is_heading(cells: list[str]) -> bool:
-        filled = [cell for cell in cells if cell]
-        if not any(map(_is_numeric, cells)):
-            return any(_is_text(x) and not _SPOILT_NUMBER.fullmatch(x) for x in filled)
-        if len(cells) > 1 and not _is_numeric(cells[0]) and _counts(cells[1:]):
-            return True  # pandas' column numbers, after the index's name
-        if not cells[0] and len(cells) == width > 1 and _is_over_an_index(cells, rows):
-            return True  # column names that are numbers
-        if labelled:
-            return len(cells) != width
-        return _is_text(cells[0]) and (len(filled) != width or not _is_numeric(cells[-1]))
-
-    count = next((i for i, row in enumerate(rows) if not is_heading(row.cells)), None)
-    if count is None:
-        raise InputError(
-            f"it holds no row of numbers: line {rows[0].line} starts {quoted(rows[0].cells[0])}"
-        )
-    first, rest = rows[count], rows[count + 1 :]
-    header = rows[count - 1].cells if count else []
-    named = width > 1 and len(header) == width and all(header[1:])
-    if rest and not named and _counts(first.cells):  # pandas numbers the columns by default
-        if len(first.cells) == width - 1 or not _has_bare_integers(rest):
-            header, count = first.cells, count + 1
-        elif len(first.cells) > 1:
-            raise InputError(
-                f"line {first.line} counts from 0, so it may be pandas' header or a row of data: "
-                f"put a row of column names first, {_SAVE_BINARY}"
-            )
-    if count:
-        notes.append(f"skipped the heading above line {rows[count].line}")
-    return header, rows[count:]
-
-
-def _is_over_an_index(cells: list[str], rows: list[Row]) -> bool:
-    """Whether the first column of the rows below counts from 0, in any spelling."""
-    below = [row.cells[0] for row in dropwhile(lambda row: row.cells is not cells, rows)][1:]
-    numbers = (cell.replace(",", ".") for cell in below)
-    return len(below) > 1 and all(
-        REAL.fullmatch(cell) and float(cell) == count for count, cell in enumerate(numbers)
-    )
-
-
-def _rejoin_decimal_commas(rows: list[Row]) -> list[Row]:
-    """One column of "0,25" looks like two columns of integers."""
-    pairs = [row.cells for row in rows if len(row.cells) != 1 or "." in row.cells[0]]
-    if not pairs or not all(
-        re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", ",".join(p)) for p in pairs
-    ):
-        return rows
-    if any(pair[0] == "-0" or re.match(r"0\d", pair[-1]) for pair in pairs):
-        return [Row(row.line, [",".join(row.cells)]) for row in rows]
-    raise InputError(
-        f"line {rows[0].line}: {quoted(','.join(rows[0].cells))} may be two integers or one number "
-        f"with a decimal comma: use decimal points, name both columns in a header, {_SAVE_BINARY}"
-    )
-
-
-def _has_index(header: list[str], rows: list[Row]) -> bool:
-    width, column = len(rows[0].cells), [row.cells[0] for row in rows]
-    if width < 2:
-        return False
-    if all(_is_text(cell) and not _SPOILT_NUMBER.fullmatch(cell) for cell in column):
-        return True
-    if len(header) == width and _INDEX_NAME.fullmatch(header[0]):
-        return True
-    if len(header) == width - 1 and _counts(header):
-        return True
-    if len(rows) < 2 or not _counts(column, (0, 1)):
-        return False
-    if not _has_bare_integers(rows, skip=1):
-        return True
-    if len(rows) < 3 or len(header) == width:
-        return False
-    raise InputError(
-        "the first column counts the rows, so it may be an index or data: add a header that "
-        f'calls it "index" or gives it another name, {_SAVE_BINARY}'
-    )
-
-
-def _check_numeric(row: Row, skip: int = 0) -> None:
-    for cell in row.cells[skip:]:
-        if cell in ("...", ".."):
-            raise InputError(SHORTENED)
-        if _is_text(cell):
+def _check_widths(body: Cells) -> None:
+    for index in np.flatnonzero(body.widths != body.widths[0])[:1]:
+        first, row = body.row(0), body.row(index)
+        for cell in filter(is_text, row.cells[row.width > 1 :]):
             raise InputError(f"line {row.line}: {quoted(cell)} is not a number")
+        raise InputError(
+            f"line {row.line} has {row.width} cells, but line {first.line} has {first.width}"
+        )
 
 
-def _with_decimal_points(rows: list[Row], delimiter: str, notes: list[str]) -> list[str]:
-    """Every cell as a plain number. One file has one decimal mark, and may group thousands."""
-    for row in rows:
-        _check_numeric(row)
-    cells = [(row.line, cell) for row in rows for cell in row.cells]
-    marked = [(line, cell) for line, cell in cells if "," in cell or "." in cell]
-    mark = "."
-    if delimiter == ";" or any("," in cell for _, cell in marked):
-        fits = [each for each in ".," if all(_plain(cell, each) for _, cell in marked)]
-        if len(fits) == 2 and marked:
-            line, cell = marked[0]
-            raise InputError(
-                f"line {line}: the mark in {quoted(cell)} may be a decimal mark or group "
-                f"thousands: write another number of decimals, {_SAVE_BINARY}"
-            )
-        mark = fits[0] if fits else "." if "." in marked[0][1] else ","
-    if missing := sum(cell.lower() in _MISSING for _, cell in cells):
-        notes.append(f"read {missing} empty or N/A cells as NaN, as pandas writes it")
-    tokens = []
-    for line, cell in cells:
-        if (token := _plain(cell, mark)) is None:
-            raise InputError(
-                f"line {line}: {quoted(cell)} is not a number with {mark!r} as its decimal mark"
-            )
-        tokens.append(token)
-    return tokens
+def _with_decimal_commas(body: Cells) -> Cells | None:
+    """One column of "0,25" looks like two columns of integers. This is that column, if it is."""
+    if body.widths.max() != 2 or any("." in cell for cell in some_of(body[:200].flat())):
+        return None
+    offsets = np.append(0, np.cumsum(body.widths)).astype(np.int32)
+    joined = pc.binary_join(pa.ListArray.from_arrays(offsets, body.flat()), ",")
+    if not matches(joined, r"^([-+]?\d+,\d+([eE][-+]?\d+)?|[^,.]*)$").all():
+        return None
+    if not matches(joined, r"^-0,|,0\d").any():
+        raise InputError(
+            f"line {body.lines[0]}: {quoted(joined[0].as_py())} may be two integers or one number "
+            f"with a decimal comma: use decimal points, name both columns in a header, "
+            f"{SAVE_BINARY}"
+        )
+    ones = np.ones(len(body), np.int32)
+    return Cells(joined, np.arange(len(body), dtype=np.int32), ones, body.lines)
 
 
-def _plain(cell: str, mark: str) -> str | None:
-    if cell.lower() in _MISSING:
-        return "nan"
-    if mark == "," or not is_number(cell):
-        cell = cell.translate(str.maketrans(",.", ".,")) if mark == "," else cell
-        if re.fullmatch(r"[-+]?[1-9]\d{0,2}([,' ])\d{3}(\1\d{3})*(\.\d*)?", cell):
-            cell = re.sub("[,' ]", "", cell)
-    return cell if is_number(cell) else None
+def _with_blanks(
+    side: Side, whole: Cells, heading: Heading, body: Cells, used: tuple[int, int]
+) -> list[Side]:
+    """Pandas writes NaN as an empty cell, but a spreadsheet pads with empty rows and columns."""
+    header, (left, right) = heading.header, used
+    has_names = header is not None and header.width == right - left and all(header.cells)
+    top = 0 if header is None else header.line if has_names else body.lines[0]
+    width = int(whole.widths[whole.lines >= body.lines[0]].min())
+    is_blank = (whole.filled[1] == 0) & (whole.lines > top)
+    if has_names or width < right:  # a column that the header does not name is padding
+        left, width = 0, side.shape[1]
+    blank_columns = width - side.shape[1]
+    if not is_blank.any() and not blank_columns:
+        return [side]
+    blanks = f"{np.count_nonzero(is_blank)} empty rows and {blank_columns} empty columns"
+    trimmed = replace(side, notes=(*side.notes, f"skipped {blanks}"))
+    # A file that writes NaN out does not mean it by an empty cell.
+    if matches(body.flat(), "(?i)^-?nan").any():
+        return [trimmed]
+    rows = np.searchsorted(np.union1d(body.lines, whole.lines[is_blank]), body.lines)
+    shape = (len(body) + int(np.count_nonzero(is_blank)), width)
+    padded = _placed(side, shape, rows, left, np.nan)
+    return [
+        replace(padded, notes=(*side.notes, f"read {blanks} as NaN, as pandas writes it")),
+        trimmed,
+    ]
+
+
+def _with_leading_zero(side: Side, heading: Heading, cells: pa.StringArray) -> list[Side]:
+    """One column under a lone 0: without that 0 and with it, the likelier first."""
+    assert heading.header
+    doubt = f"the 0 on line {heading.header.line} may be pandas' header or a value"
+    kept = _placed(side, (side.shape[0] + 1, side.shape[1]), np.arange(side.shape[0]) + 1, 0, 0)
+    kept = replace(kept, notes=(*side.notes, f"{doubt}, and was kept"))
+    dropped = replace(side, notes=(*side.notes, f"{doubt}, and was skipped"))
+    if side.is_whole:
+        ambiguity = f"{doubt}: put a column name above the values, {SAVE_BINARY}"
+        return [replace(dropped, ambiguity=ambiguity), kept]
+    digits = np.median([len(cell.lstrip("-0.,")) for cell in some_of(cells)])
+    return [dropped, kept] if digits > _PYTHONS_DIGITS else [kept, dropped]
+
+
+def _placed(side: Side, shape: tuple[int, int], rows: Indices, left: int, fill: float) -> Side:
+    """A larger table of `fill`, with the side's own values in those rows, from that column on."""
+
+    def place(part: np.ndarray, fill: float) -> np.ndarray:
+        grown = np.full((*shape, *part.shape[2:]), fill, np.result_type(part, fill))
+        grown[rows, left : left + part.shape[1]] = part
+        return grown
+
+    values = place(side.values, fill)
+    print_error = None if side.print_error is None else place(side.print_error, 0)
+    dtype = side.dtype if values.dtype == side.values.dtype else "unknown"
+    return replace(side, values=values, dtype=dtype, print_error=print_error)
+
+
+def _squeezed(side: Side) -> Side:
+    return side.reshaped(tuple(length for length in side.shape if length != 1))

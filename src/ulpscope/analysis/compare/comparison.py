@@ -238,7 +238,7 @@ def _compare_one(
     tolerance = tolerance_for(Yardsticks(gaps, scale or 0.0), judgement)
     caveats = list(wording.caveats(gaps, judgement, precision))
     is_rounding = severity(judgement.verdict) < severity("not-rounding")
-    if is_rounding and judgement.certain and not tolerance:
+    if is_rounding and judgement.certain and not tolerance and not first.cuts:
         caveats.append(_NO_TOLERANCE)
     comparison = Comparison(
         verdict=judgement.verdict,

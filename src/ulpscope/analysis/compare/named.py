@@ -1,7 +1,7 @@
 """The tensors in a dict, a tuple or a model's output, by name."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,14 @@ def named_tensors(value: Any, side: str) -> dict[str, Any] | None:
     return found
 
 
+def parts_of(value: Mapping[Any, Any] | Sequence[Any]) -> Iterable[tuple[Any, Any]]:
+    """Each item with its key, its field's name or else its position."""
+    if isinstance(value, Mapping):
+        return value.items()
+    names = getattr(value, "__match_args__", ())  # named tuples, and results such as topk's
+    return zip(names, value, strict=True) if len(names) == len(value) else enumerate(value)
+
+
 def _walk(value: Any, path: tuple[str, ...], side: str) -> Iterator[tuple[str, Any]]:
     if len(path) > _DEEPEST:
         raise InputError(f"{side} holds itself, or is nested more than {_DEEPEST} deep")
@@ -43,11 +51,7 @@ def _parts(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, tuple | list):
         if all(_is_plain(each) for each in value[:1]) and _is_numeric(value):
             return None
-        # A named tuple lists its fields in one place, and the result of topk in another.
-        names = getattr(value, "_fields", None) or getattr(value, "__match_args__", ())
-        return dict(
-            zip(names if len(names) == len(value) else range(len(value)), value, strict=True)
-        )
+        return dict(parts_of(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, Side | type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     # A Hugging Face cache has no items, but yields each layer's keys and values.

@@ -1,7 +1,7 @@
 """One side of a comparison: its numbers, and how finely they were stored or printed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +25,11 @@ class Side:
     # What the user has in hand, or will get by loading the file. Text has no sure dtype.
     form: Literal["tensor", "array", "text", "list"] = "array"
     notes: tuple[str, ...] = ()  # what a reader skipped or assumed
+    # For a printout with "...": each shortened dimension, and how many values come before the dots.
+    cuts: tuple[tuple[int, int], ...] = ()
+    # What else the text may mean, and the refusal if no other side's shape chooses a reading.
+    other_readings: tuple["Side", ...] = ()
+    ambiguity: str = ""
 
     @property
     def is_whole(self) -> bool:
@@ -37,6 +42,11 @@ class Side:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape[:-1] if self.is_complex else self.values.shape
+
+    def reshaped(self, shape: tuple[int, ...]) -> "Side":
+        shape = (*shape, 2) if self.is_complex else shape
+        print_error = None if self.print_error is None else self.print_error.reshape(shape)
+        return replace(self, values=self.values.reshape(shape), print_error=print_error)
 
 
 def as_side(data: Any, name: str) -> Side:

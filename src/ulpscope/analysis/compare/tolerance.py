@@ -32,6 +32,8 @@ def tolerance_for(sticks: Yardsticks, judgement: Judgement) -> Tolerance | None:
     gaps = sticks.gaps
     if not judgement.certain or judgement.verdict in ("not-rounding", "non-finite"):
         return None
+    if any(side.cuts for side in gaps.sides):  # the rest of the tensor may need more
+        return None
     least = _least_rtol(gaps, judgement)
     if not least:
         return Tolerance(0.0, 0.0, _call(gaps, 0.0, 0.0))

@@ -79,6 +79,11 @@ def summary(
     gaps: Gaps, judgement: Judgement, bits: float | None, precision: Precision | None
 ) -> str:
     finding = _finding(gaps, judgement, bits, precision)
+    if any(side.cuts for side in gaps.sides):
+        finding += (
+            f' That is only a part: the {gaps.gap.size:,} values that show around the "...", '
+            "which the indices here count."
+        )
     if judgement.doubt:
         return f"{CANT_TELL} {_DOUBTS[judgement.doubt][0]}. {finding}"
     return finding
