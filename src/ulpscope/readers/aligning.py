@@ -55,7 +55,7 @@ def _visible_part(side: Side, shortened: Side) -> Side:
         raise InputError(f'the printouts were not shortened with "..." alike: {SAVE_WHOLE}')
     values, print_error = side.values, side.print_error
     for axis, before in cuts:
-        shown = np.r_[:before, before - shape[axis] : 0]
+        shown = np.append(np.arange(before), np.arange(before - shape[axis], 0))
         values = values.take(shown, axis)
         print_error = None if print_error is None else print_error.take(shown, axis)
     return replace(side, values=values, print_error=print_error, cuts=cuts, other_readings=())
