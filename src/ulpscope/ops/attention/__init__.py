@@ -1,0 +1,1 @@
+"""Fused attention: which backend a GPU picks, and the arithmetic of each."""

@@ -1,0 +1,213 @@
+"""Functions of single values. A GPU computes each in float32, and rounds once to the dtype.
+
+Python's numbers act as float32 in these formulas, as they do in PyTorch's kernels.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope.arithmetic import functions
+from ulpscope.arithmetic.formats import Floats
+from ulpscope.arithmetic.functions import erf, exp, expm1, log1p, power, tanh
+from ulpscope.arithmetic.special_unit import fma, rsqrt
+from ulpscope.ops.rule import by_rule, filled, rounded
+from ulpscope.ops.tensors import DTYPE_NAMES, are_plain, to_array
+from ulpscope.traces.calls import Match
+from ulpscope.traces.capture import Reader
+
+aten = torch.ops.aten
+_CHUNK = 1 << 15  # values at a time, so that a formula's temporary arrays stay in the cache
+_OWN_FORMULA = "CUDA's own formula, in float32"
+_FUSED = "one fused multiply-add in float32"
+
+
+def _gelu(x: Floats, approximate: str = "none") -> Floats:
+    if approximate == "none":
+        return x * 0.5 * (1 + erf(x * math.sqrt(0.5)))
+    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * fma(0.044715, x * x * x, x)))
+
+
+def _elu(x: Floats, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Floats:
+    return np.where(x > 0, x * scale, expm1(x * input_scale) * (np.float32(alpha) * scale))
+
+
+def _softplus(x: Floats, beta: float = 1, threshold: float = 20) -> Floats:
+    return np.where(x * beta > threshold, x, log1p(exp(x * beta)) / beta)
+
+
+def _lerp(start: Floats, end: Floats, weight: float) -> Floats:
+    if abs(np.float32(weight)) < 0.5:
+        return fma(weight, end - start, start)
+    return fma(start - end, 1 - np.float32(weight), end)
+
+
+def _add_product(x: Floats, a: Floats, b: Floats, value: float = 1) -> Floats:
+    return fma(a, b, x) if value == 1 else fma(value, a * b, x)
+
+
+def _power(x: Any, y: Any, dtype: torch.dtype) -> Floats:
+    """Common exponents have kernels of their own, which multiply in the tensor's dtype."""
+    if isinstance(y, np.ndarray) or y not in (0.5, -0.5, -1, 2, 3, -2, 1):
+        return power(*np.broadcast_arrays(rounded(x, dtype), rounded(y, dtype)))
+    if y in (2, 3, -2):
+        square = x * x if y == 2 else rounded(x * x, dtype)
+        return np.asarray(square if y == 2 else square * x if y == 3 else 1 / square)
+    return np.asarray(np.sqrt(x) if y == 0.5 else rsqrt(x) if y == -0.5 else x if y == 1 else 1 / x)
+
+
+_FORMULAS: dict[Any, Callable[..., Any]] = {
+    aten.exp.default: exp,
+    aten.exp2.default: functions.exp2,
+    aten.expm1.default: expm1,
+    aten.log.default: functions.log,
+    aten.log1p.default: log1p,
+    aten.sin.default: functions.sin,
+    aten.cos.default: functions.cos,
+    aten.erf.default: erf,
+    aten.tanh.default: tanh,
+    aten.sqrt.default: np.sqrt,  # correctly rounded, which the CPU's is not in every build
+    aten.rsqrt.default: rsqrt,
+    aten.sigmoid.default: lambda x: 1 / (1 + exp(-x)),
+    aten.silu.default: lambda x: x / (1 + exp(-x)),
+    aten.gelu.default: _gelu,
+    aten.mish.default: lambda x: x * tanh(log1p(exp(x))),
+    aten.softplus.default: _softplus,
+    aten.elu.default: _elu,
+    aten.leaky_relu.default: lambda x, slope=0.01: np.where(x > 0, x, x * slope),
+    aten.hardsigmoid.default: lambda x: np.clip(x + 3, 0, 6) * (1 / 6),
+    aten.hardswish.default: lambda x: x * np.clip(x + 3, 0, 6) * (1 / 6),
+    aten.addcmul.default: _add_product,
+    aten.addcdiv.default: lambda x, a, b, value=1: fma(value, a / b, x),
+    aten.lerp.Scalar: _lerp,
+}
+
+
+def _match(
+    operation: Any, formula: Callable[..., Any], rule: str, args: Any, kwargs: Any
+) -> Match | None:
+    """The formula takes the operation's arguments, with arrays for tensors."""
+    tensors, name = [x for x in args if isinstance(x, Tensor)], operation.overloadpacket.__name__
+    dtype = _result_dtype(args, tensors, name)
+    if dtype not in DTYPE_NAMES or not are_plain(*tensors) or not _broadcast(tensors):
+        return None
+    numbers = [None if isinstance(x, Tensor) else x for x in args]
+    if any(isinstance(x, complex) for x in (*numbers, *kwargs.values())):
+        return None
+
+    def arguments(operands: Any) -> list[Any]:
+        remaining = iter(operands)
+        return [next(remaining) if number is None else number for number in numbers]
+
+    def emulated(*operands: Tensor) -> Tensor:
+        # The output lies in memory as it would for any other operation on these tensors.
+        output = torch.empty_like(reduce(torch.mul, operands), dtype=dtype)
+        order = np.argsort(output.stride())[::-1]
+        arrays = [np.broadcast_to(to_array(x.to(dtype)), output.shape) for x in operands]
+        flat = [array.transpose(order).reshape(-1) for array in arrays]
+        values = np.empty(output.numel(), np.float32)
+        for at in range(0, len(values), _CHUNK):
+            values[at : at + _CHUNK] = formula(*arguments(x[at : at + _CHUNK] for x in flat), **kwargs)
+        filled(output.as_strided((len(values),), (1,)), values)
+        return output
+
+    def native(*operands: Tensor) -> Any:
+        return operation(*arguments(operands), **kwargs)
+
+    # A tensor of one number may have been on the CPU, and a GPU then takes it as a plain number.
+    is_proved = all(x.ndim or x.dtype == dtype for x in tensors)
+    return by_rule(name, rule, tuple(tensors), emulated, native, is_proved=is_proved, dtype=dtype)
+
+
+def _result_dtype(args: Any, tensors: list[Tensor], name: str) -> torch.dtype | None:
+    dtypes = {x.dtype for x in tensors}
+    if len(dtypes) == 1 and tensors[0].is_floating_point():
+        return tensors[0].dtype
+    if len(args) > 1 and name in ("add", "sub", "rsub", "mul", "div", "pow"):
+        dtype = torch.result_type(*args[:2])
+        return torch.get_default_dtype() if name == "div" and not dtype.is_floating_point else dtype
+    return None
+
+
+def _broadcast(tensors: list[Tensor]) -> bool:
+    try:
+        np.broadcast_shapes(*(x.shape for x in tensors))
+    except ValueError:
+        return False
+    return True
+
+
+def _function(operation: Any) -> Reader:
+    def read(*args: Any, **kwargs: Any) -> Match | None:
+        if kwargs.get("approximate", "tanh") not in ("none", "tanh"):
+            return None
+        return _match(operation, _FORMULAS[operation], _OWN_FORMULA, args, kwargs)
+
+    return read
+
+
+def _has_number_and_half(*args: Any) -> bool:
+    """The CPU may round the number to half precision first. A GPU does not."""
+    tensors = [x for x in args if isinstance(x, Tensor)]
+    return len(tensors) == 1 and tensors[0].itemsize == 2
+
+
+def _addition(operation: Any, sign: int, *, reverse: bool = False) -> Reader:
+    def formula(x: Any, y: Any, alpha: float = 1) -> Floats:
+        return fma(sign * alpha, x, y) if reverse else fma(sign * alpha, y, x)
+
+    def read(*args: Any, **kwargs: Any) -> Match | None:
+        alpha = args[2] if len(args) > 2 else kwargs.get("alpha", 1)
+        if alpha == 1 and not _has_number_and_half(*args):
+            return None
+        return _match(operation, formula, _FUSED, args, kwargs)
+
+    return read
+
+
+def _multiplication(operation: Any) -> Reader:
+    def read(*args: Any) -> Match | None:
+        if not _has_number_and_half(*args):
+            return None
+        return _match(operation, lambda x, y: x * y, "a product in float32", args, {})
+
+    return read
+
+
+def _division(operation: Any) -> Reader:
+    def formula(x: Floats, divisor: float) -> Floats:
+        return x * np.float32(1 / np.float64(divisor))
+
+    def read(*args: Any) -> Match | None:
+        if isinstance(args[1], Tensor):
+            return None
+        return _match(operation, formula, "a product with the divisor's reciprocal", args, {})
+
+    return read
+
+
+def _raising(operation: Any) -> Reader:
+    def read(*args: Any) -> Match | None:
+        dtype = torch.result_type(*args)
+        return _match(operation, lambda x, y: _power(x, y, dtype), _OWN_FORMULA, args, {})
+
+    return read
+
+
+READERS: dict[Any, Reader] = {
+    **{each: _function(each) for each in _FORMULAS},
+    **{each: _addition(each, 1) for each in (aten.add.Tensor, aten.add.Scalar)},
+    **{each: _addition(each, -1) for each in (aten.sub.Tensor, aten.sub.Scalar)},
+    **{each: _addition(each, -1, reverse=True) for each in (aten.rsub.Tensor, aten.rsub.Scalar)},
+    **{each: _multiplication(each) for each in (aten.mul.Tensor, aten.mul.Scalar)},
+    **{each: _division(each) for each in (aten.div.Tensor, aten.div.Scalar)},
+    **{
+        each: _raising(each)
+        for each in (aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+    },
+}

@@ -1,0 +1,166 @@
+"""Layer, RMS and group norm, and batch norm with running statistics."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope.arithmetic import lanes
+from ulpscope.arithmetic.formats import Floats
+from ulpscope.arithmetic.special_unit import fma, rsqrt
+from ulpscope.ops.rule import by_rule, filled, rounded
+from ulpscope.ops.tensors import are_plain, is_channels_last, shared_dtype, to_array
+from ulpscope.traces.calls import Match
+
+aten = torch.ops.aten
+_VECTOR, _VECTOR_THREADS, _PLAIN_THREADS = 4, 128, 512
+# Adding it changes nothing, not even the sign of a zero.
+_NOTHING = np.float32(-0.0)
+
+
+def _values(tensor: Tensor | None, absent: Any, *shape: int) -> Any:
+    return np.float32(absent) if tensor is None else to_array(tensor).reshape(shape or -1)
+
+
+def _row_width(input: Tensor, shape: list[int], *affine: Tensor | None) -> int:
+    """Or 0, if these are not what the GPU's kernels take."""
+    fits = shape and all(x is None or [*x.shape] == [*shape] for x in affine)
+    is_valid = fits and shared_dtype(input, *affine) and [*input.shape[-len(shape) :]] == [*shape]
+    return math.prod(shape) if is_valid else 0
+
+
+def _reads_vectors(width: int, *tensors: Tensor | None) -> bool:
+    # A tensor that is not contiguous is copied first, and a copy is aligned.
+    offsets = [x.storage_offset() for x in tensors if x is not None and x.is_contiguous()]
+    return width <= 2**24 and not any(each % _VECTOR for each in (width, *offsets))
+
+
+def _read_layer_norm(
+    input: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Match | None:
+    if not (width := _row_width(input, shape, weight, bias)):
+        return None
+    has_vectors = _reads_vectors(width, input, weight, bias)
+    threads, run = (_VECTOR_THREADS, _VECTOR) if has_vectors else (_PLAIN_THREADS, 1)
+
+    def emulated(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, ...]:
+        rows = to_array(x).reshape(-1, width)
+        mean, variance = lanes.mean_and_variance(rows, threads, run)
+        gaps, scale = rows - mean[:, None], rsqrt(variance + eps)[:, None]
+        shift = _values(bias, _NOTHING if has_vectors else 0)
+        if has_vectors and weight is None:
+            values = fma(gaps, scale, shift)
+        else:
+            values = fma(gaps * scale, _values(weight, 1), shift)
+        small = *x.shape[: -len(shape)], *[1] * len(shape)
+        parts = (x.shape, values), (small, mean), (small, scale)
+        return tuple(filled(x.new_empty(size), part) for size, part in parts)
+
+    def native(x: Tensor, *affine: Tensor | None) -> Any:
+        return aten.native_layer_norm(x, shape, *affine, eps)
+
+    rule = f"Welford's mean and variance in {threads} threads"
+    return by_rule("layer_norm", rule, (input, weight, bias), emulated, native)
+
+
+def _read_rms_norm(
+    input: Tensor, shape: list[int], weight: Tensor | None = None, eps: float | None = None
+) -> Match | None:
+    if not (width := _row_width(input, shape, weight)):
+        return None
+    has_vectors = _reads_vectors(width, input, weight)
+    eps = torch.finfo(torch.float32).eps if eps is None else eps
+
+    def emulated(x: Tensor, weight: Tensor | None) -> Tensor:
+        rows = to_array(x).reshape(-1, width)
+        if has_vectors:
+            mean_square = lanes.sum_of_squares(rows, _VECTOR_THREADS, _VECTOR) / width
+        else:
+            mean, variance = lanes.mean_and_variance(rows, _PLAIN_THREADS)
+            mean_square = fma(mean, mean, variance)
+        values = rows * rsqrt(mean_square + eps)[:, None] * _values(weight, 1)
+        return filled(x.new_empty(x.shape), values)
+
+    rule = f"the mean square in {_VECTOR_THREADS if has_vectors else _PLAIN_THREADS} threads"
+    return by_rule(
+        "rms_norm", rule, (input, weight), emulated, lambda x, w: torch.rms_norm(x, shape, w, eps)
+    )
+
+
+def _read_group_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, *sizes_and_eps: Any
+) -> Match | None:
+    batch, channels, area, groups, eps = sizes_and_eps
+    if not shared_dtype(input, weight, bias) or channels % groups:
+        return None
+    threads = lanes.WARP if channels // groups * area < _PLAIN_THREADS else _PLAIN_THREADS
+
+    def emulated(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, ...]:
+        rows = to_array(x).reshape(batch, groups, -1)
+        mean, variance = lanes.mean_and_variance(rows, threads)
+        # The statistics, and eps too, pass through memory in the input's dtype.
+        mean, scale = (rounded(y, x.dtype) for y in (mean, rsqrt(variance + rounded(eps, x.dtype))))
+        cells = rows.reshape(batch, groups, -1, area)
+        centre, factor = mean[..., None, None], scale[..., None, None]
+        gain, shift = _values(weight, 1, groups, -1, 1), _values(bias, _NOTHING, groups, -1, 1)
+        if weight is None and (area == 1 or bias is None):
+            values = fma(cells - centre, factor, shift)
+        elif area == 1:
+            values = fma((cells - centre) * factor, gain, shift)
+        else:
+            values = fma(factor * gain, cells, fma(-factor * gain, centre, shift + 0))
+        parts = (x.shape, values), (mean.shape, mean), (mean.shape, scale)
+        return tuple(filled(x.new_empty(size), part) for size, part in parts)
+
+    def native(*operands: Tensor | None) -> Any:
+        return aten.native_group_norm(*operands, *sizes_and_eps)
+
+    rule = f"Welford's mean and variance in {threads} threads"
+    return by_rule("group_norm", rule, (input, weight, bias), emulated, native)
+
+
+def _read_batch_norm(*args: Any) -> Match | None:
+    *operands, is_training, momentum, eps = args
+    input, weight, bias, mean, variance = operands
+    if is_training or mean is None or variance is None or not shared_dtype(input) or input.ndim < 2:
+        return None
+    given = [x for x in operands[1:] if x is not None]
+    if not (shared_dtype(*given) and are_plain(input, *given)):
+        return None
+    if mean.dtype not in (input.dtype, torch.float32) or {x.shape for x in given} != {input.shape[1:2]}:
+        return None
+    suits_cudnn = len(given) == 4 and mean.itemsize == 4 and input.dtype != torch.bfloat16
+    has_cudnn = suits_cudnn and torch.backends.cudnn.enabled
+    is_last = input.ndim == 4 and is_channels_last(input)
+    is_folded, spread = has_cudnn and is_last, (-1, *[1] * (input.ndim - 2))
+
+    def emulated(x: Tensor, *parameters: Tensor | None) -> tuple[Tensor, ...]:
+        gain, shift, centre, squares = (
+            _values(each, absent, *spread)
+            for each, absent in zip(parameters, (1, 0, 0, 1), strict=True)
+        )
+        scale = rsqrt(squares + eps)
+        values: Floats = to_array(x)
+        if is_folded:
+            values = fma(scale * gain, values, fma(scale, -gain * centre, shift))
+        else:
+            values = fma((values - centre) * gain, scale, shift)
+        layout = torch.channels_last if is_last else torch.contiguous_format
+        return filled(torch.empty_like(x, memory_format=layout), values), *x.new_empty(2, 0)
+
+    def native(*operands: Tensor | None) -> Any:
+        return aten.native_batch_norm(*operands, False, momentum, eps)
+
+    rule = "folded into a scale and a shift" if is_folded else "(x − mean) · weight, then scaled"
+    is_proved = input.is_contiguous() or (is_last and input.is_contiguous(memory_format=torch.channels_last))
+    return by_rule("batch_norm", rule, tuple(operands), emulated, native, is_proved=is_proved)
+
+
+READERS = {
+    aten.native_layer_norm.default: _read_layer_norm,
+    aten.rms_norm.default: _read_rms_norm,
+    aten.native_group_norm.default: _read_group_norm,
+    aten.native_batch_norm.default: _read_batch_norm,
+}

@@ -1,0 +1,87 @@
+"""Softmax and log-softmax. Their kernels differ only in how they add up the exponentials."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope.arithmetic import lanes
+from ulpscope.arithmetic.formats import Floats
+from ulpscope.arithmetic.functions import exp, log
+from ulpscope.ops.rule import by_rule, filled
+from ulpscope.ops.tensors import shared_dtype, to_array
+from ulpscope.traces.calls import Match
+
+aten = torch.ops.aten
+_BLOCK = 1024  # threads
+_SHARED_BYTES = 48 * 1024 - 128  # what a block may hold of its row
+
+
+def _adder(
+    length: int, inner: int, itemsize: int, offset: int, widens: bool
+) -> tuple[int, Callable[[Floats], Floats]]:
+    """How many threads share a row, and their sum. `inner` values lie between a row's terms."""
+    vector, threads = 16 // itemsize, lanes.WARP
+    if inner > 1:
+        is_shared = inner <= 64 and length >= 64
+        threads = 1 << min(_BLOCK // inner, length).bit_length() - 1 if is_shared else 1
+    if inner > 1 or length <= (1024 if widens else 2048):
+        return threads, lambda rows: lanes.by_halves(lanes.lane_totals(rows, threads))
+    if length <= 9 * _BLOCK and not widens:  # the row fits in registers
+        return _BLOCK, lambda rows: lanes.by_warps(lanes.lane_totals(rows, _BLOCK))
+    is_held = length * itemsize < _SHARED_BYTES and length % vector == offset % vector == 0
+
+    def add_row(row: Floats, unaligned: int) -> Floats:
+        """Terms go singly up to an aligned place, then in vectors, and then singly again."""
+        totals, start = np.zeros(_BLOCK, np.float32), -unaligned % _BLOCK
+        totals[unaligned : unaligned + start] = row[:start]
+        end = length if is_held else length - (length - start) % (vector * _BLOCK)
+        lanes.add_to_lanes(totals, row[start:end], vector)
+        return lanes.by_warps(lanes.add_to_lanes(totals, row[end:]))
+
+    return _BLOCK, lambda rows: np.array(
+        [add_row(row, (offset + i * length) % vector) for i, (row,) in enumerate(rows)]
+    )[:, None]
+
+
+def _read(name: str, input: Tensor, axis: int, widens: bool = False) -> Match | None:
+    """With `widens`, the input is float16 and the output float32."""
+    if not shared_dtype(input) or not -input.ndim <= axis < input.ndim:
+        return None
+    length, inner = input.shape[axis], math.prod(input.shape[axis % input.ndim + 1 :])
+    offset = int(input.storage_offset()) if input.is_contiguous() else 0
+    threads, add = _adder(length, inner, input.itemsize, offset, widens)
+
+    def emulated(x: Tensor) -> Tensor:
+        rows = to_array(x).reshape(-1, length, inner).mT
+        shifted = rows - rows.max(-1, keepdims=True)
+        powers = exp(shifted)
+        totals = add(powers)[..., None]
+        values = shifted - log(totals) if name == "log_softmax" else powers / totals
+        return filled(x.new_empty(x.shape, dtype=torch.float32 if widens else None), values.mT)
+
+    def native(x: Tensor) -> Tensor:
+        wide = torch.promote_types(x.dtype, torch.float32) if widens else None
+        return (x.log_softmax if name == "log_softmax" else x.softmax)(axis, wide)
+
+    rule = f"CUDA's exp, added up in {threads:,} lane{'s' * (threads > 1)}"
+    return by_rule(name, rule, (input,), emulated, native)
+
+
+def _read_widening(
+    name: str, input: Tensor, axis: int, dtype: torch.dtype | None = None
+) -> Match | None:
+    """The CPU converts the input first. CUDA has a kernel that does both."""
+    widens = (input.dtype, dtype) == (torch.float16, torch.float32)
+    return _read(name, input, axis, widens) if widens else None
+
+
+READERS = {
+    aten._softmax.default: partial(_read, "softmax"),
+    aten._log_softmax.default: partial(_read, "log_softmax"),
+    aten.softmax.int: partial(_read_widening, "softmax"),
+    aten.log_softmax.int: partial(_read_widening, "log_softmax"),
+}

@@ -1,0 +1,145 @@
+"""Sums, means and average pooling."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope.arithmetic.formats import Floats
+from ulpscope.arithmetic.reduction import Axis, row_sums, sharing_of
+from ulpscope.ops import reduce
+from ulpscope.ops.rule import by_rule, filled, rounded
+from ulpscope.ops.tensors import DTYPE_NAMES, is_channels_last, shared_dtype, to_array
+from ulpscope.traces.calls import Match
+
+aten = torch.ops.aten
+_IN_ORDER = "each window added in order, in float32"
+
+
+def _read_reduction(
+    name: str, input: Tensor, axes: list[int] | None = None, keepdim: bool = False,
+    dtype: torch.dtype | None = None,
+) -> Match | None:  # fmt: skip
+    if name == "sum" and (short := reduce.read_short_sum(input, axes, keepdim, dtype)):
+        return short
+    rank, result_dtype = input.ndim, dtype or input.dtype
+    if not shared_dtype(input) or result_dtype not in DTYPE_NAMES:
+        return None
+    chosen = {axis % rank for axis in axes or range(rank) if -rank <= axis < rank}
+    if rank and len(chosen) != len(axes or range(rank)):
+        return None
+    if result_dtype not in (input.dtype, torch.float32):
+        input = input.to(result_dtype)
+    sizes, strides, offset = input.shape, input.stride(), int(input.storage_offset())
+    # Each list starts with the axis that the kernel walks fastest.
+    summed = sorted((axis for axis in chosen if sizes[axis] > 1), key=strides.__getitem__)
+    kept = [axis for axis in reversed(range(rank)) if axis not in chosen and sizes[axis] > 1]
+    summed_axes, kept_axes = ([Axis(sizes[i], strides[i]) for i in each] for each in (summed, kept))
+    sharing = sharing_of(summed_axes or [Axis(1, 1)], kept_axes, offset, input.itemsize)
+    order = [*(axis for axis in range(rank) if sizes[axis] == 1), *kept[::-1], *summed[::-1]]
+    shape = [1 if i in chosen else size for i, size in enumerate(sizes) if keepdim or i not in chosen]
+
+    def emulated(x: Tensor) -> Tensor:
+        rows = to_array(x).transpose(order).reshape(math.prod(shape), -1)
+        if sharing.vector and any(each % sharing.vector for each in (offset, *(a.stride for a in kept_axes))):
+            starts = np.array([offset])
+            for size, stride in reversed(kept_axes):
+                starts = np.add.outer(starts, np.arange(size) * stride).ravel()
+            totals = np.empty(len(rows), np.float32)
+            for unaligned in np.unique(starts % sharing.vector):
+                alike = starts % sharing.vector == unaligned
+                totals[alike] = row_sums(rows[alike], sharing, unaligned)
+        else:
+            totals = row_sums(rows, sharing)
+        if name == "mean":
+            totals = totals * (np.float32(len(rows)) / np.float32(rows.size))
+        return filled(x.new_empty(shape, dtype=result_dtype), totals)
+
+    def native(x: Tensor) -> Any:
+        return getattr(x, name)(axes, keepdim, dtype=None if x.itemsize == 8 else dtype)
+
+    # PyTorch cuts an input of 2 GB into parts, and orders overlapping axes by other means.
+    span = sum(size * stride for size, stride in (*summed_axes, *kept_axes)) * input.itemsize
+    distinct = {axis.stride for axis in summed_axes} - {0}
+    is_proved = span < 2**31 and (len(summed) < 2 or len(distinct) == len(summed))
+    return by_rule(name, str(sharing), (input,), emulated, native, is_proved=is_proved)
+
+
+def _window_sums(x: Floats, rows: Any, columns: Any) -> Floats:
+    """`rows` and `columns` give each window's start and end. What lies outside adds nothing."""
+    height, width = x.shape[-2:]
+    x = np.pad(x, [*[(0, 0)] * (x.ndim - 2), (0, 1), (0, 1)])
+
+    def steps(starts: Any, ends: Any, size: int) -> list[Any]:
+        places = [starts + step for step in range(np.max(ends - starts))]
+        return [np.where((at >= 0) & (at < np.minimum(ends, size)), at, size) for at in places]
+
+    totals = np.zeros((*x.shape[:-2], len(rows[0]), len(columns[0])), np.float32)
+    for down in steps(rows[0], rows[1], height):
+        lines = x.take(down, -2)
+        for across in steps(columns[0], columns[1], width):
+            totals += lines.take(across, -1)
+    return totals
+
+
+def _pooling(
+    operation: Any, input: Tensor, options: Any, average: Callable[[Tensor, Tensor], Floats]
+) -> Match | None:
+    def emulated(x: Tensor) -> Tensor:
+        output = operation(x, *options)  # for its shape and layout, and PyTorch's own checks
+        return filled(output, average(x, output))
+
+    if not shared_dtype(input):
+        return None
+    name = operation.overloadpacket.__name__.lstrip("_")
+    return by_rule(name, _IN_ORDER, (input,), emulated, lambda x: operation(x, *options))
+
+
+def _read_average_pool(input: Tensor, *options: Any) -> Match | None:
+    kernel, stride, padding, _, counts_padding, divisor = (
+        *options,
+        *([], [0], False, True, None)[len(options) - 1 :],
+    )
+
+    def average(x: Tensor, output: Tensor) -> Floats:
+        windows, lengths = [], []
+        for axis in (-2, -1):
+            size, step, pad = ((2 * [*each])[axis] for each in (kernel, stride or kernel, padding))
+            starts = np.arange(output.shape[axis]) * step - pad
+            ends = np.minimum(starts + size, x.shape[axis] + pad)
+            inside = np.minimum(ends, x.shape[axis]) - np.maximum(starts, 0)
+            windows.append((starts, ends))
+            lengths.append(ends - starts if counts_padding else inside)
+        counts = np.asarray(divisor or np.outer(*lengths), np.float32)
+        return _window_sums(to_array(x), *windows) / counts
+
+    return _pooling(aten.avg_pool2d.default, input, options, average)
+
+
+def _read_adaptive_pool(input: Tensor, size: list[int]) -> Match | None:
+    def average(x: Tensor, output: Tensor) -> Floats:
+        windows = []
+        for axis in (-2, -1):
+            edges = np.arange(size[axis] + 1) * x.shape[axis]
+            windows.append((edges[:-1] // size[axis], -(-edges[1:] // size[axis])))
+        heights, widths = ((ends - starts).astype(np.float32) for starts, ends in windows)
+        totals = _window_sums(to_array(x), *windows)
+        if x.ndim == 4 and is_channels_last(x):
+            return totals * rounded(1 / np.outer(heights, widths), torch.float32)
+        return totals / heights[:, None] / widths
+
+    return _pooling(aten._adaptive_avg_pool2d.default, input, (size,), average) if all(size) else None
+
+
+READERS = {
+    aten.sum.default: partial(_read_reduction, "sum"),
+    aten.sum.dim_IntList: partial(_read_reduction, "sum"),
+    aten.mean.default: partial(_read_reduction, "mean"),
+    aten.mean.dim: partial(_read_reduction, "mean"),
+    aten.avg_pool2d.default: _read_average_pool,
+    aten._adaptive_avg_pool2d.default: _read_adaptive_pool,
+}
