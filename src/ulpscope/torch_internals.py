@@ -23,6 +23,7 @@ write_precision = torch._C._set_fp32_precision_setter
 # The public setter imports the compiler, which takes seconds.
 set_deterministic = torch._C._set_deterministic_algorithms
 
+SAFE_SOFTMAX = torch.ops.aten._safe_softmax.default
 LINEAR_WITH_ACTIVATION = torch.ops.aten._addmm_activation.default
 
 _C: Any = torch._C

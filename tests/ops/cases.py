@@ -133,7 +133,9 @@ def _pool(draws):
     kernel = draws.pick(2, 3, 5, (2, 3))
     options = kernel, draws.size(3), draws.pick(0, 1), draws.pick(False, True)
     options += draws.pick(False, True), draws.pick(None, None, 7)
-    return Case(f"{x.shape} {x.stride()} {options}", lambda x: functional.avg_pool2d(x, *options), [x])
+    return Case(
+        f"{x.shape} {x.stride()} {options}", lambda x: functional.avg_pool2d(x, *options), [x]
+    )
 
 
 def _softmax(draws):
@@ -169,7 +171,9 @@ def _layer_norm(draws):
 
 
 def _image(draws, channels):
-    x = draws.values(draws.size(5), channels, *(draws.size(24) for _ in range(draws.pick(0, 1, 2, 2, 2, 3))))
+    x = draws.values(
+        draws.size(5), channels, *(draws.size(24) for _ in range(draws.pick(0, 1, 2, 2, 2, 3)))
+    )
     is_last = x.ndim == 4 and draws.pick(True, False, False)
     return x.contiguous(memory_format=torch.channels_last) if is_last else x
 

@@ -62,7 +62,9 @@ def expm1(x: Floats) -> Floats:
     near, ln_2, ln_2_rest = _constants("3ED1EB85 3F317200 35BFBE8E")
     whole = np.where(abs(x) < near, 0, np.rint(x * LOG2_E))
     rest = fma(-whole, ln_2_rest, fma(-whole, ln_2, x))
-    series = fma(rest * _polynomial(rest, "3AB5EBE6 3C095663 3D2AABE3 3E2AA9F6 3EFFFFFE"), rest, rest)
+    series = fma(
+        rest * _polynomial(rest, "3AB5EBE6 3C095663 3D2AABE3 3E2AA9F6 3EFFFFFE"), rest, rest
+    )
     scale = ex2(np.where(whole == 128, 127, whole))
     result = fma(series, scale, scale - 1)
     cases = [x == 0, whole < -25, whole > 128, whole == 128]

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from ulpscope import torch_internals
-from ulpscope.traces.events import Trace
+from ulpscope.traces.capture import EMULATION, note_guess
 
 
 def _names(text: str) -> frozenset[str]:
@@ -45,17 +45,28 @@ _TO_WIDEST = _names(
     "addcdiv addcmul atan2 bilinear cross dot vdot grid_sampler index_put tensordot scatter_add"
 )
 _DEVICES = ("cpu", "cuda")
-_TRACE: ContextVar[Trace | None] = ContextVar("emulation", default=None)
+_IS_IGNORED = ContextVar("autocast_is_ignored", default=False)
 
 
 @contextmanager
-def as_on_cuda(trace: Trace) -> Iterator[None]:
+def as_on_cuda() -> Iterator[None]:
     """In the block, autocast acts on this thread's CPU tensors as it does on CUDA's."""
     _extend_autocast()
     with ExitStack() as undo:
-        undo.callback(_TRACE.reset, _TRACE.set(trace))
         for device in filter(torch.is_autocast_enabled, _DEVICES):
             undo.enter_context(_mirrored(device))
+        yield
+
+
+@contextmanager
+def ignored() -> Iterator[None]:
+    """In the block, autocast is off on any device, even where a model turns it on itself."""
+    _extend_autocast()
+    with ExitStack() as undo:
+        undo.callback(_IS_IGNORED.reset, _IS_IGNORED.set(True))
+        for device in _DEVICES:
+            undo.callback(torch.set_autocast_enabled, device, torch.is_autocast_enabled(device))
+            torch.set_autocast_enabled(device, False)
         yield
 
 
@@ -113,16 +124,18 @@ def _extend_autocast() -> None:
 
     @wraps(create)
     def created(self: Any, device_type: Any, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
-        if _TRACE.get() and str(device_type).startswith("cuda"):
+        if EMULATION.get() and str(device_type).startswith("cuda"):
             device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
         create(self, device_type, dtype, *args, **kwargs)
 
     @wraps(enter)
     def entered(self: Any) -> Any:
         result = enter(self)
-        if (trace := _TRACE.get()) and self.device in _DEVICES:
+        if _IS_IGNORED.get():
+            torch.set_autocast_enabled(self.device, False)
+        if EMULATION.get() and self.device in _DEVICES:
             if self.device == "cuda" and not torch.cuda.is_available():
-                trace.note_guess("autocast")  # made before the block, so PyTorch turned it off
+                note_guess("autocast")  # made before the block, so PyTorch turned it off
             mirror = _mirrored(self.device)
             mirror.__enter__()
             vars(self).setdefault("mirrors", []).append(mirror)
@@ -130,7 +143,7 @@ def _extend_autocast() -> None:
 
     @wraps(leave)
     def left(self: Any, *error: Any) -> Any:
-        if _TRACE.get() and vars(self).get("mirrors"):
+        if EMULATION.get() and vars(self).get("mirrors"):
             self.mirrors.pop().__exit__(None, None, None)
         return leave(self, *error)
 

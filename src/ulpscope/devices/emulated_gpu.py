@@ -14,11 +14,14 @@ from ulpscope.invariance import kept_innermost
 from ulpscope.ops.table import TABLE
 from ulpscope.recordings.recording import Recording
 from ulpscope.torch_internals import unseen_by_modes
-from ulpscope.traces.calls import Call, KnownGpu, Match
+from ulpscope.traces.calls import Call, KnownGpu, Match, RecordedCall
 from ulpscope.traces.capture import capturing
 from ulpscope.traces.events import Event, Trace
 from ulpscope.traces.flags import DEFAULT_FLAGS, Flags, applied
 from ulpscope.traces.provenance import Labelled, Provenance, Source
+
+# Where the rules for operations other than matrix products and convolutions were tested.
+_TESTED_GPU, _TESTED_RELEASE = "NVIDIA H100 80GB HBM3", "2.11."
 
 
 class EmulatedGpu(Device):
@@ -32,7 +35,9 @@ class EmulatedGpu(Device):
         self.key, self.name, self.architecture = key, name, architecture
         self.has_tf32 = find_core(architecture or "", TF32) is not None
         self.recording = recording if own else Recording(name, architecture, {})
-        self._known = KnownGpu(architecture, recording.calls)
+        release = self.recording.versions.get("torch", "")
+        is_tested = name == _TESTED_GPU and release.startswith(_TESTED_RELEASE)
+        self._known = KnownGpu(architecture, recording.calls, is_tested)
 
     @classmethod
     def of(cls, recording: Recording) -> "EmulatedGpu":
@@ -47,7 +52,9 @@ class EmulatedGpu(Device):
         else:
             plan, is_proved, uses_tf32 = call.plan_on(self._known)
             event = Event(Source.EMULATED if is_proved else Source.ESTIMATED, call, plan)
-            event.used_tf32 = Labelled(uses_tf32, Provenance(event.source, self.name))
+            # Only a library's choice of kernel can leave TF32 in doubt.
+            certainty = event.source if isinstance(call, RecordedCall) else Source.EMULATED
+            event.used_tf32 = Labelled(uses_tf32, Provenance(certainty, self.name))
         if entry:
             event.kernels = entry.kernels
             event.used_tf32 = Labelled(entry.uses_tf32, Provenance(Source.RECORDED, self.name))
@@ -62,7 +69,7 @@ class EmulatedGpu(Device):
     def emulating(self, trace: Trace | None = None) -> Iterator[Trace]:
         """As `active`, under whatever flags are set."""
         trace = trace or Trace(self.name, is_emulated=True, keeps_repeats=False)
-        with as_on_cuda(trace), capturing(trace, TABLE, self._replay), kept_innermost():
+        with as_on_cuda(), capturing(trace, TABLE, self._replay), kept_innermost():
             yield trace
 
     def _replay(self, match: Match, _natively: object) -> tuple[Any, Event]:

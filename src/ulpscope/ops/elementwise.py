@@ -107,12 +107,16 @@ def _match(
     def emulated(*operands: Tensor) -> Tensor:
         # The output lies in memory as it would for any other operation on these tensors.
         output = torch.empty_like(reduce(torch.mul, operands), dtype=dtype)
+        if operation is aten.pow.Scalar:
+            output = output.contiguous()
         order = np.argsort(output.stride())[::-1]
         arrays = [np.broadcast_to(to_array(x.to(dtype)), output.shape) for x in operands]
         flat = [array.transpose(order).reshape(-1) for array in arrays]
         values = np.empty(output.numel(), np.float32)
         for at in range(0, len(values), _CHUNK):
-            values[at : at + _CHUNK] = formula(*arguments(x[at : at + _CHUNK] for x in flat), **kwargs)
+            values[at : at + _CHUNK] = formula(
+                *arguments(x[at : at + _CHUNK] for x in flat), **kwargs
+            )
         filled(output.as_strided((len(values),), (1,)), values)
         return output
 

@@ -50,7 +50,7 @@ def _read_layer_norm(
         mean, variance = lanes.mean_and_variance(rows, threads, run)
         gaps, scale = rows - mean[:, None], rsqrt(variance + eps)[:, None]
         shift = _values(bias, _NOTHING if has_vectors else 0)
-        if has_vectors and weight is None:
+        if weight is None:
             values = fma(gaps, scale, shift)
         else:
             values = fma(gaps * scale, _values(weight, 1), shift)
@@ -62,7 +62,9 @@ def _read_layer_norm(
         return aten.native_layer_norm(x, shape, *affine, eps)
 
     rule = f"Welford's mean and variance in {threads} threads"
-    return by_rule("layer_norm", rule, (input, weight, bias), emulated, native)
+    # With a bias alone, the compiler fused the last addition for only some of a vector's values.
+    is_proved = not (has_vectors and weight is None and bias is not None)
+    return by_rule("layer_norm", rule, (input, weight, bias), emulated, native, is_proved=is_proved)
 
 
 def _read_rms_norm(
@@ -110,7 +112,7 @@ def _read_group_norm(
         elif area == 1:
             values = fma((cells - centre) * factor, gain, shift)
         else:
-            values = fma(factor * gain, cells, fma(-factor * gain, centre, shift + 0))
+            values = fma(factor * gain, cells, (shift + 0) - factor * gain * centre)
         parts = (x.shape, values), (mean.shape, mean), (mean.shape, scale)
         return tuple(filled(x.new_empty(size), part) for size, part in parts)
 
@@ -129,7 +131,9 @@ def _read_batch_norm(*args: Any) -> Match | None:
     given = [x for x in operands[1:] if x is not None]
     if not (shared_dtype(*given) and are_plain(input, *given)):
         return None
-    if mean.dtype not in (input.dtype, torch.float32) or {x.shape for x in given} != {input.shape[1:2]}:
+    if mean.dtype not in (input.dtype, torch.float32) or {x.shape for x in given} != {
+        input.shape[1:2]
+    }:
         return None
     suits_cudnn = len(given) == 4 and mean.itemsize == 4 and input.dtype != torch.bfloat16
     has_cudnn = suits_cudnn and torch.backends.cudnn.enabled
@@ -154,7 +158,9 @@ def _read_batch_norm(*args: Any) -> Match | None:
         return aten.native_batch_norm(*operands, False, momentum, eps)
 
     rule = "folded into a scale and a shift" if is_folded else "(x − mean) · weight, then scaled"
-    is_proved = input.is_contiguous() or (is_last and input.is_contiguous(memory_format=torch.channels_last))
+    is_proved = input.is_contiguous() or (
+        is_last and input.is_contiguous(memory_format=torch.channels_last)
+    )
     return by_rule("batch_norm", rule, tuple(operands), emulated, native, is_proved=is_proved)
 
 

@@ -1,4 +1,7 @@
-"""Short sums over one dimension that is not the last, where one thread makes each output."""
+"""Short sums over one dimension that is not the last, where one thread makes each output.
+
+`sums.py` has the rule for any sum. These few are also recorded, and can be shown term by term.
+"""
 
 import math
 from dataclasses import dataclass
@@ -39,7 +42,7 @@ class SumCall(calls.RecordedCall):
         return f"sum of {tensors.shape_text(self.shape)}, {FORMATS[self.dtype].label}"
 
     def plan_on(self, gpu: KnownGpu) -> Planned:
-        return Planned(SumPlan(self.shape[1], splits=_ORDERS[0]), is_proved=False)
+        return Planned(SumPlan(self.shape[1], splits=_ORDERS[0]), gpu.follows_known_rules)
 
     @np.errstate(all="ignore")
     def replay(self, plan: Plan, operands: Any) -> Outputs:
@@ -88,7 +91,7 @@ class SumCall(calls.RecordedCall):
         return Entry(clues.kernels, plan, False, matched, results.numel())
 
 
-def _read_sum(
+def read_short_sum(
     input: Tensor, axes: list[int] | None, keepdim: bool = False, dtype: torch.dtype | None = None
 ) -> Match | None:
     name = tensors.shared_dtype(input)
@@ -105,6 +108,3 @@ def _read_sum(
         (input.view(shape),),
         lambda output: output.view(*before, *[1] * keepdim, *after),
     )
-
-
-READERS = {torch.ops.aten.sum.dim_IntList: _read_sum}

@@ -58,8 +58,9 @@ def filled(tensor: Tensor, values: Floats) -> Tensor:
 
 def rounded(values: Any, dtype: torch.dtype) -> Floats:
     """As they would be after a stay in a tensor of this dtype."""
-    values = np.asarray(values, np.float32)
-    return values if dtype == torch.float32 else to_array(torch.from_numpy(values).to(dtype))
+    if dtype == torch.float32:
+        return np.asarray(values, np.float32)
+    return to_array(torch.from_numpy(np.require(values, np.float32, "W")).to(dtype))
 
 
 def _as_tuple(outputs: Any) -> Outputs:

@@ -17,7 +17,7 @@ from ulpscope.ops.tensors import DTYPE_NAMES, is_channels_last, shared_dtype, to
 from ulpscope.traces.calls import Match
 
 aten = torch.ops.aten
-_IN_ORDER = "each window added in order, in float32"
+_IN_ORDER = "each window added in order"
 
 
 def _read_reduction(
@@ -41,11 +41,15 @@ def _read_reduction(
     summed_axes, kept_axes = ([Axis(sizes[i], strides[i]) for i in each] for each in (summed, kept))
     sharing = sharing_of(summed_axes or [Axis(1, 1)], kept_axes, offset, input.itemsize)
     order = [*(axis for axis in range(rank) if sizes[axis] == 1), *kept[::-1], *summed[::-1]]
-    shape = [1 if i in chosen else size for i, size in enumerate(sizes) if keepdim or i not in chosen]
+    shape = [
+        1 if i in chosen else size for i, size in enumerate(sizes) if keepdim or i not in chosen
+    ]
 
     def emulated(x: Tensor) -> Tensor:
         rows = to_array(x).transpose(order).reshape(math.prod(shape), -1)
-        if sharing.vector and any(each % sharing.vector for each in (offset, *(a.stride for a in kept_axes))):
+        if sharing.vector and any(
+            each % sharing.vector for each in (offset, *(a.stride for a in kept_axes))
+        ):
             starts = np.array([offset])
             for size, stride in reversed(kept_axes):
                 starts = np.add.outer(starts, np.arange(size) * stride).ravel()
@@ -115,7 +119,7 @@ def _read_average_pool(input: Tensor, *options: Any) -> Match | None:
             windows.append((starts, ends))
             lengths.append(ends - starts if counts_padding else inside)
         counts = np.asarray(divisor or np.outer(*lengths), np.float32)
-        return _window_sums(to_array(x), *windows) / counts
+        return _window_sums(to_array(x), windows[0], windows[1]) / counts
 
     return _pooling(aten.avg_pool2d.default, input, options, average)
 
@@ -127,12 +131,14 @@ def _read_adaptive_pool(input: Tensor, size: list[int]) -> Match | None:
             edges = np.arange(size[axis] + 1) * x.shape[axis]
             windows.append((edges[:-1] // size[axis], -(-edges[1:] // size[axis])))
         heights, widths = ((ends - starts).astype(np.float32) for starts, ends in windows)
-        totals = _window_sums(to_array(x), *windows)
-        if x.ndim == 4 and is_channels_last(x):
-            return totals * rounded(1 / np.outer(heights, widths), torch.float32)
-        return totals / heights[:, None] / widths
+        totals = _window_sums(to_array(x), windows[0], windows[1])
+        if x.ndim == 4 and is_channels_last(x):  # this kernel holds 1/n in the tensor's dtype
+            return totals * rounded(1 / np.outer(heights, widths), x.dtype)
+        return np.asarray(totals / heights[:, None] / widths)
 
-    return _pooling(aten._adaptive_avg_pool2d.default, input, (size,), average) if all(size) else None
+    return (
+        _pooling(aten._adaptive_avg_pool2d.default, input, (size,), average) if all(size) else None
+    )
 
 
 READERS = {

@@ -22,15 +22,35 @@ DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _ALIGNMENT = 16  # bytes; the fastest kernels need it
 
 
+def are_plain(*tensors: Tensor) -> bool:
+    """Whether all are dense, not empty, and hold their values on one device."""
+    device = tensors[0].device
+    return all(
+        x.layout == torch.strided
+        and not (x.is_nested or x.is_meta)
+        and holds_own_values(x)
+        and x.device == device
+        and x.numel()
+        for x in tensors
+    )
+
+
 def shared_dtype(*arguments: Any) -> str | None:
-    """The dtype of the tensors among these, if all are dense, not empty, and alike in kind."""
+    """The dtype of the tensors among these, if all are plain and have the same."""
     tensors = [each for each in arguments if isinstance(each, Tensor)]
-    if not tensors or not all(map(holds_own_values, tensors)):
-        return None
-    kinds = {(each.dtype, each.device, each.layout, each.is_nested) for each in tensors}
-    is_plain = kinds == {(tensors[0].dtype, tensors[0].device, torch.strided, False)}
-    has_values = is_plain and not tensors[0].is_meta and all(each.numel() for each in tensors)
-    return DTYPE_NAMES.get(tensors[0].dtype) if has_values else None
+    is_shared = len({each.dtype for each in tensors}) == 1 and are_plain(*tensors)
+    return DTYPE_NAMES.get(tensors[0].dtype) if is_shared else None
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """PyTorch's test, which goes by the strides even where a dimension has length 1."""
+    if tensor.ndim not in (4, 5) or (least := tensor.stride(1)) == 0:
+        return False
+    for axis in (1, *range(tensor.ndim - 1, 1, -1), 0):
+        if tensor.stride(axis) < least or (axis == 0 and least == tensor.stride(1)):
+            return False
+        least = tensor.stride(axis) * tensor.shape[axis]
+    return True
 
 
 def are_aligned(*tensors: Tensor | None) -> bool:

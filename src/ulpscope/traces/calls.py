@@ -40,6 +40,8 @@ class KnownGpu:
 
     architecture: str | None
     recorded: Mapping["Call", Entry]  # on this GPU or, for want of that, on a similar one
+    # Whether it is the GPU, with the release of PyTorch, on which the launch rules were tested.
+    follows_known_rules: bool = False
 
 
 class Clues(NamedTuple):

@@ -6,7 +6,8 @@ chosen its own route for some, such as attention, so an emulated GPU catches tho
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -24,6 +25,14 @@ from ulpscope.traces.provenance import Source
 Reader = Callable[..., Match | None]
 # Given a match and a way to let PyTorch compute it, returns the output and how it was made.
 Performer = Callable[[Match, Callable[[], Any]], tuple[Any, Event]]
+
+EMULATION: ContextVar[Trace | None] = ContextVar("emulation", default=None)
+
+
+def note_guess(name: str) -> None:
+    """Tell this thread's emulation, if any, that a GPU does this in a way that is not known."""
+    if (trace := EMULATION.get()) and not trace.is_paused:
+        trace.note_guess(name)
 
 
 @dataclass(frozen=True)
@@ -77,11 +86,14 @@ class Table:
 def capturing(trace: Trace, table: Table, perform: Performer) -> Iterator[None]:
     """In this thread, hand each call in the table to `perform`, and note every event."""
     capture = _Capture(trace, table, perform)
-    above_autograd: AbstractContextManager[None] = nullcontext()
-    if trace.is_emulated:
-        above_autograd = torch_internals.WHOLE_CALLS.catching(table.caught_whole, capture.whole)
-    with above_autograd, capture:
-        yield
+    with ExitStack() as undo:
+        if trace.is_emulated:
+            undo.callback(EMULATION.reset, EMULATION.set(trace))
+            undo.enter_context(
+                torch_internals.WHOLE_CALLS.catching(table.caught_whole, capture.whole)
+            )
+        with capture:
+            yield
 
 
 class _Capture(torch_internals.DispatchMode):

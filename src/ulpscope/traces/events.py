@@ -151,9 +151,7 @@ class Trace:
     def provenance(self) -> Provenance:
         if not self.is_emulated:
             return Provenance(Source.MEASURED, self.device_name)
-        # With nothing emulated, the CPU's result only stands in for the GPU's.
-        is_exact = self.emulated and not self.estimated
-        return Provenance(Source.EMULATED if is_exact else Source.ESTIMATED, self.device_name)
+        return Provenance(Source.EMULATED if self.exact else Source.ESTIMATED, self.device_name)
 
     @property
     def used_tf32(self) -> Labelled[bool]:

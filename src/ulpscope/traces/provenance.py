@@ -19,12 +19,12 @@ class Source(StrEnum):
 _MEANINGS = {
     Source.MEASURED: "It ran on this machine's {}.",
     Source.EMULATED: (
-        "Matrix products and convolutions ran on the CPU by plans recorded on a real {}, and "
-        "checked there in every bit. Other operations are the CPU's own."
+        "It ran on the CPU, by plans and rules that were checked in every bit on a real {}."
     ),
     Source.RECORDED: "These figures were taken earlier on a real {}.",
     Source.ESTIMATED: (
-        "The arithmetic is the {}'s, but the choice of kernel or the order of its sums is assumed."
+        "It follows the {}'s arithmetic, but for some operations the kernel, or the order of its "
+        "sums, is assumed."
     ),
 }
 

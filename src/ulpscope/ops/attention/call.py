@@ -17,6 +17,7 @@ from ulpscope.ops.attention.kernels import Cudnn, Efficient, Flash, Kernel, Prob
 from ulpscope.ops.rule import filled
 from ulpscope.ops.tensors import Shape, are_aligned, are_plain, shape_text, shared_dtype, to_array
 from ulpscope.traces.calls import Call, KnownGpu, Match, Outputs, Planned
+from ulpscope.traces.capture import note_guess
 
 _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION
 _EFFICIENT, _MATH = SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH
@@ -43,7 +44,9 @@ class AttentionCall(Call):
 
     def plan_on(self, gpu: KnownGpu) -> Planned:
         # Before Hopper, cuDNN comes last. Before Ampere, there is only the efficient kernel.
-        ranks = {"hopper": self.backends, "ampere": _USUAL_ORDER}.get(gpu.architecture or "", [_EFFICIENT])
+        ranks = {"hopper": self.backends, "ampere": _USUAL_ORDER}.get(
+            gpu.architecture or "", [_EFFICIENT]
+        )
         backend = next((each for each in ranks if each in self.backends), self.backends[0])
         format = FORMATS["tf32" if self.dtype == "fp32" else self.dtype]
         core = find_core(gpu.architecture or "", format)
@@ -55,9 +58,11 @@ class AttentionCall(Call):
         elif backend == _FLASH:
             kernel, is_proved = Flash(core, 128 if features <= 64 else 64), not self._flash_splits()
         elif queries > 1:
-            kernel, is_proved = Cudnn(core, 128), features == width <= 128
-        else:  # with more keys, cuDNN picks among several kernels by no known rule
-            kernel, is_proved = Cudnn(core, 64, scales_first=True), keys <= 256 and features == width <= 128
+            kernel, is_proved = Cudnn(core, 128), features == width
+        else:
+            # With more keys, cuDNN picks among several kernels by no known rule.
+            is_proved = keys <= 256 and features == width <= 128
+            kernel = Cudnn(core, 64 if keys <= 256 else 128, scales_first=True)
         return Planned(kernel, is_proved and self.is_usual and gpu.follows_known_rules)
 
     def _flash_splits(self) -> bool:
@@ -78,7 +83,9 @@ class AttentionCall(Call):
             return np.repeat(array, heads // array.shape[1], 1).reshape(-1, *array.shape[2:])
 
         if mask is not None:
-            mask = torch.where(mask, 0.0, -math.inf) if mask.dtype == torch.bool else mask
+            if mask.dtype == torch.bool:  # for cuDNN, PyTorch masks with float16's least number
+                hidden = -65504.0 if isinstance(plan, Cudnn) else -math.inf
+                mask = torch.where(mask, query.new_zeros(()), hidden)
             mask = np.broadcast_to(to_array(mask), (batch, heads, queries, self.value_shape[2]))
         arrays = by_head(query), by_head(key), by_head(value), mask
         values = plan.attend(Problem(*arrays, self.is_causal, np.float32(self.scale), query.dtype))
@@ -115,7 +122,9 @@ def _suits_fused_kernels(query: Tensor, key: Tensor, value: Tensor, mask: Any, g
     (batch, heads, queries, features), (_, key_heads, keys, _) = query.shape, key.shape
     if mask is not None:
         sizes = zip(reversed(mask.shape), (keys, queries, heads, batch), strict=False)
-        if not (are_plain(query, mask) and 2 <= mask.ndim <= 4 and all(a in (1, b) for a, b in sizes)):
+        if not (
+            are_plain(query, mask) and 2 <= mask.ndim <= 4 and all(a in (1, b) for a, b in sizes)
+        ):
             return False
         if mask.dtype not in (torch.bool, query.dtype) or mask.stride(-1) != 1:
             return False
@@ -142,7 +151,9 @@ def _read(
     able = _able_backends(*operands, is_causal)
     order = [each for each in order if each in able]
     # PyTorch moves cuDNN to the front when it first meets a Hopper GPU.
-    backends = [each for each in (_HOPPER_ORDER if (*order,) == _USUAL_ORDER else order) if able[each]]
+    backends = [
+        each for each in (_HOPPER_ORDER if (*order,) == _USUAL_ORDER else order) if able[each]
+    ]
     if not backends or backends[0] == _MATH:
         return None
     scale = 1 / math.sqrt(query.shape[3]) if scale is None else scale
@@ -156,9 +167,13 @@ def _read(
 
 
 def _in_parts(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """By the math backend, where the CPU would take its own fused kernel."""
     mask, *others = args or (None,)
-    if not (shared_dtype(query, key, value) and query.ndim > 1):
+    if not shared_dtype(query, key, value):
         return _ATTENTION.decompose(query, key, value, *args, **kwargs)
+    is_fusable = _suits_fused_kernels(query, key, value, mask, kwargs.get("enable_gqa", False))
+    if query.ndim == 4 and not is_fusable:  # then it is not known what a GPU picks
+        note_guess("scaled_dot_product_attention")
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, query.new_zeros(()), -math.inf)
     return torch_internals.attention_in_parts(query, key, value, mask, *others, **kwargs)

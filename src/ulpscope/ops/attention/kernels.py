@@ -59,7 +59,10 @@ class Kernel:
         """Each tile of keys, after the queries that may look at any of it."""
         queries, keys = problem.queries.shape[1], problem.keys.shape[1]
         for start in range(0, min(keys, queries) if problem.is_causal else keys, self.tile):
-            yield slice(start * problem.is_causal, queries), slice(start, min(start + self.tile, keys))
+            yield (
+                slice(start * problem.is_causal, queries),
+                slice(start, min(start + self.tile, keys)),
+            )
 
 
 def _running(problem: Problem, totals: int) -> tuple[Floats, Floats, Floats]:
@@ -176,8 +179,12 @@ class Efficient(Kernel):
             ends = problem.keys.shape[1]
             if problem.is_causal:
                 ends = np.minimum(ends, (np.r_[rows][:, None] // _SLAB + 1) * _SLAB)
-            share = np.where(tile.stop >= ends, _inverse(total[:, rows]), 1)
-            output[:, rows] = fma(share, self._staged(*operands), share * shrink * output[:, rows])
+            share, before, part = _inverse(total[:, rows]), output[:, rows], self._staged(*operands)
+            output[:, rows] = np.where(
+                tile.stop >= ends,
+                fma(share, part, share * shrink * before),
+                fma(shrink, before, part),
+            )
         return output * _inverse(total) if fits_registers else output
 
     def _staged(self, left: Floats, right: Floats, start: Floats | None = None) -> Floats:
@@ -188,13 +195,17 @@ class Efficient(Kernel):
         if self.core is None or self.core.format != TF32:
             return self._product(left, right, start)
         step = 8
-        (left_big, left_small), (right_big, right_small) = (_tf32_parts(x, step) for x in (left, right))
+        (left_big, left_small), (right_big, right_small) = (
+            _tf32_parts(x, step) for x in (left, right)
+        )
         left = np.stack([left_small, left_big, left_big], -2)
         right = np.stack([right_big, right_small, right_big], -2)
         total, steps = np.float32(0) if start is None else start, left.shape[2]
         edges = [0, *range(1, steps, _SLAB // step), steps]
         for begin, end in zip(edges, edges[1:], strict=False):
-            total = total + self._product(*(x[:, :, begin:end].reshape(*x.shape[:2], -1) for x in (left, right)))
+            total = total + self._product(
+                *(x[:, :, begin:end].reshape(*x.shape[:2], -1) for x in (left, right))
+            )
         return np.asarray(total)
 
 
