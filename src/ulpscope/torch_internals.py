@@ -168,6 +168,10 @@ def is_composite(operation: Any) -> bool:
     return _has_kernel(operation, _KEYS.CompositeImplicitAutograd)
 
 
+def run_in_parts(composite: Any, *args: Any, **kwargs: Any) -> Any:
+    return composite._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
+
+
 def holds_own_values(tensor: torch.Tensor) -> bool:
     """False for stand-ins, such as the compiler's fake tensors and those inside `vmap`."""
     if _C._functorch.is_functorch_wrapped_tensor(tensor) or tensor._is_zerotensor():

@@ -51,10 +51,10 @@ def test_each_operation_has_the_error_that_the_flags_allow(name, flags, low, hig
 def test_the_log_tells_emulated_from_estimated_from_left():
     conv, inputs = prepared("conv2d")
     with ulpscope.emulate("h100") as log:
-        functional.linear(conv(*inputs).sigmoid(), torch.ones(13, 16))
+        functional.linear(conv(*inputs).atan(), torch.ones(13, 16))
     assert [call.geometry.op for call in log.emulated] == ["conv2d"]
     assert [call.geometry.op for call in log.estimated] == ["linear"]
-    assert log.left_to_cpu == ["sigmoid"]
+    assert log.left_to_cpu == ["atan"]
     assert "estimated: linear of 2048x16" in str(log)
 
 
@@ -128,7 +128,7 @@ def test_a_recurrent_layer_follows_cudnns_flag():
 def test_the_recording_covers_resnet18():
     with torch.no_grad(), ulpscope.emulate("h100") as log:
         resnet18()(torch.zeros(1, 3, 224, 224))
-    assert (len(log.emulated), log.estimated) == (12, [])
+    assert (len(log.emulated), log.exact) == (18, True)  # 12 dot products, 5 norms and a mean
 
 
 @pytest.mark.parametrize(("gpu", "cause"), [("tpu", "gpu must be"), ("none.json", "can't read")])
@@ -143,4 +143,4 @@ def test_a_short_sum_keeps_four_totals(dtype):
     x = torch.tensor([2.0**24, 1, 1, 1, -(2.0**24)]).expand(2, 5).T.contiguous().to(dtype)
     with ulpscope.emulate("h100") as log:
         assert x.sum(0, keepdim=True).tolist() == [[3, 3]]
-    assert str(log.estimated[0]).startswith("sum of 1×5×2")
+    assert str(log.emulated[0]).startswith("sum of 1×5×2")

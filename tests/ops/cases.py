@@ -14,11 +14,34 @@ DTYPES = torch.float32, torch.float16, torch.bfloat16
 OF_ONE = {
     **{
         name: getattr(torch, name)
-        for name in "exp exp2 expm1 log log1p sin cos erf tanh sigmoid sqrt rsqrt".split()
+        for name in [
+            "exp",
+            "exp2",
+            "expm1",
+            "log",
+            "log1p",
+            "sin",
+            "cos",
+            "erf",
+            "tanh",
+            "sigmoid",
+            "sqrt",
+            "rsqrt",
+        ]
     },
     **{
         name: getattr(functional, name)
-        for name in "silu gelu mish softplus elu selu leaky_relu hardswish hardsigmoid".split()
+        for name in [
+            "silu",
+            "gelu",
+            "mish",
+            "softplus",
+            "elu",
+            "selu",
+            "leaky_relu",
+            "hardswish",
+            "hardsigmoid",
+        ]
     },
     "gelu tanh": lambda x: functional.gelu(x, approximate="tanh"),
     "reciprocal": torch.reciprocal,

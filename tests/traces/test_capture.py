@@ -30,9 +30,10 @@ def test_a_run_lists_its_events_with_their_modules_and_tensors(device):
         ("addmm", "mix"),
         ("tanh", "squash"),
     ]
-    assert (product.call.geometry.weight_shape, tanh.call) == ((5, 3), None)
+    assert (product.call.geometry.weight_shape, str(tanh.call)) == ((5, 3), "tanh of 2×5, FP32")
     assert product.outputs == tanh.inputs == (((2, 5), (5, 1), torch.float32),)
-    assert torch.equal(product.results[0].tanh(), ran.value)
+    assert torch.equal(product.results[0], tanh.operands[0])
+    assert torch.equal(tanh.results[0], ran.value)
     assert torch.equal(ran.trace.handovers[Boundary(ModuleCall("mix"), False)].tensors[0], x)
     exact = x.double() @ model.mix.weight.double().T + model.mix.bias.double()
     torch.testing.assert_close(product.call.in_float64(product.operands)[0], exact)
@@ -42,7 +43,7 @@ def test_events_say_whether_they_are_in_the_backward_pass():
     weight, trace = torch.ones(3, 3, requires_grad=True), Trace("CPU", is_emulated=False)
     with open_device("cpu").active(trace=trace):
         (torch.ones(2, 3) @ weight).sum().backward()
-    assert [event.backward for event in trace.calls] == [False, True]
+    assert [event.backward for event in trace.calls] == [False, False, True]
 
 
 def test_a_long_block_keeps_one_event_of_each_kind():

@@ -54,7 +54,7 @@ def exp(x: Floats) -> Floats:
 def exp2(x: Floats) -> Floats:
     result, tiny = ex2(x), (x < -126) & (x > -200)
     if tiny.any():  # the unit would flush these to zero
-        result[tiny] = np.square(ex2(x[tiny] / 2))
+        result[tiny] = np.square(ex2(x[tiny] * np.float32(0.5)))
     return result
 
 
@@ -136,8 +136,8 @@ def _reduce_exactly(x: float) -> tuple[int, float]:
         return 0, np.nan
     numerator, denominator = abs(x).as_integer_ratio()
     quarters, fraction = divmod((numerator * _TWO_OVER_PI >> 130) // denominator % 2**64, 2**62)
-    if fraction >= 2**61:
-        quarters, fraction = quarters + 1, fraction - 2**62 + 0.75  # one's complement
+    if fraction >= 2**61:  # the next quarter turn is nearer
+        quarters, fraction = quarters + 1, fraction - 2**62
     sign = -1 if x < 0 else 1
     return sign * quarters, sign * fraction * (np.pi / 2**63)
 

@@ -90,7 +90,7 @@ def row_sums(rows: Floats, sharing: Sharing, unaligned: int = 0) -> Floats:
 
 
 def _vector_totals(rows: Floats, threads: int, vector: int, unaligned: int) -> Floats:
-    """As (row, thread, total). Terms outside whole vectors go to the first threads' first totals."""
+    """As (row, thread, total). Terms outside whole vectors go to threads' first totals."""
     totals, start = np.zeros((len(rows), threads, vector), np.float32), -unaligned % vector
     end = rows.shape[1] - (rows.shape[1] - start) % vector
     totals[:, unaligned : unaligned + start, 0] += rows[:, :start]

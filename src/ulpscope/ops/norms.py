@@ -77,8 +77,9 @@ def _read_rms_norm(
 
     def emulated(x: Tensor, weight: Tensor | None) -> Tensor:
         rows = to_array(x).reshape(-1, width)
+        mean_square: Any
         if has_vectors:
-            mean_square = lanes.sum_of_squares(rows, _VECTOR_THREADS, _VECTOR) / width
+            mean_square = lanes.sum_of_squares(rows, _VECTOR_THREADS, _VECTOR) / np.float32(width)
         else:
             mean, variance = lanes.mean_and_variance(rows, _PLAIN_THREADS)
             mean_square = fma(mean, mean, variance)
@@ -125,7 +126,7 @@ def _read_group_norm(
 
 def _read_batch_norm(*args: Any) -> Match | None:
     *operands, is_training, momentum, eps = args
-    input, weight, bias, mean, variance = operands
+    input, _, _, mean, variance = operands
     if is_training or mean is None or variance is None or not shared_dtype(input) or input.ndim < 2:
         return None
     given = [x for x in operands[1:] if x is not None]

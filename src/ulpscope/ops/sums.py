@@ -104,10 +104,8 @@ def _pooling(
 
 
 def _read_average_pool(input: Tensor, *options: Any) -> Match | None:
-    kernel, stride, padding, _, counts_padding, divisor = (
-        *options,
-        *([], [0], False, True, None)[len(options) - 1 :],
-    )
+    defaults: Any = [], [0], False, True, None
+    kernel, stride, padding, _, counts_padding, divisor = options + defaults[len(options) - 1 :]
 
     def average(x: Tensor, output: Tensor) -> Floats:
         windows, lengths = [], []

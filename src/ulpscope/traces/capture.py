@@ -54,7 +54,8 @@ class Table:
             return reader(*args, **kwargs)
         target: Tensor = kwargs["out"] if "out" in kwargs else args[0]
         match = reader(*args, **{name: each for name, each in kwargs.items() if name != "out"})
-        if not match or target.dtype != _tensors(match.operands)[0].dtype:
+        is_alike = match and target.dtype == _tensors(match.operands)[0].dtype
+        if not (match and is_alike and target.is_floating_point()):
             return None
 
         def written(*outputs: Tensor) -> Tensor:

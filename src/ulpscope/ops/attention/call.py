@@ -104,7 +104,8 @@ class AttentionCall(Call):
 
 def _able_backends(query: Tensor, key: Tensor, value: Tensor, mask: Any, is_causal: bool) -> Any:
     (_, heads, queries, features), (_, key_heads, keys, width) = query.shape, value.shape
-    is_half, cuda = query.itemsize == 2, torch.backends.cuda
+    cuda: Any = torch.backends.cuda
+    is_half = query.itemsize == 2
     is_aligned = features % (16 // query.itemsize) == width % (16 // query.itemsize) == 0
     is_narrow = is_half and max(features, width) <= 256
     is_unmasked = mask is None and (queries == keys or not is_causal)

@@ -8,6 +8,7 @@ Arrays are (head, query or key, feature), and hold float32.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -202,7 +203,7 @@ class Efficient(Kernel):
         right = np.stack([right_big, right_small, right_big], -2)
         total, steps = np.float32(0) if start is None else start, left.shape[2]
         edges = [0, *range(1, steps, _SLAB // step), steps]
-        for begin, end in zip(edges, edges[1:], strict=False):
+        for begin, end in pairwise(edges):
             total = total + self._product(
                 *(x[:, :, begin:end].reshape(*x.shape[:2], -1) for x in (left, right))
             )
@@ -210,7 +211,7 @@ class Efficient(Kernel):
 
 
 def _inverse(total: Floats) -> Floats:
-    return 1 / np.where(total == 0, 1, total)
+    return np.reciprocal(np.where(total == 0, 1, total))
 
 
 def _short_slab_first(x: Floats) -> Floats:
