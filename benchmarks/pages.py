@@ -2,19 +2,21 @@
 
 Run `python -m benchmarks.pages` from the clone's root. Every value typed is new, so no result
 comes from the cache. The clock runs in the browser, from the key press to the frame after the
-main chart's last change.
+main chart's last change. It exits with 1 if a page's median is over the target, which is a
+multiple of a bare page's in the same run. `--changes 0 --starts 3` times cold starts instead.
 """
 
 import argparse
 import statistics
+import sys
 import tempfile
 import time
 
-from tests.browser.controls import DRAWN, TYPED, wait_for_new_chart, widget
+from tests.browser.controls import DRAWN, TYPED, box_of, wait_for_new_chart
 from tests.browser.harness import APP, ROOT, STREAMLIT_RUN, ULPSCOPE, chromium, serving, settle
 from ulpscope.scenarios.tour.slides import SLIDES
 
-TARGET_SECONDS = 0.5
+MOST_TIMES_BARE = 3
 WINDOW = {"width": 1280, "height": 720}
 TRAINING = "training_drift?live=true"
 
@@ -47,10 +49,10 @@ _START_CLOCK = f"""box => {{
 def time_enter(page, *, to_the_end=True):
     """Press Enter on the control that holds the clock, and read it once the page has answered."""
     page.keyboard.press("Enter")
-    page.wait_for_function(f"clock.{'chart' if to_the_end else 'first'}", polling=250)
+    page.wait_for_function(f"clock.{'chart' if to_the_end else 'first'}", polling=200)
     if to_the_end:
         settle(page)
-        page.wait_for_timeout(500)
+        page.wait_for_timeout(250)
     return page.evaluate("clock")
 
 
@@ -68,11 +70,10 @@ def time_changes(browser, url, key, changes, *, to_the_end=True):
             else:
                 page.locator("[class*=st-key-stop-] button").click()
                 page.get_by_text("Stopped at").wait_for()
-            page.wait_for_timeout(700)
-            widget(page, key).locator("input").evaluate(_START_CLOCK)
+            box_of(page, key).evaluate(_START_CLOCK)
             page.keyboard.type(str(value))
             page.evaluate("scrollTo(0, 0); document.querySelector('h1').scrollIntoView(false)")
-            page.wait_for_timeout(300)
+            page.wait_for_timeout(400)
             readings.append(time_enter(page, to_the_end=to_the_end))
     return readings[1:]
 
@@ -86,7 +87,7 @@ def time_examples(browser, url):
             page.goto(f"{url}?device={device}")
             for label in ("TF32 off", "A planted bug", "An overflow"):
                 settle(page)
-                page.wait_for_timeout(1500)
+                page.wait_for_timeout(600)
                 page.locator("button", has_text=label).evaluate(_START_CLOCK)
                 readings.append(time_enter(page))
     return readings
@@ -104,40 +105,45 @@ def time_tour(browser, url):
                 forward.click()
                 page.get_by_text("What do you predict?").wait_for()
             settle(page)
-            page.wait_for_timeout(3000)
+            page.wait_for_timeout(1000)
             forward.evaluate(_START_CLOCK)
             readings.append(time_enter(page))
     return readings
 
 
-def report(name, readings, part):
-    times = [reading[part] for reading in readings]
-    median = statistics.median(times)
-    verdict = "yes" if median <= TARGET_SECONDS else "NO"
-    print(f"| {name} | {median:.2f} s | {max(times):.2f} s | {verdict} |", flush=True)
-
-
 def time_pages(browser, changes, only):
-    print(f"| Page | Median | Slowest | Within {TARGET_SECONDS} s |\n|---|---|---|---|")
-    with serving((*STREAMLIT_RUN, str(ROOT / "benchmarks/bare_page.py"))) as server:
-        report("a bare page", time_changes(browser, server.url, "bare:seed", changes), "chart")
+    """Each row's name, its readings, and which of their times counts."""
     with serving() as server:
         for path, key in TYPED.items():
             if not only or path in only:
-                readings = time_changes(browser, f"{server.url}/{path}", key, changes)
-                if path == "fuzzed_conv":
-                    report(f"{path}, first progress", readings, "first")
-                    path += ", all 100 trials"
-                report(path, readings, "chart")
+                yield path, time_changes(browser, f"{server.url}/{path}", key, changes), "chart"
         if not only or "diagnose" in only:
-            report("diagnose", time_examples(browser, f"{server.url}/diagnose"), "chart")
+            yield "diagnose", time_examples(browser, f"{server.url}/diagnose"), "chart"
+        if not only or "tour" in only:
+            yield "tour, each step", time_tour(browser, f"{server.url}/tour"), "chart"
         if not only or "training_drift" in only:
             url, key = f"{server.url}/{TRAINING}", "training-drift:seed"
             readings = time_changes(browser, url, key, changes, to_the_end=False)
-            report("training_drift, first progress", readings, "first")
-    if not only or "tour" in only:
-        with serving() as server:
-            report("tour, each step", time_tour(browser, f"{server.url}/tour"), "chart")
+            yield "training_drift, first progress", readings, "first"
+
+
+def compare_with_bare(browser, changes, only):
+    """Print the table, and say whether every page met the target."""
+    with serving((*STREAMLIT_RUN, str(ROOT / "benchmarks/bare_page.py"))) as server:
+        # Before and after, so that a machine that changes speed does not favour either side.
+        bare = time_changes(browser, server.url, "bare:seed", changes)
+        rows = list(time_pages(browser, changes, only))
+        bare += time_changes(browser, server.url, "bare:seed", changes)
+    unit, all_met = statistics.median(reading["chart"] for reading in bare), True
+    print(f"| Page | Median | Slowest | Times the bare page (at most {MOST_TIMES_BARE}) |")
+    print("|---|---|---|---|")
+    for name, readings, part in [("a bare page", bare, "chart"), *rows]:
+        times = [reading[part] for reading in readings]
+        median = statistics.median(times)
+        all_met &= (is_met := median <= MOST_TIMES_BARE * unit)
+        ratio = f"{median / unit:.1f}{'' if is_met else ': MISSED'}"
+        print(f"| {name} | {median:.2f} s | {max(times):.2f} s | {ratio} |")
+    return all_met
 
 
 def cold_start(browser, command, env=None):
@@ -169,14 +175,14 @@ def time_cold_starts(browser, starts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pages", nargs="*", help="time only these, such as batch_size")
-    parser.add_argument("--changes", type=int, default=7)
-    parser.add_argument("--starts", type=int, default=3)
+    parser.add_argument("--changes", type=int, default=5)
+    parser.add_argument("--starts", type=int, default=0)
     arguments = parser.parse_args()
     with chromium() as browser:
-        if arguments.changes:
-            time_pages(browser, arguments.changes, arguments.pages)
         if arguments.starts:
             time_cold_starts(browser, arguments.starts)
+        if arguments.changes and not compare_with_bare(browser, arguments.changes, arguments.pages):
+            sys.exit(1)
 
 
 if __name__ == "__main__":

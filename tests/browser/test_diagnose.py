@@ -50,6 +50,27 @@ def test_two_files_with_a_choice_of_key(visit):
     page.wait_for_url("**/tf32*")
 
 
+def test_tensors_pair_by_name_and_uploads_outlive_their_boxes(visit):
+    page = visit("diagnose?input=files")
+    a, b = (torch.tensor(PAIRS[f"conv_tf32/{side}"]) for side in "ab")
+    first = saved({"cpu": a, "gpu": b})
+    upload(page, "diagnose:file:a", "a.pt", first)
+    upload(page, "diagnose:file:b", "again.pt", first)
+    expect(finding(page)).to_contain_text("Reduced precision.")  # its two tensors, not one twice
+    upload(page, "diagnose:file:b", "b.pt", saved({"gpu": b.flip(-1), "cpu": a}))
+    expect(finding(page)).to_contain_text("That is 'gpu', the worst of 2 tensors.")
+
+    page.get_by_text("Find a layer's plan").click()
+    page.get_by_text("The layer's output").wait_for()
+    page.get_by_text("Upload two files").click()
+    expect(page.get_by_text("Still using b.pt")).to_be_visible()
+    page.get_by_text("Present", exact=True).click()
+    page.wait_for_url("**present=1*")
+    expect(finding(page)).to_contain_text("the worst of 2 tensors")
+    widget(page, "remove:file:b").get_by_role("button").click()
+    expect(finding(page)).to_have_count(0)
+
+
 def test_a_cut_file_is_named_as_plain_text(visit):
     page = visit("diagnose?input=files")
     upload(page, "diagnose:file:a", "**a** [b](c).pt", saved(torch.ones(9))[:200])
@@ -58,10 +79,9 @@ def test_a_cut_file_is_named_as_plain_text(visit):
 
 
 def test_a_layers_tensors_give_its_plan(visit):
-    page, layer = visit("diagnose?input=files"), arguments_of(CASES[0])
-    upload(page, "diagnose:file:a", "cpu.pt", saved(layer["input"] @ layer["weight"].T))
-    for slot, name in (("b", "output"), ("input", "input"), ("weight", "weight")):
-        upload(page, f"diagnose:file:{slot}", f"{name}.pt", saved(layer[name]))
+    page, layer = visit("diagnose?input=plan"), arguments_of(CASES[0])
+    for name in ("output", "input", "weight"):
+        upload(page, f"diagnose:file:{name}", f"{name}.pt", saved(layer[name]))
     expect(page.get_by_text("reproduced bit for bit: inputs rounded to TF32")).to_be_visible()
 
 

@@ -12,7 +12,7 @@ from ulpscope.scenarios.tour.slides import SLIDES
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
 
-CLICKED = {"training_drift": "Same weights", "diagnose": "A planted bug", "tour": "Next"}
+CLICKED = {"training_drift": "Same weights", "diagnose": "A planted bug", "tour": "Next →"}
 
 
 def query(page):
@@ -101,6 +101,7 @@ def test_a_live_run_streams_and_stops_and_lets_others_through(visit, new_tab, se
     page = new_tab(f"{server.url}/training_drift?twin=one-ulp&live=true")
     wait_for_new_chart(page, wait_for_new_chart(page))
     assert wait_for_new_chart(visit("?seed=77"))
+    expect(page.get_by_role("button", name="Stop")).to_have_count(1)  # Streamlit's own is hidden
     page.locator("[class*=st-key-stop-] button").click()
     expect(page.get_by_text("Stopped at")).to_be_visible()
     settle(page)
@@ -121,11 +122,73 @@ def test_the_tour_answers_to_the_keyboard_and_fits_a_projector(visit):
         assert query(page)["slide"] == SLIDES[index].name
 
 
+def use_each_control(page):
+    """Yields with the focus on each kind of control that the slide has."""
+    main = page.get_by_test_id("stMain")
+    for kind, part in (
+        ("stSelectbox", "input"),
+        ("stSlider", "[role=slider], [type=range]"),
+        ("stTextInput", "input"),
+        ("stNumberInput", "input"),
+        ("stCheckbox", "label"),
+    ):
+        control = main.get_by_test_id(kind).filter(has_not_text="Present").locator(part).first
+        if control.count():
+            control.focus() if kind == "stSlider" else control.click()
+            yield kind
+
+
+@pytest.mark.parametrize("index", range(len(SLIDES)), ids=[slide.name for slide in SLIDES])
+def test_the_page_keys_move_the_slide_after_each_control_is_used(tour_page, server, index):
+    page, slide = tour_page, SLIDES[index]
+    is_last = slide is SLIDES[-1]
+    there, back = ("PageUp", "PageDown") if is_last else ("PageDown", "PageUp")
+    neighbour = SLIDES[index + (-1 if is_last else 1)]
+
+    def arrive(at):
+        page.wait_for_url(lambda _: query(page).get("slide") == at.name)
+
+    def show_the_result():
+        expect(page.get_by_text(slide.caption)).to_be_visible()
+        expect(page.locator(f".st-key-main-chart {CHART}").first).to_be_visible()
+        expect(page.locator("[data-stale=true]")).to_have_count(0)
+
+    page.goto(f"{server.url}/tour?present=1&slide={slide.name}&revealed={slide.name}")
+    show_the_result()
+    assert_above_the_fold(page)
+    used = 0
+    for _ in use_each_control(page):
+        used += 1
+        page.keyboard.press(there)
+        arrive(neighbour)
+        page.keyboard.press(back)
+        arrive(slide)
+        show_the_result()
+    assert used
+
+
+@pytest.fixture(scope="module")
+def tour_page(visitor):
+    with visitor.new_page() as page:
+        yield page
+
+
+def test_the_arrows_work_after_a_switch_and_the_last_link_is_in_view(visit):
+    page = visit(f"tour?present=1&slide={SLIDES[-2].name}")
+    page.get_by_text("Apply the fix").click()
+    page.keyboard.press("ArrowRight")
+    expect(page.get_by_role("link", name="Judge your own outputs")).to_be_in_viewport(ratio=1)
+
+
 def test_a_visitor_can_load_a_recording(visit):
     page = visit("environment")
     upload = page.locator("input[type=file]")
     upload.set_input_files({"name": "cut.json", "mimeType": "application/json", "buffer": b"{"})
     expect(page.locator(FAILURES)).to_contain_text("recording")
+    upload.set_input_files(SHIPPED_PATH)
+    page.wait_for_url("**device=recording*")
+    page.get_by_test_id("stFileChipDeleteBtn").get_by_role("button").click()
+    page.wait_for_url("**device=h100*")
     upload.set_input_files(SHIPPED_PATH)
     page.wait_for_url("**device=recording*")
     page.get_by_role("link", name="Home").click()

@@ -1,8 +1,10 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+from tests.browser.harness import ROOT
 from tests.ui.reading import words
 from ulpscope.scenarios.diagnose.examples import EXAMPLES
 
@@ -49,3 +51,25 @@ def test_a_large_upload_never_reaches_the_disk(open_page):
     with ThreadPoolExecutor(1) as apart:  # Playwright may be running a loop in this thread
         form = apart.submit(asyncio.run, parser.parse()).result()
     assert (form["f"].size, form["f"].file.name) == (3_000_000, None)
+
+
+def paste(app, a, b):
+    app.text_area(key="diagnose:text:a").set_value(a)
+    return app.text_area(key="diagnose:text:b").set_value(b).run()
+
+
+def test_a_stated_precision_changes_the_verdict_and_a_paste_outlives_its_box(open_page):
+    pairs = np.load(ROOT / "tests/data/pairs.npz")
+    a, b = ("\n".join(map(repr, pairs[f"conv_tf32/{x}"].ravel()[:500].tolist())) for x in "ab")
+    app = paste(open_page("diagnose", input="paste"), a, b)
+    assert words(app, "finding")[0].startswith("Reduced precision.")
+    app.selectbox(key="diagnose:precision").set_value("fp32").run()
+    for way in ("example", "paste"):
+        app.button_group(key="diagnose:input").set_value(way).run()
+    assert words(app, "finding")[0].startswith("Not rounding.")
+
+
+def test_cant_tell_comes_with_what_would_settle_it(open_page):
+    app = paste(open_page("diagnose", input="paste"), "[5, 17, 2, 9]", "[5, 17, 3, 9]")
+    assert words(app, "finding")[0].startswith("Can't tell")
+    assert words(app, "plain")[0].startswith("Best guess: ")

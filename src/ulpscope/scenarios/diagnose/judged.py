@@ -1,6 +1,6 @@
 """A verdict with the binned tables that its charts need. It keeps none of the tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -8,8 +8,10 @@ import pandas as pd
 from ulpscope import __version__
 from ulpscope.analysis.compare import evidence
 from ulpscope.analysis.compare.comparison import Comparison, compare_with_gaps
+from ulpscope.analysis.compare.gaps import Gaps
 from ulpscope.analysis.compare.sides import Side
 from ulpscope.analysis.measures import log_histogram
+from ulpscope.analysis.verdicts import Precision
 from ulpscope.lab import Provenance
 from ulpscope.lab.exports import Document
 from ulpscope.readers import aligned
@@ -28,9 +30,25 @@ class Judged:
     notes: tuple[str, ...]  # what the readers skipped or assumed
 
 
-def judge_sides(sides: Sequence[Side]) -> Judged:
+def judge_sides(
+    sides: Sequence[Side], precision: Precision | None = None, scale: float | None = None
+) -> Judged:
     """`sides` is A and B, and may end with a reference."""
-    comparison, gaps = compare_with_gaps(*aligned(sides))
+    return _judged(*compare_with_gaps(*aligned(sides), precision=precision, scale=scale), sides)
+
+
+def judge_by_name(
+    files: Sequence[Mapping[str, Side]],
+    precision: Precision | None = None,
+    scale: float | None = None,
+) -> Judged:
+    """A verdict for each name. The charts' tables are those of the worst."""
+    comparison, gaps = compare_with_gaps(*files, precision=precision, scale=scale)
+    worst = [file[comparison.name] for file in files if comparison.name in file]
+    return _judged(comparison, gaps, worst)
+
+
+def _judged(comparison: Comparison, gaps: Gaps, sides: Sequence[Side]) -> Judged:
     notes = tuple(
         f"{name}: {'; '.join(side.notes)}."
         for name, side in zip(_NAMES, sides, strict=False)
@@ -46,6 +64,11 @@ def as_document(judged: Judged, provenance: Provenance | None) -> Document:
     """What `ulpscope compare --json` prints, with the source and the charts' tables."""
     document = judged.comparison.to_dict()
     tables = {"gaps": judged.histogram, "map": judged.gap_map}
+    if parts := judged.comparison.parts:
+        tables["tensors"] = pd.DataFrame(
+            [(name, x.verdict, x.certain, x.cause or "", x.max_abs) for name, x in parts.items()],
+            columns=["name", "verdict", "certain", "cause", "max_abs"],
+        )
     return document | {
         "source": str(provenance.source) if provenance else "your own data",
         "device": provenance.device_name if provenance else None,

@@ -9,19 +9,21 @@ import torch
 from ulpscope.analysis.compare.sides import Side, storage_of
 from ulpscope.analysis.explain import explain
 from ulpscope.lab import InputError
-from ulpscope.lab.parameters import integer
 
 _REPLAYS = 10  # about what a search costs, in runs of the layer
-_LONGEST_SUM = 65_536  # the plans to try grow with it
+_LONGEST_SUM = 16_384  # the plans to try grow with it
+_MOST_VALUES = 2**23  # in the input, the weight or the output
 _OPERATIONS = {2: "linear", 4: "conv2d"}
 
 
 @dataclass(frozen=True)
 class ConvArguments:
-    stride: int = integer(1, 1, 64, "Stride", "As in conv2d.")
-    padding: int = integer(0, 0, 64, "Padding", "As in conv2d.")
-    dilation: int = integer(1, 1, 64, "Dilation", "As in conv2d.")
-    groups: int = integer(1, 1, 65_536, "Groups", "As in conv2d.")
+    """A pair is for the height and then the width."""
+
+    stride: int | tuple[int, int] = 1
+    padding: int | tuple[int, int] = 0
+    dilation: int | tuple[int, int] = 1
+    groups: int = 1
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ def explain_in_words(output: Side, layer: LayerTensors, max_work: float) -> str:
         raise InputError(
             f"each output sums {terms:,} products, over this page's limit of {_LONGEST_SUM:,}: "
             "call ulpscope.explain in Python"
+        )
+    if max(side.values.size for side in (output, layer.input, layer.weight)) > _MOST_VALUES:
+        raise InputError(
+            f"a tensor is over this search's limit of {_MOST_VALUES:,} values: save the first few "
+            "samples of the input and the output, or call ulpscope.explain in Python"
         )
     if _REPLAYS * terms * output.values.size > max_work:
         raise InputError(

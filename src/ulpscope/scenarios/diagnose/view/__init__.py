@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from ulpscope.scenarios.diagnose.view import link, outputs, report
+from ulpscope.scenarios.diagnose.view import link, outputs, plan, report
 from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import title_row
 
@@ -10,6 +10,7 @@ _WAYS = {
     "example": ("Examples", outputs.show_example),
     "files": ("Upload two files", outputs.show_files),
     "paste": ("Paste two printouts", outputs.show_pasted),
+    "plan": ("Find a layer's plan", plan.show_plan),
     "report": ("A whole model", report.show_report),
 }
 

@@ -1,91 +1,154 @@
-"""The boxes that take a visitor's tensors. They are read on the worker, and only from memory."""
+"""The boxes that take a visitor's tensors. Each is read once, and only from memory.
 
-from collections.abc import Callable, Hashable, Mapping
+Streamlit empties a box that a run does not draw, so what was given is kept apart from the boxes.
+"""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import streamlit as st
 
 from ulpscope.analysis.compare.sides import Side
-from ulpscope.readers import open_bytes
-from ulpscope.ui.page import Frame
+from ulpscope.readers import Contents, open_bytes
+from ulpscope.ui import aside, plain
+from ulpscope.ui.controls import bound
 
 _PLACEHOLDER = "tensor([[ 0.1234, -1.5678],\n        [ 2.0001,  0.4321]], device='cuda:0')"
 
 
-class _Given(NamedTuple):
-    identity: Hashable
+class Given(NamedTuple):
+    identity: Hashable  # stands for the data, which is too large to compare on every run
     name: str
     data: bytes
 
 
 @dataclass(frozen=True)
 class Source:
-    """One tensor in a file or a pasted text."""
+    """One tensor in a file or a pasted text, or with a key of None, all of them."""
 
-    identity: Hashable  # stands for the data, which is too large to compare on every run
-    name: str
-    key: str
-    data: bytes = field(compare=False)
+    identity: Hashable
+    key: str | None
+    contents: Contents = field(compare=False)
 
     def read(self) -> Side:
-        return open_bytes(self.data, self.name).read(self.key)
+        return self.contents.read(self.key)
 
 
-def uploaded(frame: Frame, labels: Mapping[str, str]) -> list[Source | None] | None:
-    """A row of boxes, by slot. An empty box gives None, and one that can't be read spoils all."""
-
-    def box(slot: str) -> _Given | None:
-        file = st.file_uploader(labels[slot], key=f"diagnose:file:{slot}")
-        return None if file is None else _Given(file.file_id, file.name, file.getvalue())
-
-    return _row(frame, labels, box)
+def kept(name: str, default: Any) -> dict[str, Any]:
+    """Arguments for a widget whose value outlives the runs that do not draw it."""
+    place = f"diagnose:kept:{name}"
+    value = st.session_state.get(place, default)
+    return bound(f"diagnose:{name}", value, lambda new: st.session_state.update({place: new}))
 
 
-def pasted(frame: Frame, labels: Mapping[str, str]) -> list[Source | None] | None:
+def kept_file(label: str, slot: str, **options: Any) -> Given | None:
+    """A box for a file, which stays until it is replaced or removed."""
+    files: dict[str, Given] = st.session_state.setdefault("diagnose:files", {})
+    key = f"diagnose:{slot}"
+
+    def remove() -> None:
+        files.pop(slot, None)
+        aside.forget(slot)
+
+    def take() -> None:
+        remove()
+        if file := st.session_state[key]:
+            files[slot] = Given(file.file_id, file.name, file.getvalue())
+
+    if st.file_uploader(label, key=key, on_change=take, **options) is None and slot in files:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.caption(plain.escape(f"Still using {files[slot].name}"), width="content")
+            st.button("Remove", key=f"remove:{slot}", on_click=remove, type="tertiary")
+    return files.get(slot)
+
+
+def uploaded(labels: Mapping[str, str], *, paired: bool) -> list[Source | None] | None:
+    """A row of boxes, by slot. An empty box gives None, and one that can't be read spoils all.
+
+    If the boxes are `paired`, their tensors are matched by name.
+    """
+    slots = {f"file:{slot}": label for slot, label in labels.items()}
+    return _row(slots, lambda slot: kept_file(slots[slot], slot), paired)
+
+
+def pasted(labels: Mapping[str, str]) -> list[Source | None] | None:
     """As `uploaded`, for text."""
+    slots = {f"text:{slot}": label for slot, label in labels.items()}
 
-    def box(slot: str) -> _Given | None:
-        text = st.text_area(
-            labels[slot], key=f"diagnose:text:{slot}", height=110, placeholder=_PLACEHOLDER
-        )
+    def box(slot: str) -> Given | None:
+        text = st.text_area(slots[slot], height=110, placeholder=_PLACEHOLDER, **kept(slot, ""))
         data = text.encode(errors="replace")
-        return _Given(hash(text), labels[slot], data) if text.strip() else None
+        return Given(hash(text), slots[slot], data) if text.strip() else None
 
-    return _row(frame, labels, box)
+    return _row(slots, box, paired=True)
 
 
 def _row(
-    frame: Frame, slots: Mapping[str, str], box: Callable[[str], _Given | None]
+    slots: Mapping[str, str], box: Callable[[str], Given | None], paired: bool
 ) -> list[Source | None] | None:
-    columns = st.columns(len(slots))
-    # Every box is drawn before any is read: a box that a run does not reach loses what it holds.
-    given = []
-    for column, slot in zip(columns, slots, strict=True):
+    columns = dict(zip(slots, st.columns(len(slots)), strict=True))
+    given: dict[str, Given] = {}
+    for slot, column in columns.items():
         with column:
-            given.append(box(slot))
-    sources = []
-    for column, slot, each in zip(columns, slots, given, strict=True):
-        with column:
-            sources.append(each and _choose_tensor(frame, slot, each))
-    return sources if sources.count(None) == given.count(None) else None
-
-
-def _choose_tensor(frame: Frame, slot: str, given: _Given) -> Source | None:
-    identity, name, data = given
-
-    def list_keys() -> dict[str, tuple[int, ...]]:
-        return {key: entry.shape for key, entry in open_bytes(data, name).entries.items()}
-
-    shapes = frame.compute_privately(f"keys:{slot}", identity, list_keys, f"Reading {name}")
-    if shapes is None:
+            if each := box(slot):
+                given[slot] = each
+    opened = {}
+    for slot, each in given.items():
+        with columns[slot]:
+            if contents := _open(slot, each):
+                opened[slot] = contents
+    if len(opened) < len(given):
         return None
-    key = next(iter(shapes))
-    if len(shapes) > 1:
-        key = st.selectbox(
-            "Which tensor?",
-            list(shapes),
-            format_func=lambda each: f"{each} {shapes[each]}",
-            key=f"diagnose:key:{slot}:{identity}",
+
+    sources: dict[str, Source] = {}
+    for slot, contents in opened.items():
+        keys: list[str | None] = list(contents.entries)
+        if paired:
+            keys = _keys_to_offer(slot, given, opened, sources)
+        with columns[slot]:
+            key = _choose(slot, given[slot].identity, contents, keys)
+        sources[slot] = Source(given[slot].identity, key, contents)
+    return [sources.get(slot) for slot in slots]
+
+
+def _open(slot: str, given: Given) -> Contents | None:
+    identity, name, data = given
+    return aside.compute(slot, identity, lambda: open_bytes(data, name), f"Reading {name}")
+
+
+def _keys_to_offer(
+    slot: str,
+    given: Mapping[str, Given],
+    opened: Mapping[str, Contents],
+    chosen: Mapping[str, Source],
+) -> list[str | None]:
+    """The likeliest comes first. None stands for every tensor, paired by name."""
+    keys = list(opened[slot].entries)
+    first, *others = opened
+    is_twice = bool(others) and given[first].data == given[others[0]].data
+    if slot == first:
+        share_names = all(
+            len(opened[each].entries) > 1 and opened[each].entries.keys() & keys for each in opened
         )
-    return Source(identity, name, key, data)
+        return [None, *keys] if others and share_names and not is_twice else [*keys]
+    taken = [source.key for source in chosen.values()]
+    if taken[0] is None:
+        return [None]
+    if given[slot].data == given[first].data:  # one file that holds both sides
+        return [*sorted(keys, key=taken.__contains__)]
+    return [*sorted(keys, key=taken[0].__ne__)]
+
+
+def _choose(
+    slot: str, identity: Hashable, contents: Contents, keys: Sequence[str | None]
+) -> str | None:
+    def label(index: int) -> str:
+        key = keys[index]
+        return "All, paired by name" if key is None else f"{key} {contents.entries[key].shape}"
+
+    if len(keys) == 1:
+        return keys[0]
+    choice = kept(f"key:{slot}:{hash((identity, tuple(keys)))}", 0)
+    index: int = st.selectbox("Which tensor?", range(len(keys)), format_func=label, **choice)
+    return keys[index]

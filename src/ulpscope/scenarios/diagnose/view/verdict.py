@@ -1,8 +1,10 @@
 """A verdict on two outputs, and its evidence."""
 
+import pandas as pd
 import streamlit as st
 
 from ulpscope import registry
+from ulpscope.analysis.compare.comparison import Comparison
 from ulpscope.analysis.compare.wording import LESSONS, TITLES
 from ulpscope.analysis.verdicts import Verdict
 from ulpscope.lab import Provenance
@@ -18,16 +20,22 @@ from ulpscope.ui.view import Figure
 _PRESETS: dict[Verdict, str] = {"not-rounding": "planted-bug"}
 
 
-def show_top(frame: Frame, judged: Judged, story: str | None = None) -> None:
+def show_top(
+    frame: Frame, judged: Judged, story: str | None = None, source: Provenance | None = None
+) -> None:
     comparison = judged.comparison
     with st.container(key="finding"):
         if story:
             st.caption(plain.escape(story))
-        plain.paragraph(f"{TITLES[comparison.verdict]}. {comparison.summary}", "finding")
+        plain.paragraph(comparison.headline, "finding")
         if judged.differing and not frame.presenting:
             show_figures(_figures(judged))
         for note in judged.notes:
             st.caption(plain.escape(note))
+        if not comparison.certain and comparison.caveats:
+            frame.text(f"Best guess: {TITLES[comparison.verdict]}. {comparison.caveats[0]}")
+    if comparison.parts:
+        _show_parts(comparison)
     if not judged.differing:
         return
     drawn = int(judged.histogram["count"].sum())
@@ -35,7 +43,23 @@ def show_top(frame: Frame, judged: Judged, story: str | None = None) -> None:
         judged.histogram, judged.total - judged.differing, judged.differing - drawn
     )
     with st.container(key="main-chart"):
-        frame.charts([sizes, charts.gap_places(judged.gap_map)], "gap-sizes", "gap-places")
+        frame.charts(
+            [sizes, charts.gap_places(judged.gap_map)], "gap-sizes", "gap-places", source=source
+        )
+
+
+def _show_parts(comparison: Comparison) -> None:
+    rows = [
+        (name, part.title, _cause(part), number(part.max_abs))
+        for name, part in sorted(comparison.parts.items(), key=lambda x: x[0] != comparison.name)
+    ]
+    table = pd.DataFrame(rows, columns=["Tensor", "Verdict", "Cause", "Largest finite gap"])
+    st.dataframe(table, hide_index=True, height=min(38 + 35 * len(rows), 250))
+    st.caption("The worst comes first, and the rest of this page is about it.")
+
+
+def _cause(comparison: Comparison) -> str:
+    return (comparison.cause or "").replace("-", " ")
 
 
 def _figures(judged: Judged) -> list[Figure]:
@@ -54,8 +78,14 @@ def lesson_link(verdict: Verdict) -> None:
     link_to(page, f"Learn more: {registry.TITLES[page]}", _PRESETS.get(verdict))
 
 
-def show_evidence(judged: Judged, provenance: Provenance | None) -> None:
+def show_evidence(judged: Judged) -> None:
     comparison = judged.comparison
+    lesson = f"Learn more: {registry.TITLES[comparison.lesson_page]}"
+    if comparison.cause:
+        lesson = (
+            f"{'Cause' if comparison.certain else 'Likely cause'}: {_cause(comparison)}. {lesson}"
+        )
+    link_to(comparison.lesson_page, lesson, comparison.lesson_preset)
     if comparison.evidence:
         st.header("The evidence")
         plain.bullets(comparison.evidence)
@@ -66,8 +96,10 @@ def show_evidence(judged: Judged, provenance: Provenance | None) -> None:
         )
     st.header("What these outputs cannot settle")
     plain.bullets(comparison.caveats)
-    lesson_link(comparison.verdict)
     if comparison.assert_close:
         st.header("A test that fits")
         st.code(comparison.assert_close, wrap_lines=True)
+
+
+def offer(judged: Judged, provenance: Provenance | None) -> None:
     parts.offer_data("ulpscope-comparison", lambda: as_document(judged, provenance))
