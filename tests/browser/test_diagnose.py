@@ -45,7 +45,7 @@ def test_two_files_with_a_choice_of_key(visit):
     page.get_by_role("option", name=MARKUP).click()
     expect(finding(page)).to_contain_text("Reduced precision.")
     assert wait_for_new_chart(page)
-    expect(page.get_by_text("torch.testing.assert_close(a, b")).to_be_visible()
+    expect(page.get_by_text("torch.testing.assert_close(")).to_be_visible()
     page.get_by_role("link", name="Learn more").click()
     page.wait_for_url("**/tf32*")
 

@@ -50,7 +50,9 @@ CLAIMS = {
         "switches to a TF32 kernel": lambda r: r.used_tf32 and not r.used_tf32_alone,
         "picks a TF32 kernel": lambda r: r.used_tf32 and r.used_tf32_alone,
         "the single sample that gets": lambda r: r.used_tf32_alone and not r.used_tf32,
-        "keeps to float32|picks a float32": lambda r: not r.used_tf32 and r.first_sample_error < 2e-4,
+        "keeps to float32|picks a float32": lambda r: (
+            not r.used_tf32 and r.first_sample_error < 2e-4
+        ),
         "With TF32 off": lambda r: not r.params.allows_tf32,
         "the same bits alone": lambda r: r.first_sample_max_abs == 0,
         "used float32 every time": lambda r: not r.batches.tf32.any(),
@@ -123,7 +125,9 @@ CLAIMS = {
     "mantissa": {
         "holds .* exactly:": lambda r: getattr(r, f"error_{r.params.format}") == 0,
         "underflows to (-?)0": lambda r, sign: r.stored == 0 and np.signbit(r.stored) == bool(sign),
-        "is subnormal there": lambda r: 0 < abs(r.stored) < LEAST_NORMAL.get(r.params.format, 2e-38),
+        "is subnormal there": lambda r: (
+            0 < abs(r.stored) < LEAST_NORMAL.get(r.params.format, 2e-38)
+        ),
         "overflows to (inf|NaN)": lambda r, _: not np.isfinite(r.stored),
         "gave the same bits": lambda r: (
             r.params.format == "fp32" or r.params.gpu == r.device.key == "h100"
@@ -137,6 +141,9 @@ CLAIMS = {
         "None of the .* predictions flips": lambda r: r.flips == 0,
         "The row has the same bits": lambda r: r.max_abs == 0,
         "All 256 quotients": lambda r: (r.quotients["cpu"] == r.quotients["device"]).all(),
+        r"other bits on the GPU for (\d+)": lambda r, count: (
+            np.count_nonzero(r.steps.query("function == 'exp'").ulps) == int(count)
+        ),
         "both layers repeat": lambda r: r.params.fixed and r.dropout_gap == 0,
     },
 }

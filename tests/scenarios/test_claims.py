@@ -49,7 +49,12 @@ VALUES = {
         **{"millions": (1, 2), "addend": (0.1, 1)},
     },
     "mantissa": {"number": (*NUMBERS, "inf", "nan"), "total": (0, 100), "spread": (0, 8)},
-    "other-causes": {"divisor": (1, 13, 256), "runs": (2, 20), "batch": (2, 5), "dropout": (0, 0.5)},
+    "other-causes": {
+        "divisor": (1, 13, 256),
+        "runs": (2, 20),
+        "batch": (2, 5),
+        "dropout": (0, 0.5),
+    },
 }
 
 # Settings whose words were once false, or that chance would seldom draw. All are on the H100.
@@ -93,6 +98,7 @@ ALWAYS = {
             for fixed in (False, True)
         ),
         {"cause": "atomics"},
+        {"cause": "functions"},
     ],
 }
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from ulpscope.devices.base import Device
+from ulpscope.ops.dot.tf32_guess import Guess, least_sure_guess
+from ulpscope.text import percent
 from ulpscope.traces.events import Trace
 from ulpscope.traces.provenance import Source
 
@@ -13,7 +15,7 @@ HOW_TO_CHECK = "To check, run this page's script, or the app itself, on a real G
 class Tf32Use:
     used: bool
     guessed: bool = False
-    share_right: float | None = None  # how often such guesses are right on an H100, if known
+    guess: Guess | None = None  # the least sure of the convs'; other calls have no such record
 
     @property
     def probably(self) -> str:
@@ -34,7 +36,7 @@ def tf32_use(trace: Trace, device: Device) -> Tf32Use:
     ]
     if not (device.has_tf32 and any(x.provenance.source is Source.ESTIMATED for x in answers)):
         return Tf32Use(any(answer.value for answer in answers))
-    return Tf32Use(any(answer.value for answer in answers), True, None)
+    return Tf32Use(any(answer.value for answer in answers), True, least_sure_guess(trace))
 
 
 def guess_notes(*uses: Tf32Use) -> tuple[str, ...]:
@@ -42,10 +44,13 @@ def guess_notes(*uses: Tf32Use) -> tuple[str, ...]:
     guesses = [use for use in uses if use.guessed]
     if not guesses:
         return ()
-    shares = [use.share_right for use in guesses if use.share_right is not None]
-    record = "How often such guesses are right has been measured only for convs on an H100."
-    if shares:
-        record = f"On an H100, {min(shares):.0%} of guesses like the least sure one were right."
+    convs = [use.guess for use in guesses if use.guess]
+    record = "How often such guesses are right has been measured only for convs, on an H100."
+    if convs and (share := min(convs, key=lambda guess: guess.confidence).share_right):
+        which = "the least sure of these" if len(set(convs)) > 1 else "this"
+        record = f"In tests on an H100, {percent(share)} of guesses like {which} were right."
+    elif convs:
+        record = "No conv this large was measured, so how often such guesses are right is unknown."
     return (
         "This GPU was not recorded at every shape here, so whether it picks TF32 is a guess, and a "
         f"wrong guess changes the error about a thousandfold. {record} {HOW_TO_CHECK}",

@@ -3,7 +3,17 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from ulpscope.lab import Device, Fix, Preset, Progress, Result, Scenario, Steps, standalone_script
+from ulpscope.lab import (
+    Device,
+    Fix,
+    Preset,
+    Progress,
+    Result,
+    Scenario,
+    Steps,
+    metric,
+    standalone_script,
+)
 from ulpscope.registry import module_name
 from ulpscope.scenarios.other_causes.demonstration import BATCH_SIZES, CAUSES, Demonstration, Params
 from ulpscope.scenarios.other_causes.stories import story
@@ -44,8 +54,8 @@ def _preset(cause: str, label: str, claim: str, holds: Callable[[Result], bool])
     return Preset(cause, label, {"cause": cause}, claim, holds)
 
 
-def _above(metric: str, least: float) -> Callable[[Result], bool]:
-    return lambda result: (result.metrics[metric] or 0) > least
+def _above(name: str, least: float) -> Callable[[Result], bool]:
+    return lambda result: metric(result, name) > least
 
 
 SCENARIO: Scenario[Params] = Scenario(
@@ -90,6 +100,12 @@ SCENARIO: Scenario[Params] = Scenario(
             "Fused",
             "A fused multiply-add rounds once, and so differs from two steps.",
             _above("differing", 0),
+        ),
+        _preset(
+            "functions",
+            "exp and tanh",
+            "The same function gives other last bits on the GPU.",
+            lambda result: 0 < metric(result, "most_ulps") <= 4,
         ),
         _preset("batch", "Batching", "A batch changes a row's bits.", _above("max_abs", 0)),
         _preset(

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import altair as alt
+import numpy as np
 import pandas as pd
 
 from ulpscope.arithmetic.formats import FP32
 from ulpscope.lab import Result
-from ulpscope.scenarios.other_causes import Params, division, fused, near_tie
+from ulpscope.scenarios.other_causes import Params, division, functions, fused, near_tie
 from ulpscope.text import number
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, footnote, log_axis
@@ -19,6 +20,8 @@ _UNMOVED = 1e-10
 
 
 def main_charts(result: Result, params: Params) -> list[theme.Chart]:
+    if params.cause == "functions":
+        return [steps_from_cpu(result.tables["steps"], name) for name in functions.FUNCTIONS]
     charts = [_CHARTS[params.cause](result)]
     if params.cause == "planted-bug":
         charts.append(gap_by_pixel(result.tables["pixels"]))
@@ -90,6 +93,18 @@ def fused_errors(result: Result) -> Any:
     y = _linear("ulps", "Error, in ULPs", scale={"type": "symlog", "nice": False, "constant": 0.5})
     y["axis"] = {"values": [0, 0.5, 1, 2, 5, 10, 100, 1000, 10_000], "format": "~g"}
     return _scatter(errors, x, y, "kind", fused.WAYS, (theme.BLUE, theme.RED), size=35)
+
+
+def steps_from_cpu(steps: pd.DataFrame, function: str) -> Any:
+    rows = steps[steps["function"] == function]
+    rows = rows.assign(outcome=[division.OUTCOMES[sign] for sign in np.sign(rows["ulps"])])
+    reach = max(2, steps["ulps"].abs().max()) + 0.5
+    x = _linear("x", "x", [-4, 4])
+    y = _linear("ulps", f"{function}(x) less the CPU's, in ULPs", [-reach, reach])
+    y["axis"] = {"tickMinStep": 1, "format": "d"}
+    colours = theme.GREY, theme.RED, theme.BLUE
+    points = _scatter(rows, x, y, "outcome", division.OUTCOMES, colours, size=35)
+    return points.properties(height=theme.MAIN_HEIGHT)
 
 
 def margins(result: Result) -> Any:

@@ -15,6 +15,7 @@ CAUSES = {
     "division": "Division by a number",
     "in-place": "In-place division",
     "fused": "Fused multiply-add",
+    "functions": "The same function, other bits",
     "batch": "A row in a batch",
     "training-mode": "Left in training mode",
     "near-tie": "A near tie",

@@ -96,5 +96,4 @@ DEMONSTRATION = Demonstration(
             quotients = divide_bytes(params.divisor, device, params.fixed)
         report(differing=(quotients != cpu).sum())
     """,
-    can_emulate=False,
 )

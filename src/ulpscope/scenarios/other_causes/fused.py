@@ -99,5 +99,4 @@ DEMONSTRATION = Demonstration(
         output = on_device(lambda abc: multiply_add(abc, params.fixed), abc)
         report(differing=(output != multiply_add(abc, True)).sum())
     """,
-    can_emulate=False,
 )

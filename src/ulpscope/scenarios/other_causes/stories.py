@@ -14,6 +14,8 @@ _PROBLEMS = {
     "arithmetic is the same, so the answer lies in what each overwrites.",
     "fused": "A formula is rewritten as one call, or compiled into one kernel, and its last bit "
     "changes. It has only one product and one sum, so their order is not the cause.",
+    "functions": "Two machines apply exp or tanh to the very same numbers, and some last bits "
+    "differ. Nothing is being added up, so no order or flag explains it.",
     "batch": "A test checks that a sample gives the same output alone as in a batch, and fails. "
     "Rows never mix in a Linear, and it can happen on a CPU too.",
     "training-mode": "A trained model's outputs differ in the first digit from one call to "
@@ -66,6 +68,12 @@ def _runs(params: Params) -> tuple[Data, Operation, Operation, Data]:
             Operation("a * b + c", "on the CPU"),
             unless_fixed("On the device", "torch.addcmul", "a * b + c"),
             Data("Results", (400,)),
+        ),
+        "functions": (
+            Data("x, from −4 to 4", (600,)),
+            unless_fixed("exp and tanh", "by the CPU's library", "on the CPU, in float64"),
+            unless_fixed("exp and tanh", "by the device's library", "on the device, in float64"),
+            Data("float32 results", (2, 600)),
         ),
         "batch": (
             Data("One row", (1, 1000)),

@@ -176,5 +176,4 @@ def script(params: Params) -> str:
         params,
         body,
         {},
-        can_emulate=params.operation != "sum",
     )
