@@ -30,6 +30,10 @@ def read(expression):
     except RuntimeError:
         return "raises"
 
+backends.fp32_precision = "ieee"
+follows = backends.cudnn.conv.fp32_precision
+backends.fp32_precision = "none"
+
 for setting in (
     "pass",
     "backends.fp32_precision = 'ieee'",
@@ -45,7 +49,13 @@ for setting in (
     for flags in (NO_TF32, ALL_TF32):
         with applied(flags):
             assert current_flags() == flags, setting
+            if "raises" not in before:
+                # cuDNN's getter is kept readable once its default is gone: see keep_cudnn_readable.
+                is_default = setting in ("pass", "backends.fp32_precision = 'none'")
+                assert "raises" not in [read(each) for each in READS[is_default:]], setting
         assert [read(each) for each in READS] == before, setting
+    if setting == "backends.fp32_precision = 'ieee'":
+        assert backends.cudnn.conv.fp32_precision == follows, "the default was overwritten"
 print("kept")
 """
 

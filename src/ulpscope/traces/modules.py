@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,68 +10,106 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import ParametrizationList
 
-from ulpscope.torch_internals import is_scripted
+from ulpscope.torch_internals import compiles_its_hooks, is_compiled, is_scripted
 from ulpscope.traces import randomness
 from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
-from ulpscope.traces.values import alike, snapshot, tensors_in
+from ulpscope.traces.values import tensors_in
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Keeper:
+    """Decides what a trace keeps at each boundary. This one keeps a copy of every tensor."""
+
+    def __init__(self) -> None:
+        self._copies: dict[int, Tensor] = {}
+
+    def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
+        return [self._copy(tensor) for tensor in tensors_in(value)]
+
+    def passed_on(self, boundary: Boundary, arguments: Arguments) -> Arguments:
+        """What the module is then called with."""
+        return arguments
+
+    def _copy(self, tensor: Tensor) -> Tensor:
+        # One module's output is the next one's input, and need not be kept twice.
+        found, earlier = tensor.detach().cpu(), self._copies.get(id(tensor))
+        if earlier is None or not is_same(found, earlier):
+            self._copies[id(tensor)] = found.clone() if tensor.is_cpu else found
+        return self._copies[id(tensor)]
+
+
+def is_same(a: Tensor, b: Tensor) -> bool:
+    return a.dtype == b.dtype and a.layout == b.layout == torch.strided and torch.equal(a, b)
 
 
 @contextmanager
 def following(
-    model: nn.Module, trace: Trace, device: torch.device, guide: Trace | None = None
+    model: nn.Module,
+    trace: Trace,
+    device: torch.device,
+    keeper: Keeper | None = None,
+    *,
+    into_compiled: bool = False,
 ) -> Iterator[Callable[..., Any]]:
     """Gives a function that calls `model`, and fills in the trace's handovers and module names.
 
-    With a `guide`, the tensors at each boundary are noted and then overwritten with the guide's.
-    So whatever differs between the two traces at a boundary arose since the boundary before.
+    A hook inside compiled code would change what the compiler fuses, so a compiled module counts
+    as one layer. `into_compiled` is for a run in which the compiler is turned off.
     """
+    keeps = keeper or Keeper()
     counts: Counter[str] = Counter()
     stack = trace.open_modules
     random_state = randomness.fingerprint(device)
 
     def cross(boundary: Boundary, value: object) -> None:
         nonlocal random_state
-        with trace.paused():
-            before, random_state = random_state, randomness.fingerprint(device)
-            author = stack[-1] if stack else None
-            trace.handovers[boundary] = Handover(snapshot(value), author, random_state != before)
-            if guide and boundary in guide.handovers:
-                _overwrite(tensors_in(value), guide.handovers[boundary].tensors)
+        before, random_state = random_state, randomness.fingerprint(device)
+        author = stack[-1] if stack else None
+        kept = keeps.keep(boundary, value)
+        trace.handovers[boundary] = Handover(kept, author, random_state != before)
 
-    def enter(name: str, _module: object, args: object, kwargs: object) -> None:
+    def enter(name: str, _module: object, args: Any, kwargs: Any) -> Arguments:
+        if torch.compiler.is_compiling():  # a compiled function has called this module
+            return args, kwargs
         counts[name] += 1
-        call = ModuleCall(name, counts[name])
-        cross(Boundary(call, leaving=False), (args, kwargs))
-        stack.append(call)
+        boundary = Boundary(ModuleCall(name, counts[name]), leaving=False)
+        with trace.paused():
+            cross(boundary, (args, kwargs))
+            stack.append(boundary.module)
+            return keeps.passed_on(boundary, (args, kwargs))
 
     def leave(_module: object, _args: object, output: object) -> None:
-        cross(Boundary(stack[-1], leaving=True), output)
-        stack.pop()
+        if not torch.compiler.is_compiling():
+            with trace.paused():
+                cross(Boundary(stack[-1], leaving=True), output)
+            stack.pop()
 
     def whole(*args: Any, **kwargs: Any) -> Any:
-        enter("", model, args, kwargs)
+        args, kwargs = enter("", model, args, kwargs)
         output = model(*args, **kwargs)
         leave(model, args, output)
         return output
 
-    # A parametrization is part of the layer whose weight it makes.
-    lists = [each for each in model.modules() if isinstance(each, ParametrizationList)]
-    hidden = {part for each in lists for part in each.modules()}
+    hidden = _hidden_parts(model, into_compiled)
     with ExitStack() as hooks:
         for name, module in model.named_modules():
-            if name and module not in hidden and not is_scripted(module):
-                on_entry = module.register_forward_pre_hook(partial(enter, name), with_kwargs=True)
+            if name and module not in hidden:
+                # First in and last out, so that a module's own hooks count as its own code.
+                on_entry = module.register_forward_pre_hook(
+                    partial(enter, name), with_kwargs=True, prepend=True
+                )
                 hooks.callback(on_entry.remove)
                 hooks.callback(module.register_forward_hook(leave, always_call=True).remove)
         yield whole
 
 
-def _overwrite(tensors: list[Tensor], wanted: list[Tensor]) -> None:
-    """In place, so that views, skip connections and in-place activations see the same values."""
-    if not alike(tensors, wanted):
-        return
-    for tensor, values in zip(tensors, wanted, strict=True):
-        with suppress(RuntimeError):  # sparse tensors may refuse
-            # An expanded dimension has one element behind it, and only that can be written.
-            own = tuple(slice(None if stride else 1) for stride in tensor.stride())
-            tensor[own] = values[own].to(tensor.dtype)
+def _hidden_parts(model: nn.Module, into_compiled: bool) -> set[nn.Module]:
+    hidden: set[nn.Module] = set()
+    for module in model.modules():
+        # A parametrization is part of the layer whose weight it makes.
+        if isinstance(module, ParametrizationList) or is_scripted(module):
+            hidden.update(module.modules())
+        elif is_compiled(module) and not into_compiled:
+            hidden.update(x for x in module.modules() if x is not module or compiles_its_hooks(x))
+    return hidden

@@ -1,7 +1,8 @@
 """Finding and copying the tensors inside whatever a model takes and returns."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import is_dataclass
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -12,46 +13,63 @@ from torch.nn.utils.rnn import PackedSequence
 T = TypeVar("T")
 Tensors = Sequence[Tensor]
 
+_PLAIN = (str, int, float, type(None))
+
 
 def tensors_in(value: object, *, in_modules: bool = False) -> list[Tensor]:
     """Every tensor in nested tuples, lists, mappings and objects, in a fixed order."""
-    enclosing: set[int] = set()
+    found = named_tensors(value, in_modules=in_modules).values()
+    return [tensor for tensor in found if not tensor.is_nested]
 
-    def walk(item: object) -> Iterator[Tensor]:
+
+def named_tensors(
+    value: object, *, in_modules: bool = False, in_objects: bool = True
+) -> dict[str, Tensor]:
+    """The tensors by their path, such as "0" or "logits". Dataclasses are always looked into."""
+    enclosing: set[int] = set()
+    found: dict[str, Tensor] = {}
+
+    def walk(path: str, item: object) -> None:
         if isinstance(item, Tensor):
-            if not item.is_nested:
-                yield item
+            while path in found:  # the keys 1 and "1" print alike
+                path += "'"
+            found[path] = item
         elif id(item) not in enclosing:
             enclosing.add(id(item))
-            for part in _parts_of(item, in_modules):
-                yield from walk(part)
+            for key, part in _parts_of(item, in_modules, in_objects):
+                if not isinstance(part, _PLAIN):
+                    walk(f"{path}.{key}" if path else str(key), part)
             enclosing.remove(id(item))
 
-    return list(walk(value))
+    walk("", value)
+    return found
 
 
-def _parts_of(item: object, in_modules: bool) -> list[object]:
+def _parts_of(item: object, in_modules: bool, in_objects: bool) -> Iterable[tuple[Any, object]]:
     if isinstance(item, PackedSequence):  # its batch sizes must stay on the CPU
-        return [item.data, item.sorted_indices, item.unsorted_indices]
+        return enumerate([item.data, item.sorted_indices, item.unsorted_indices])
     if isinstance(item, Mapping):
-        return list(item.values())
+        return item.items()
     if isinstance(item, tuple | list):
-        return list(item)
+        return enumerate(item)
     if isinstance(item, nn.Module):
-        return list(vars(item).values()) if in_modules else []
-    if isinstance(item, ModuleType) or callable(item):
-        return []
-    slots = [getattr(item, name, None) for name in getattr(item, "__slots__", ())]
-    return [*getattr(item, "__dict__", {}).values(), *slots]
+        return vars(item).items() if in_modules else ()
+    if isinstance(item, ModuleType) or callable(item) or not (in_objects or is_dataclass(item)):
+        return ()
+    slots = [(name, getattr(item, name, None)) for name in getattr(item, "__slots__", ())]
+    return [*getattr(item, "__dict__", {}).items(), *slots]
 
 
-def copied(value: T, convert: Callable[[Tensor], Tensor]) -> T:
-    """A deep copy in which `convert` made each tensor. Tensors that were one stay one."""
+def copied(value: T, convert: Callable[[Tensor], Tensor], *, share_weights: bool = False) -> T:
+    """A deep copy in which `convert` made each tensor. Tensors that were one stay one.
+
+    With `share_weights`, parameters are not converted, and take no new memory.
+    """
     memo: dict[int, Any] = {}
     for tensor in tensors_in(value, in_modules=True):
         if id(tensor) not in memo:
-            fresh = convert(tensor.detach())
             is_parameter = isinstance(tensor, nn.Parameter)
+            fresh = tensor.detach() if is_parameter and share_weights else convert(tensor.detach())
             memo[id(tensor)] = nn.Parameter(fresh, tensor.requires_grad) if is_parameter else fresh
     return copy.deepcopy(value, memo)
 
@@ -62,7 +80,12 @@ def moved(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None
         dtype = dtype.to_complex()
     elif dtype is None or not tensor.is_floating_point():
         dtype = tensor.dtype
-    fresh = tensor.to(device, dtype, copy=True)
+    # Moving and casting in one call raises on Apple's GPUs, or gives zeros. They have no float64,
+    # so the cast is made on the CPU's side of the move.
+    if device.type == "cpu":
+        fresh = tensor.to(device).to(dtype, copy=tensor.is_cpu)
+    else:
+        fresh = tensor.to(dtype).to(device, copy=True)
     if tensor.layout != torch.strided or fresh.stride() == tensor.stride():
         return fresh
     try:
