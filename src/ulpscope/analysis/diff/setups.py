@@ -1,0 +1,104 @@
+"""What differs between two runs before any arithmetic."""
+
+from collections.abc import Iterator, Mapping
+
+from ulpscope.analysis.diff.contents import Weight
+from ulpscope.analysis.diff.findings import Difference
+from ulpscope.analysis.diff.gaps import STEPS, coarsest, precision_of
+from ulpscope.analysis.diff.pairing import Keys, Pairing
+from ulpscope.analysis.running import listed_layers
+from ulpscope.text import number
+
+OTHER_VALUES = "with other values"
+_WIDTHS = ("float64", "float32", "float16", "bfloat16")
+
+
+def differences(pairing: Pairing) -> Iterator[Difference]:
+    a, b = pairing.a.contents, pairing.b.contents
+    yield from (Difference("inputs", text) for text in _inputs(pairing))
+    yield from (Difference("inputs", text) for text in _unequal(a.options, b.options))
+    weights: dict[str, list[str]] = {}
+    for module in pairing.modules:
+        for name, *pair in pairing.weights(module):
+            if how := weight_difference(*pair):
+                weights.setdefault(how, []).append(f"{module}.{name}".lstrip("."))
+    for how, names in weights.items():
+        yield Difference("weights", f"Weights {how}: {listed_layers(names)}.")
+
+    facts = {name: (a.modules[name], b.modules[x]) for name, x in pairing.modules.items()}
+    for side, label in enumerate("AB"):
+        alone = [x for x, pair in facts.items() if pair[side].training > pair[1 - side].training]
+        if alone:
+            yield Difference("mode", f"In training mode in {label} alone: {listed_layers(alone)}.")
+    if changed := [
+        x for x, (p, q) in facts.items() if p.kind == q.kind and p.settings != q.settings
+    ]:
+        yield Difference("settings", f"Layers with other settings: {listed_layers(changed)}.")
+    dtypes = [
+        sorted({x.dtype for m in each.modules.values() for x in m.weights.values() if x.rounded})
+        for each in (a, b)
+    ]
+    if dtypes[0] != dtypes[1] and all(dtypes):
+        in_a, in_b = (" and ".join(each) for each in dtypes)
+        yield Difference("dtype", f"The weights are {in_a} in A, and {in_b} in B.")
+    yield from (Difference("flags", text) for text in _unequal(a.flags, b.flags))
+    if a.device != b.device:
+        yield Difference("device", f"A ran on the {a.device}, and B on the {b.device}.")
+    shared = (a.environment.keys() & b.environment.keys()) - {"device"}
+    versions = ({key: each.environment[key] for key in sorted(shared)} for each in (a, b))
+    yield from (Difference("versions", text) for text in _unequal(*versions))
+
+
+def _unequal(a: Mapping[str, str], b: Mapping[str, str]) -> Iterator[str]:
+    for key in dict.fromkeys([*a, *b]):
+        if a.get(key) != b.get(key):
+            yield f"{key} is {a.get(key, 'not set')} in A, and {b.get(key, 'not set')} in B."
+
+
+def is_same_input(pairing: Pairing, keys: Keys) -> bool:
+    """Whether the two hold the same values, but for storing them in a narrower dtype."""
+    if (gap := pairing.gap(keys)) is None:
+        return True
+    dtypes = pairing.a.values[keys[0]].dtype, pairing.b.values[keys[1]].dtype
+    return gap.relative <= (dtypes[0] != dtypes[1]) * STEPS[coarsest(map(precision_of, dtypes))]
+
+
+def _inputs(pairing: Pairing) -> Iterator[str]:
+    if pairing.overlap.description:
+        yield pairing.overlap.description
+    start = pairing.moments[0]
+    for path, keys in zip(start.paths, start.tensors, strict=True):
+        if (gap := pairing.gap(keys)) and not is_same_input(pairing, keys):
+            size = f"by {number(gap.relative)} (relative L2)"
+            size = f"in {gap.differing:,} of {gap.total:,} places" if gap.is_whole else size
+            yield f"Input {path} differs {size}."
+    sides = ("A", pairing.a, start.a, start.paths), ("B", pairing.b, start.b, start.paths.values())
+    for label, trace, crossing, matched in sides:
+        for path in [path for path in crossing.tensors if path not in matched][:4]:
+            shape = list(trace.contents.wholes[crossing.tensors[path]].shape)
+            yield f"{label}'s input {path}, of shape {shape}, has no match in the other run."
+
+
+def has_other_weights(pairing: Pairing, module: str) -> bool:
+    return any(weight_difference(a, b) == OTHER_VALUES for _, a, b in pairing.weights(module))
+
+
+def is_set_up_otherwise(pairing: Pairing, module: str) -> bool:
+    a, b = pairing.a.contents.modules[module], pairing.b.contents.modules[pairing.modules[module]]
+    return (a.kind == b.kind and a.settings != b.settings) or has_other_weights(pairing, module)
+
+
+def weight_difference(a: Weight | None, b: Weight | None) -> str | None:
+    """How they differ, to follow the word "Weights". None if no difference can be seen."""
+    if a is None or b is None:
+        return f"in {'B' if a is None else 'A'} alone"
+    if a.shape != b.shape:
+        return "stored in another shape, and so not compared"
+    if a.dtype == b.dtype:
+        is_same = a.checksum == b.checksum
+    elif a.dtype in _WIDTHS and b.dtype in _WIDTHS and {a.dtype, b.dtype} != set(_WIDTHS[2:]):
+        narrower = max(a.dtype, b.dtype, key=_WIDTHS.index)
+        is_same = a.rounded.get(narrower) == b.rounded.get(narrower)
+    else:
+        return None  # neither is a rounded copy of the other
+    return None if is_same else OTHER_VALUES

@@ -1,0 +1,37 @@
+"""`ulpscope diff A B`."""
+
+import argparse
+
+from ulpscope.analysis.verdicts import VERDICTS, severity
+from ulpscope.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", metavar="A", help="a file from ulpscope.trace(model, x).save(path)")
+    parser.add_argument("b", metavar="B", help="the other")
+    parser.add_argument(
+        "--name",
+        action="append",
+        default=[],
+        metavar="IN_A=IN_B",
+        help="match this module of A, and those in it, with that one of B; may be repeated",
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--fail-on",
+        choices=VERDICTS[1:],
+        metavar="VERDICT",
+        help=f"exit 1 on this verdict or a later one of: {', '.join(VERDICTS[1:])}",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from ulpscope.analysis.diff import diff
+    from ulpscope.analysis.diff.report import diff_json
+
+    if not all("=" in pair for pair in arguments.name):
+        raise InputError("--name takes two names of modules, as in --name encoder=body")
+    report = diff(arguments.a, arguments.b, names=dict(x.split("=", 1) for x in arguments.name))
+    print(diff_json(report).rstrip() if arguments.json else report)
+    failed = arguments.fail_on and severity(report.verdict) >= severity(arguments.fail_on)
+    return 1 if failed else 0

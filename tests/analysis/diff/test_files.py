@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+import ulpscope
+from tests.damage import with_one_wrong_value
+from ulpscope import InputError
+from ulpscope.analysis.diff import files
+from ulpscope.analysis.diff.report import parse_diff
+from ulpscope.analysis.diff.sampling import places
+from ulpscope.cli import main
+
+# Files of version 1, which must open for good: never edit them. B has the tanh GELU in layer 1.
+DATA = Path(__file__).parents[2] / "data"
+A, B = (str(DATA / f"{side}_v1.trace") for side in "ab")
+TENSORS = safetensors.torch.load(Path(A).read_bytes())
+INDEX = TENSORS["index"].numpy().tobytes()
+
+
+def with_index(index):
+    as_tensor = torch.frombuffer(bytearray(index), dtype=torch.uint8)
+    return safetensors.torch.save(TENSORS | {"index": as_tensor})
+
+
+def test_version_1_traces_open_whole(tmp_path):
+    report = ulpscope.diff(A, B)
+    assert (report.culprit, report.sampled, report.layers[-1].backward) == ("1", True, True)
+
+    files.load_trace(A).save(tmp_path / "again")
+    again = safetensors.torch.load_file(tmp_path / "again")
+    assert json.loads(again.pop("index").numpy().tobytes()) == json.loads(INDEX)
+    torch.testing.assert_close(again, {k: x for k, x in TENSORS.items() if k != "index"})
+
+
+def test_a_version_1_diff_opens_whole(tmp_path):
+    data = (DATA / "diff_v1.json").read_bytes()
+    parse_diff(data).save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(data)
+
+
+def test_the_sampled_places_never_change():
+    """The file does not list them, so old files rely on this."""
+    assert places(100, 3).tolist() == [0, 8, 19, 31, 35, 46, 55, 61, 65, 76, 87, 94, 99]
+
+
+@pytest.mark.parametrize("length", [1, 7, 768, 50257])
+def test_a_smaller_sample_lies_within_a_larger_one(length):
+    for halvings in range(12):
+        assert np.isin(places(length, halvings + 1), places(length, halvings)).all()
+
+
+def test_the_file_keeps_to_its_budget_and_other_budgets_still_compare(model, ids, tmp_path):
+    ulpscope.trace(model, ids, backward=True, budget=50_000).save(tmp_path / "small")
+    kept = safetensors.torch.load_file(tmp_path / "small")
+
+    assert 25_000 < sum(x.nbytes for name, x in kept.items() if name != "index") <= 50_000
+    whole = ulpscope.trace(model, ids, backward=True)
+    assert ulpscope.diff(tmp_path / "small", whole).verdict == "identical"
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "not a trace"),
+        (safetensors.torch.save({"x": torch.ones(3)}), "not a trace"),
+        (Path(A).read_bytes()[:-50], "cut short"),
+        (with_index(INDEX.replace(b'"version": 1', b'"version": 2')), "upgrade ulpscope"),
+        (safetensors.torch.save({"index": TENSORS["index"]}), "missing"),
+    ],
+    ids=range(5),
+)
+def test_a_damaged_or_newer_trace_is_named(data, cause, tmp_path):
+    (tmp_path / "mine").write_bytes(data)
+    with pytest.raises(InputError, match=f"mine: .*{cause}"):
+        ulpscope.diff(A, tmp_path / "mine")
+
+
+def test_an_oversized_trace_is_refused_unread(tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(files.MAX_BYTES + 1)
+    with pytest.raises(InputError, match="larger than the limit"):
+        ulpscope.diff(A, tmp_path / "huge")
+
+
+@given(st.data())
+def test_any_one_wrong_value_gives_a_report_or_a_clear_error(data):
+    try:
+        damaged = files.parse_trace(with_index(with_one_wrong_value(INDEX, data.draw)))
+        outcome = str(ulpscope.diff(damaged, B))
+    except InputError as error:
+        outcome = str(error)
+    assert "trace" in outcome or "Layers" in outcome
+
+
+def test_traces_with_nothing_in_common_are_refused():
+    with pytest.raises(InputError, match="nothing in common"):
+        ulpscope.diff(A, ulpscope.trace(nn.Tanh(), torch.ones(3)))
+
+
+def test_the_command(capsys):
+    assert main(["diff", A, A, "--fail-on", "fp32-rounding"]) == 0
+    assert "identical" in capsys.readouterr().out
+    assert main(["diff", A, B, "--json", "--name", "1=1", "--fail-on", "not-rounding"]) == 1
+    assert json.loads(capsys.readouterr().out)["culprit"] == "1"
+    assert main(["diff", A, "missing.trace"]) == 2
+    assert "can't read the trace missing.trace" in capsys.readouterr().err
