@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import ulpscope
+from tests.analysis.models import Apply
 from ulpscope import InputError
 from ulpscope.torch_internals import active_modes
 from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied, current_flags
@@ -34,19 +35,6 @@ def images():
 
 def conv():
     return nn.Conv2d(64, 64, 3, padding=1)
-
-
-class Apply(nn.Module):
-    """Runs `function(self, ...)`, with `parts` as submodules."""
-
-    def __init__(self, function, **parts):
-        super().__init__()
-        self.function = function
-        for name, part in parts.items():
-            self.add_module(name, part)
-
-    def forward(self, *args, **kwargs):
-        return self.function(self, *args, **kwargs)
 
 
 def wrong_on_the_device(spoil):

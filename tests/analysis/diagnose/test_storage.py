@@ -12,13 +12,28 @@ from ulpscope.errors import InputError
 
 # Written by the first release, on an H100. It must open for good, so never edit it.
 VERSION_1 = (Path(__file__).parents[2] / "data" / "report_v1.json").read_bytes()
+VERSION_2 = (Path(__file__).parents[2] / "data" / "report_v2.json").read_bytes()
 
 
 def test_a_version_1_report_opens_whole(tmp_path):
     report = parse_report(VERSION_1)
     assert (report.verdict, report.first_layer) == ("reduced-precision", "lstm")
     report.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(VERSION_1)
+    added, expected = {"certain": True, "cause": None}, json.loads(VERSION_1)
+    expected |= added | {"version": 2, "layers": [row | added for row in expected["layers"]]}
+    assert json.loads((tmp_path / "again.json").read_bytes()) == expected
+
+
+def test_version_1_was_not_certain_where_it_called_an_estimate_identical():
+    guessed = json.loads(VERSION_1) | {"verdict": "identical", "source": "estimated"}
+    assert not parse_report(json.dumps(guessed).encode()).certain
+
+
+def test_a_version_2_report_opens_whole(tmp_path):
+    report = parse_report(VERSION_2)
+    assert (report.culprit, report.cause, report.certain) == ("1", "overflow", True)
+    report.save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(VERSION_2)
 
 
 def test_an_infinite_error_survives(tmp_path):
@@ -32,7 +47,7 @@ def test_an_infinite_error_survives(tmp_path):
     [
         (VERSION_1[:200], "cut short"),
         (b"[]", "not a report"),
-        (b'{"format": "ulpscope-report", "version": 2}', "upgrade ulpscope"),
+        (b'{"format": "ulpscope-report", "version": 3}', "upgrade ulpscope"),
         (b'{"format": "ulpscope-report", "version": 1}', "missing required field `verdict`"),
     ],
     ids=range(4),

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ulpscope.analysis.diagnose.runner import Inputs
+from ulpscope.analysis.running import Inputs
 from ulpscope.torch_internals import is_scripted
-from ulpscope.traces.flags import Flags
+from ulpscope.traces.flags import Flags, cpu_precisions, matmul_precision
 from ulpscope.traces.values import copied, tensors_in
 
 
@@ -20,6 +20,7 @@ class Change:
     label: str
     code: str
     flag: tuple[str, bool] | None = None  # the field of `Flags` that it sets
+    layer: str | None = None  # the one that it runs in float32
 
 
 EVAL = Change("eval", "evaluation mode", "model.eval()")
@@ -63,9 +64,19 @@ BATCH_OF_ONE = Change(
     "outputs = [model(sample) for sample in x.split(1, dim={batch_dim})]  # split every input",
 )
 FLOAT32 = Change("float32", "float32 weights and inputs", "model.float()  # and x = x.float()")
+AUTOCAST = Change(
+    "autocast",
+    "autocast off",
+    "# Remove any torch.autocast inside the model too.\n"
+    'with torch.autocast("cuda", enabled=False):\n'
+    "    output = model(x)",
+)
+FAST_PATH = Change(
+    "fast-path", "the transformer's fast path off", "torch.backends.mha.set_fastpath_enabled(False)"
+)
 
 TF32_CHANGES = (CONV_TF32, RNN_TF32, MATMUL_TF32)
-PRECISION_CHANGES = (*TF32_CHANGES, REDUCTIONS, FLOAT32)
+PRECISION_CHANGES = (*TF32_CHANGES, REDUCTIONS, AUTOCAST, FLOAT32)
 FLIPS = (*TF32_CHANGES, REDUCTIONS, DETERMINISTIC, CONTIGUOUS, NO_CUDNN, BATCH_OF_ONE)
 
 
@@ -74,22 +85,49 @@ def flags_with(flags: Flags, changes: Sequence[Change]) -> Flags:
 
 
 def code_for(changes: Sequence[Change], batch_dim: int | None) -> str:
-    """Lines that make these changes in the caller's process, as its flags stand."""
+    """Lines that make these changes in the caller's process, as its flags stand.
+
+    PyTorch has two ways to set TF32, and its getters raise once they disagree. So each flag is
+    turned off in the way that it was turned on.
+    """
     backends: Any = torch.backends
-    inherited = "tf32" in (backends.fp32_precision, backends.cudnn.fp32_precision)
     lines = []
     for change in changes:
-        if inherited and change in (CONV_TF32, RNN_TF32):
+        code = change.code.replace("{batch_dim}", str(batch_dim))
+        if change is MATMUL_TF32 and "matmul" in cpu_precisions():
+            code = 'torch.set_float32_matmul_precision("highest")'
+        elif change is MATMUL_TF32 and matmul_precision() is None:
+            code = 'torch.backends.cuda.matmul.fp32_precision = "ieee"'
+        elif change in (CONV_TF32, RNN_TF32) and backends.cudnn.fp32_precision == "tf32":
             # allow_tf32 = False only clears a setting, which then inherits "tf32" again.
-            operation = change.name.removesuffix("-tf32")
-            lines.append(f'torch.backends.cudnn.{operation}.fp32_precision = "ieee"')
-        else:
-            lines.append(change.code.replace("{batch_dim}", str(batch_dim)))
+            code += '\ntorch.backends.cudnn.fp32_precision = "ieee"'
+        lines.append(code)
     return "\n".join(dict.fromkeys(lines))
 
 
+def layer_in_float32(name: str, dtype: torch.dtype) -> Change:
+    code = (
+        "def cast(x, dtype):\n"
+        "    return x.to(dtype) if torch.is_tensor(x) and x.is_floating_point() else x\n"
+        f"layer = model.get_submodule({name!r}).float()\n"
+        "layer.register_forward_pre_hook(lambda _, xs: tuple(cast(x, torch.float32) for x in xs))\n"
+        f"layer.register_forward_hook(lambda _, xs, output: cast(output, {dtype}))"
+    )
+    return Change("layer-float32", f"layer '{name}' in float32", code, layer=name)
+
+
+def widen_layer(layer: nn.Module, dtype: torch.dtype) -> None:
+    """What the code of `layer_in_float32` does."""
+
+    def cast(x: Any, to: torch.dtype) -> Any:
+        return x.to(to) if isinstance(x, Tensor) and x.is_floating_point() else x
+
+    layer.float().register_forward_pre_hook(lambda _, xs: tuple(cast(x, torch.float32) for x in xs))
+    layer.register_forward_hook(lambda _, xs, output: cast(output, dtype))
+
+
 @contextmanager
-def contiguous(model: nn.Module) -> Iterator[Callable[..., Any]]:
+def contiguous(model: nn.Module, _trace: object = None) -> Iterator[Callable[..., Any]]:
     """What the code of `CONTIGUOUS` does, for one block."""
 
     def on_entry(_module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:

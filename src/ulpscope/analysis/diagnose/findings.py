@@ -14,7 +14,7 @@ Size = Annotated[float, Meta(ge=0)]  # an error or a time. It may be infinite, b
 class Check:
     """One of the causes that are not rounding."""
 
-    name: str  # "training-mode", "random-numbers" or "repeatable"
+    name: str  # "training-mode", "random-numbers", "repeatable", "independent-samples", "fast-path"
     passed: bool
     text: str
 
@@ -33,6 +33,8 @@ class LayerErrors:
     total: Size  # in its outputs on the device
     narrow: bool  # it gave tensors with fewer bits than float32
     drew_random: bool
+    certain: bool = True  # of `verdict`
+    cause: str | None = None  # the pattern in `added`, as `compare` names it
 
     @property
     def label(self) -> str:
@@ -78,3 +80,5 @@ class Findings:
     source: Literal["measured", "emulated", "recorded", "estimated"]
     device: str
     environment: dict[str, str]
+    certain: bool = True
+    cause: str | None = None

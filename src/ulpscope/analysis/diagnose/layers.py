@@ -5,66 +5,115 @@ guided along it, so whatever differs at a boundary arose since the last one, fro
 A gap on the way into a module belongs to the code of the module that called it.
 """
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import islice
 
-from torch import nn
+from torch import Tensor, nn
 
 from ulpscope.analysis.diagnose.findings import LayerErrors
 from ulpscope.analysis.diagnose.runner import Runner
-from ulpscope.analysis.diagnose.scores import error_of, verdict_of
+from ulpscope.analysis.diagnose.scores import Score, error_of, is_broken, score
 from ulpscope.analysis.measures import is_as_exact_as_cpu
-from ulpscope.analysis.verdicts import Verdict, beyond_fp32, severity
+from ulpscope.analysis.verdicts import beyond_fp32, severity
 from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
 from ulpscope.traces.flags import Flags
-from ulpscope.traces.values import is_narrow
+from ulpscope.traces.modules import Keeper, is_same
+from ulpscope.traces.values import alike, is_narrow, tensors_in
+
+# Below this error, which is a few steps of float32, no closer look is needed.
+_PLAINLY_ROUNDING = 2.0**-21
 
 
 @dataclass(frozen=True)
-class _Added:
-    """The error that arose between one boundary and the one before it."""
+class Layers:
+    rows: tuple[LayerErrors, ...]  # in the order that they finish
+    trace: Trace  # on the device, without its tensors
+    # Where NaN or infinity first shows. The list is empty if it never does, and holds None if it
+    # is in the inputs.
+    breaks_in: list[ModuleCall | None]
 
-    verdict: Verdict = "identical"
-    on_device: float = 0.0
-    on_cpu: float = 0.0
+
+class _Scorer(Keeper):
+    """Scores the device's run, and the CPU's, against a float64 run as that goes along."""
+
+    def __init__(self, on_device: Trace, on_cpu: Trace | None = None) -> None:
+        """With `on_cpu`, this run is guided as that one was."""
+        super().__init__()
+        self.errors: dict[Boundary, float] = {}
+        self.cpu_errors: dict[Boundary, float] = {}
+        self.scores: dict[Boundary, Score] = {}
+        self._on_device, self._on_cpu = on_device, on_cpu
+
+    def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
+        if not (found := self._on_device.handovers.get(boundary)):
+            return []
+        truth = tensors_in(value)
+        self.errors[boundary] = error = error_of(found.tensors, truth)
+        if self._on_cpu:
+            on_cpu = self._on_cpu.handovers.pop(boundary, None)
+            self.cpu_errors[boundary] = cpu_error = error_of(on_cpu.tensors, truth) if on_cpu else 0
+            self.scores[boundary] = _score(found, truth, error, cpu_error)
+            _overwrite(truth, found.tensors)
+        return []
 
 
-def measure_layers(
-    on_device: Runner, on_cpu: Runner, in_float64: Runner, flags: Flags
-) -> tuple[LayerErrors, ...]:
-    """One row for each call of a module that computes something, in the order they finish."""
+def _score(found: Handover, truth: list[Tensor], error: float, cpu_error: float) -> Score:
+    if error <= _PLAINLY_ROUNDING:
+        return Score("fp32-rounding" if error else "identical")
+    scored = score(found.tensors, truth, against_float64=True)
+    could_be_float32 = scored.verdict == "reduced-precision" and not is_narrow(found.tensors)
+    if could_be_float32 and is_as_exact_as_cpu(error, cpu_error):
+        return Score("fp32-rounding")
+    return Score("not-rounding") if found.drew_random and beyond_fp32(scored.verdict) else scored
+
+
+class _Guided(Keeper):
+    """Keeps a run's tensors at each boundary, and then overwrites them with the guide's."""
+
+    def __init__(self, guide: Trace) -> None:
+        super().__init__()
+        self._guide = guide
+
+    def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
+        own, handover = tensors_in(value), self._guide.handovers.get(boundary)
+        if not handover or not alike(own, handover.tensors):
+            return super().keep(boundary, value)
+        pairs = zip(own, handover.tensors, strict=True)
+        kept = [wanted if is_same(x, wanted) else x.clone() for x, wanted in pairs]
+        _overwrite(own, handover.tensors)
+        return kept
+
+
+def _overwrite(tensors: list[Tensor], wanted: list[Tensor]) -> None:
+    """In place, so that views, skip connections and in-place activations see the same values."""
+    if not alike(tensors, wanted):
+        return
+    for tensor, values in zip(tensors, wanted, strict=True):
+        with suppress(RuntimeError):  # sparse tensors may refuse
+            # An expanded dimension has one element behind it, and only that can be written.
+            own = tuple(slice(None if stride else 1) for stride in tensor.stride())
+            tensor[own] = values[own].to(tensor.dtype)
+
+
+def measure_layers(on_device: Runner, on_cpu: Runner, in_float64: Runner, flags: Flags) -> Layers:
+    """One row for each call of a module that computes something."""
     trace = on_device.trace(flags)
-    totals = _total_errors(trace, in_float64.trace(flags))
-    added = _added_errors(trace, in_float64.trace(flags, trace), on_cpu.trace(flags, trace))
-    return _rows(trace, totals, added, on_device.model)
-
-
-def _total_errors(trace: Trace, exact: Trace) -> dict[Boundary, float]:
-    return {
-        at: error_of(handover.tensors, exact.handovers[at].tensors) if at in exact.handovers else 0
+    free = _Scorer(trace)
+    in_float64.trace(flags, free)
+    guided = _Scorer(trace, on_cpu.trace(flags, _Guided(trace)))
+    in_float64.trace(flags, guided)
+    rows = _rows(trace, free.errors, guided, on_device.model)
+    broken = (
+        handover.author
         for at, handover in trace.handovers.items()
-    }
-
-
-def _added_errors(trace: Trace, exact: Trace, on_cpu: Trace) -> dict[Boundary, _Added]:
-    """`exact` and `on_cpu` were guided along `trace`."""
-
-    def added(at: Boundary, found: Handover) -> _Added:
-        truth = exact.handovers.get(at, found).tensors
-        error = error_of(found.tensors, truth)
-        cpu_error = error_of(on_cpu.handovers[at].tensors, truth) if at in on_cpu.handovers else 0
-        verdict: Verdict = verdict_of(found.tensors, truth) if error else "identical"
-        could_be_float32 = verdict == "reduced-precision" and not is_narrow(found.tensors)
-        if could_be_float32 and is_as_exact_as_cpu(error, cpu_error):
-            verdict = "fp32-rounding"
-        elif found.drew_random and beyond_fp32(verdict):
-            verdict = "not-rounding"
-        return _Added(verdict, error, cpu_error)
-
-    return {at: added(at, handover) for at, handover in trace.handovers.items()}
+        if is_broken(handover.tensors, free.errors.get(at, 0))
+    )
+    return Layers(rows, replace(trace, handovers={}), list(islice(broken, 1)))
 
 
 def _rows(
-    trace: Trace, totals: dict[Boundary, float], added: dict[Boundary, _Added], model: nn.Module
+    trace: Trace, totals: dict[Boundary, float], added: _Scorer, model: nn.Module
 ) -> tuple[LayerErrors, ...]:
     modules, handovers = dict(model.named_modules()), trace.handovers
     callers = {handover.author for at, handover in handovers.items() if not at.leaving}
@@ -76,24 +125,26 @@ def _rows(
     rows = []
     for call, boundaries in by_author.items():
         times, own = zip(*boundaries, strict=True)
-        verdicts = [added[at].verdict for at in own]
+        scores = [added.scores.get(at, Score()) for at in own]
         drew_random = any(handovers[at].drew_random for at in own)
-        verdict = max(verdicts, key=severity)
-        if call in callers and verdict == "identical" and not drew_random:
+        worst = max(scores, key=lambda each: severity(each.verdict))
+        if call in callers and worst.verdict == "identical" and not drew_random:
             continue  # a container that only passes tensors along
         # A parent's fault comes before the errors of the children that it then calls.
-        time = times[verdicts.index(verdict)] if beyond_fp32(verdict) else times[-1]
+        time = times[scores.index(worst)] if beyond_fp32(worst.verdict) else times[-1]
         layer = LayerErrors(
             name=call.name,
             kind=type(modules[call.name]).__name__,
             call=call.number,
-            verdict=verdict,
-            added=float(max(added[at].on_device for at in own)),
-            cpu_added=float(max(added[at].on_cpu for at in own)),
-            inherited=float(totals[Boundary(call, leaving=False)]),
-            total=float(totals[own[-1]]),
+            verdict=worst.verdict,
+            added=float(max(added.errors.get(at, 0) for at in own)),
+            cpu_added=float(max(added.cpu_errors.get(at, 0) for at in own)),
+            inherited=float(totals.get(Boundary(call, leaving=False), 0)),
+            total=float(totals.get(own[-1], 0)),
             narrow=any(is_narrow(handovers[at].tensors) for at in own),
             drew_random=drew_random,
+            certain=worst.certain,
+            cause=worst.cause,
         )
         rows.append((time, layer))
     return tuple(layer for _, layer in sorted(rows, key=lambda row: row[0]))

@@ -5,10 +5,10 @@ from html import escape
 
 from ulpscope.analysis.compare.comparison import section
 from ulpscope.analysis.diagnose.findings import Findings, LayerErrors
+from ulpscope.analysis.tables import Table, aligned
 from ulpscope.analysis.verdicts import beyond_fp32, severity
 from ulpscope.text import number
 
-Table = list[tuple[str, ...]]  # the first row is the header
 LAYERS_NOTE = (
     "Errors are relative L2 errors against float64. Added is from identical inputs; inherited is "
     "the error already in the layer's inputs."
@@ -71,11 +71,6 @@ def check_lines(report: Findings) -> tuple[str, ...]:
     return tuple(f"{'OK' if each.passed else 'Warning'}: {each.text}" for each in report.checks)
 
 
-def _aligned(table: Table) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    return ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-
-
 def as_text(report: Findings) -> str:
     lines = [_heading(report), "", textwrap.fill(f"{report.verdict}: {report.summary}", 100)]
     lines.append(textwrap.fill(overview(report), 100))
@@ -87,10 +82,10 @@ def as_text(report: Findings) -> str:
     shown = _notable(report.layers)
     count = len(report.layers)
     part = f" ({len(shown)} of {count}; report.layers has all)" if len(shown) < count else ""
-    lines += ["", f"Layers{part}", *_aligned(layer_table(shown))]
+    lines += ["", f"Layers{part}", *aligned(layer_table(shown))]
     lines.append(textwrap.indent(textwrap.fill(LAYERS_NOTE, 98), "  "))
     if report.trials:
-        lines += ["", "Settings", *_aligned(trial_table(report))]
+        lines += ["", "Settings", *aligned(trial_table(report))]
     return "\n".join(lines + section("Notes", report.notes))
 
 

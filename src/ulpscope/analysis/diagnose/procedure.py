@@ -1,27 +1,33 @@
-"""`diagnose`: the checks, in order, and the conclusion drawn from them."""
+"""`diagnose`: the runs, the checks and the search for a fix, in order."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
 from ulpscope.analysis.diagnose import changes as known
-from ulpscope.analysis.diagnose.findings import Check, LayerErrors
+from ulpscope.analysis.diagnose.checks import check_fast_path, run_checks
+from ulpscope.analysis.diagnose.conclusion import Evidence, conclude
+from ulpscope.analysis.diagnose.findings import Check
 from ulpscope.analysis.diagnose.layers import measure_layers
+from ulpscope.analysis.diagnose.non_finite import find_non_finite
 from ulpscope.analysis.diagnose.report import Report
-from ulpscope.analysis.diagnose.runner import Inputs, Runner
-from ulpscope.analysis.diagnose.scores import error_of, verdict_of
+from ulpscope.analysis.diagnose.runner import Runner, fast_path, uncompiled
+from ulpscope.analysis.diagnose.scores import error_of, score, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench, Changes
-from ulpscope.analysis.verdicts import Verdict, beyond_fp32, severity
+from ulpscope.analysis.running import Conclusion, Inputs, check_model, listed_layers
+from ulpscope.analysis.verdicts import Verdict, beyond_fp32
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device, open_device
-from ulpscope.errors import InputError
-from ulpscope.text import number
-from ulpscope.torch_internals import AnyBatchNorm, AnyDropout
+from ulpscope.torch_internals import is_compiled
 from ulpscope.traces import randomness
 from ulpscope.traces.flags import current_flags
+
+QUIET_SECONDS = 5.0  # work that is shorter than this shows no progress
 
 
 def diagnose(
@@ -42,77 +48,92 @@ def diagnose(
     Only copies are run: the model, its buffers, the inputs, the random state and the flags are
     left as they were. Raises `InputError` if the model cannot be copied or run.
     """
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    check_model(model)
     given = Inputs(inputs, {**(kwargs or {}), **keyword_inputs})
-    return diagnose_on(open_device(str(device)), model, given, timings)
+    start = time.monotonic()
+
+    def announce(stage: str) -> None:
+        if (seconds := time.monotonic() - start) >= QUIET_SECONDS:
+            print(f"ulpscope.diagnose, {seconds:.0f} s: {stage}", file=sys.stderr, flush=True)
+
+    return diagnose_on(open_device(str(device)), model, given, timings, announce)
 
 
-def diagnose_on(target: Device, model: nn.Module, given: Inputs, timings: bool) -> Report:
-    cpu = cpu_device()
-    with randomness.preserved(target.torch_device), torch.inference_mode(False), torch.no_grad():
-        bench = Bench(
-            Runner(model, given, cpu),
-            Runner(model, given, target),
-            Runner(model, given, cpu, torch.float64),
-            current_flags(),
+def diagnose_on(
+    target: Device,
+    model: nn.Module,
+    given: Inputs,
+    timings: bool,
+    announce: Callable[[str], None] = lambda _: None,
+) -> Report:
+    cpu, has_fast_path = cpu_device(), torch.backends.mha.get_fastpath_enabled()
+    with (
+        randomness.preserved(target.torch_device),
+        torch.inference_mode(False),
+        torch.no_grad(),
+        uncompiled(),
+        fast_path(False),
+    ):
+        # One copy of the weights serves every run that is on the CPU.
+        on_cpu = Runner(model, given, cpu)
+        is_on_cpu = target.torch_device.type == "cpu"
+        on_device = Runner(on_cpu.model, given, target, share_weights=is_on_cpu)
+        in_float64 = Runner(on_cpu.model, given, cpu, torch.float64, share_weights=True)
+        bench = Bench(on_cpu, on_device, in_float64, current_flags(), announce)
+        report = _examine(
+            bench, timings and target.is_gpu and not target.is_emulated, has_fast_path
         )
-        return _examine(bench, timings and target.is_gpu and not target.is_emulated)
+    if not any(map(is_compiled, model.modules())):
+        return report
+    note = "The model ran uncompiled. To see what torch.compile changes, use trace and diff."
+    if report.verdict == "identical" and report.certain and target.is_gpu:
+        guess = Conclusion(report.verdict, report.summary).doubted("the compiled code was not run")
+        report = replace(report, summary=guess.summary, certain=False)
+    return replace(report, notes=(*report.notes, note))
 
 
-@dataclass(frozen=True)
-class _Evidence:
-    output: Verdict  # the device against the CPU
-    repeat: Verdict  # the device against itself
-    accuracy: Verdict  # the device against float64
-    layers: tuple[LayerErrors, ...]
-    training: list[str]
-
-    @property
-    def random(self) -> list[LayerErrors]:
-        return [layer for layer in self.layers if layer.drew_random]
-
-    def first(self, least: Verdict) -> LayerErrors | None:
-        return next((x for x in self.layers if severity(x.verdict) >= severity(least)), None)
-
-
-def _examine(bench: Bench, timed: bool) -> Report:
+def _examine(bench: Bench, timed: bool, has_fast_path: bool) -> Report:
     model = bench.on_cpu.model
-    found = _Evidence(
+    bench.announce("comparing each layer with float64")
+    layers = measure_layers(bench.on_device, bench.on_cpu, bench.in_float64, bench.flags)
+    found = Evidence(
         output=verdict_of(bench.device, bench.cpu),
-        repeat=verdict_of(bench.device, bench.again),
-        accuracy=verdict_of(bench.device, bench.truth),
-        layers=measure_layers(bench.on_device, bench.on_cpu, bench.in_float64, bench.flags),
-        training=[name for name, module in model.named_modules() if _acts_on_training(module)],
+        repeat=_repeat(bench),
+        accuracy=score(bench.device, bench.truth, against_float64=True).verdict,
+        layers=layers,
+        non_finite=find_non_finite(bench, layers),
     )
-    checks = tuple(_checks(found, bench))
+    bench.announce("checking for causes other than rounding")
+    checks = (*run_checks(bench, layers), *(check_fast_path(bench) if has_fast_path else ()))
     needs_eval = beyond_fp32(found.repeat) and any(module.training for module in model.modules())
     settled = bench.in_eval_mode() if needs_eval else bench
     fix = _find_fix(settled, found, needs_eval)
-    first, culprit = found.first("reduced-precision"), _culprit(found, settled, fix)
-    verdict, summary = _conclusion(found, culprit, fix)
+    conclusion, fix = _with_checks(conclude(found, settled, fix), fix, checks)
+    summary = conclusion.summary
     if fix:
         summary += f" The fix: {' + '.join(change.label for change in fix)}."
-    elif beyond_fp32(verdict):
+    elif beyond_fp32(conclusion.verdict) and (settled.has_gap or conclusion.culprit is not None):
         summary += " No setting that was tried closes the gap."
-
-    changes = tuple(change for change in fix if change is not known.EVAL)
-    before, after = (settled.time(()), settled.time(changes)) if timed and changes else (None, None)
-    notes = list(bench.on_device.device.limitations)
-    if bench.on_device.device.is_emulated:
-        notes.append(
-            "An emulated GPU shows rounding. It cannot show a bug in the real one's kernels, its "
-            "random numbers, its atomics or its timings."
+    if assumed := bench.on_device.assumed_autocast:
+        summary += (
+            f" This takes the autocast block around the call for CUDA's, enabled, in {assumed}."
         )
+
+    changes = tuple(change for change in fix if change not in (known.EVAL, known.FAST_PATH))
+    before, after = (settled.time(()), settled.time(changes)) if timed and changes else (None, None)
+    notes = list(_notes(settled, found, conclusion.verdict))
     if needs_eval and settled.trials:
         notes.append("The settings were flipped, and timed, after model.eval().")
     if before and after and (before.busy or after.busy):
         notes.append("Something else was using the GPU, so the timings may be off.")
+    first = found.first("reduced-precision")
     return Report(
-        verdict=verdict,
+        verdict=conclusion.verdict,
+        certain=conclusion.certain,
+        cause=conclusion.cause,
         summary=summary,
-        first_layer=first.name if first else None,
-        culprit=culprit.name if culprit and severity(verdict) >= severity("not-rounding") else None,
+        first_layer=first.name if first else conclusion.culprit,
+        culprit=conclusion.culprit,
         fix=known.code_for(fix, settled.batch_dim if changes else None) if fix else None,
         seconds=before.seconds if before else None,
         seconds_with_fix=after.seconds if after else None,
@@ -120,7 +141,7 @@ def _examine(bench: Bench, timed: bool) -> Report:
         cpu_error=error_of(bench.cpu, bench.truth),
         device_error=error_of(bench.device, bench.truth),
         checks=checks,
-        layers=found.layers,
+        layers=layers.rows,
         trials=tuple(settled.trials.values()),
         notes=tuple(notes),
         model=type(model).__name__,
@@ -130,127 +151,64 @@ def _examine(bench: Bench, timed: bool) -> Report:
     )
 
 
-def _acts_on_training(module: nn.Module) -> bool:
-    """Whether it is a stock layer that is in training mode, and computes something else there."""
-    if isinstance(module, AnyDropout):
-        acts = module.p > 0
-    elif isinstance(module, AnyBatchNorm):
-        acts = module.track_running_stats
-    elif isinstance(module, nn.RNNBase | nn.MultiheadAttention):
-        acts = module.dropout > 0
-    else:
-        acts = isinstance(module, nn.RReLU)
-    return module.training and acts
+def _repeat(bench: Bench) -> Verdict:
+    """A NaN that comes back in the same places is a repeat too."""
+    is_same = not (error_of(bench.device, bench.again) or error_of(bench.again, bench.device))
+    return "identical" if is_same else verdict_of(bench.device, bench.again)
 
 
-def _listed(names: list[str]) -> str:
-    unique = [f"'{name}'" if name else "the model itself" for name in dict.fromkeys(names)]
-    return ", ".join(unique[:4]) + (f" and {len(unique) - 4} more" if len(unique) > 4 else "")
-
-
-def _checks(found: _Evidence, bench: Bench) -> Iterator[Check]:
-    if found.training:
-        text = (
-            f"In training mode: {_listed(found.training)}. There, dropout draws masks and batch "
-            "norm depends on the batch. For inference, call model.eval()."
-        )
-        yield Check("training-mode", False, text)
-    else:
-        yield Check("training-mode", True, "No dropout or batch norm is in training mode.")
-    if found.random:
-        text = (
-            f"Random numbers are drawn in: {_listed([layer.name for layer in found.random])}. "
-            "One seed gives other numbers on a GPU than on the CPU."
-        )
-        yield Check("random-numbers", False, text)
-    else:
-        yield Check("random-numbers", True, "The forward pass draws from no global generator.")
-    if found.repeat == "identical":
-        yield Check("repeatable", True, "Two runs on the device gave the same values.")
-    else:
-        size = "more than float32 rounding" if beyond_fp32(found.repeat) else "float32 rounding"
-        gap = number(error_of(bench.device, bench.again))
-        yield Check("repeatable", False, f"Two runs on the device differ by {gap}: {size}.")
-
-
-def _find_fix(bench: Bench, found: _Evidence, after_eval: bool) -> Changes:
-    repeat = verdict_of(bench.device, bench.again) if after_eval else found.repeat
+def _find_fix(bench: Bench, found: Evidence, after_eval: bool) -> Changes:
+    repeat = _repeat(bench) if after_eval else found.repeat
     if found.random and beyond_fp32(repeat):
         return ()  # while the model draws random numbers, no flip can be told from another
-    bench.flip_each()
+    particular: list[known.Change] = []
+    if found.non_finite and found.non_finite.cause == "overflow":
+        bench.overflows = True
+        if found.non_finite.culprit and bench.narrow_dtype:
+            particular.append(known.layer_in_float32(found.non_finite.culprit, bench.narrow_dtype))
+    made = (layout.dtype for event in found.layers.trace.events for layout in event.outputs)
+    if not bench.narrow_dtype and any(dtype in (torch.float16, torch.bfloat16) for dtype in made):
+        particular.append(known.AUTOCAST)
+    bench.flip_each(tuple(particular))
     fix: Changes = (known.EVAL,) if after_eval and not beyond_fp32(repeat) else ()
     if bench.has_gap:
-        return (*fix, *(bench.smallest_fix() or ()))
+        is_rounding = bench.overflows or (bench.is_narrow and not found.first("not-rounding"))
+        return (*fix, *(bench.smallest_fix(only_precision=is_rounding) or ()))
     can_flip = not bench.attempt((known.DETERMINISTIC,)).skipped
     if repeat != "identical" and can_flip and bench.repeats_with((known.DETERMINISTIC,)):
         return (*fix, known.DETERMINISTIC)
     return fix
 
 
-def _by_precision(fix: Changes) -> bool:
-    return bool(fix) and all(change in known.PRECISION_CHANGES for change in fix)
-
-
-def _culprit(found: _Evidence, bench: Bench, fix: Changes) -> LayerErrors | None:
-    """The first layer whose error is not rounding. None if more precision closes the gap."""
-    if found.random and beyond_fp32(found.repeat):
-        return next((x for x in found.random if beyond_fp32(x.verdict)), found.random[0])
-    if "non-finite" in (found.output, found.accuracy):
-        return found.first("non-finite")
-    if _by_precision(fix):
-        return None
-    if culprit := found.first("not-rounding"):
-        return culprit
-    if not beyond_fp32(found.output) or any(layer.narrow for layer in found.layers):
-        return None
-    # A small bug can pass for TF32, until TF32 is off and it is still there.
-    layers = found.layers
-    if bench.tf32_switches:
-        flags = known.flags_with(bench.flags, bench.tf32_switches)
-        layers = measure_layers(bench.on_device, bench.on_cpu, bench.in_float64, flags)
-    return next((layer for layer in layers if beyond_fp32(layer.verdict)), None)
-
-
-def _conclusion(found: _Evidence, culprit: LayerErrors | None, fix: Changes) -> tuple[Verdict, str]:
-    """The output says how large the gap is. The layers and the fix say what kind it is."""
-    first = found.first("reduced-precision")
-    if culprit and culprit.drew_random and beyond_fp32(found.repeat):
-        return "not-rounding", f"{culprit.title} draws random numbers, so no two runs agree."
-    if "non-finite" in (found.output, found.accuracy):
-        where = f" It starts in {culprit.title}." if culprit else ""
-        return "non-finite", f"The output has NaN or infinity that another run does not.{where}"
-    if culprit and beyond_fp32(found.output):
-        why = "does not look like rounding"
-        if culprit.verdict == "reduced-precision":
-            why = "stays with TF32 off: a bug, unless it lowers the precision itself"
-        return "not-rounding", (
-            f"From identical inputs, {culprit.title} adds an error of {number(culprit.added)} "
-            f"that {why}."
+def _with_checks(
+    found: Conclusion, fix: Changes, checks: tuple[Check, ...]
+) -> tuple[Conclusion, Changes]:
+    """Two of the checks find what no comparison of layers can."""
+    failed = {check.name: check.text for check in checks if not check.passed}
+    if "fast-path" in failed and found.culprit is None and found.verdict != "non-finite":
+        summary = "The transformer's fused fast path opens a gap that its own layers do not."
+        found, fix = Conclusion("not-rounding", summary, cause="fast-path"), (*fix, known.FAST_PATH)
+    if text := failed.get("independent-samples"):
+        found = replace(
+            found, summary=f"{found.summary} {text}", cause=found.cause or "samples-mix"
         )
-    if culprit and found.accuracy == "not-rounding":
-        return "not-rounding", (
-            f"The CPU and the device agree, but both leave float64 at {culprit.title}: its code "
-            "depends on the dtype, or is numerically unstable."
+    return found, fix
+
+
+def _notes(bench: Bench, found: Evidence, verdict: Verdict) -> Iterator[str]:
+    device, trace = bench.on_device.device, found.layers.trace
+    yield from device.limitations
+    yield "Only the forward pass was checked. For gradients, use trace(backward=True) and diff."
+    if device.is_emulated:
+        yield (
+            "An emulated GPU shows rounding. It cannot show a bug in the real one's kernels, its "
+            "random numbers, its atomics or its timings."
         )
-    if not beyond_fp32(found.output):
-        text = "The outputs are identical."
-        if found.output != "identical":
-            text = "The outputs differ by float32 rounding alone."
-        if first:
-            text += f" {first.title} is less exact, but that opens no gap in the output."
-        if found.repeat != "identical":
-            return "fp32-rounding", f"{text} Two runs on the device differ slightly."
-        return found.output, text
-    amplified = " The model amplifies that." if found.output == "not-rounding" else ""
-    if first:
-        count = len({layer.name for layer in found.layers if beyond_fp32(layer.verdict)})
-        others = f", the first of {count} such layers" if count > 1 else ""
-        return "reduced-precision", (
-            f"{first.title} adds an error of {number(first.added)}, as TF32, FP16 or BF16 "
-            f"would{others}.{amplified}"
+    if not trace.exact:
+        yield f"Guessed, or left to the CPU where a GPU may differ: {listed_layers(trace.inexact)}."
+    if verdict not in ("not-rounding", "non-finite") and bench.batch_changes_bits():
+        yield (
+            "Rounding gives a sample other bits alone than in this batch. To keep them the same, "
+            "run the model inside `with ulpscope.batch_invariant():`. That is slower, and neither "
+            "more accurate nor closer to another device."
         )
-    if _by_precision(fix):
-        return "reduced-precision", "No one layer stands out, but more precision closes the gap."
-    if fix or found.repeat == "not-rounding":
-        return "not-rounding", "No one layer stands out, yet the gap is not float32's rounding."
-    return "fp32-rounding", "No layer adds more than float32 rounding, but the model amplifies it."

@@ -1,14 +1,14 @@
 """A report: findings that print, show in a notebook, and save as a versioned JSON file."""
 
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ulpscope.analysis.diagnose.findings import Findings
 from ulpscope.analysis.diagnose.printing import as_html, as_text
 from ulpscope.storage import StoredFormat, to_json, write_whole
 
-REPORT = StoredFormat("report", 1, "ulpscope.diagnose(...).save(path)")
+REPORT = StoredFormat("report", 2, "ulpscope.diagnose(...).save(path)")
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,4 +31,7 @@ def report_json(report: Report) -> str:
 
 
 def parse_report(data: bytes) -> Report:
-    return REPORT.parse(data, Report, strict=False)
+    report = REPORT.parse(data, Report, strict=False)
+    # Version 1 had no `certain`, and called outputs identical even where it had only guessed.
+    is_guess = report.verdict == "identical" and report.source == "estimated"
+    return replace(report, certain=False) if is_guess else report

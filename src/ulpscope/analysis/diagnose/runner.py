@@ -1,109 +1,129 @@
 """A private copy of the user's model on one device. The original is never run or changed."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
+import copy
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from ulpscope.analysis.diagnose.widening import InFloat64
+from ulpscope.analysis.running import Inputs, failure, lost_autocast, placed_copy
+from ulpscope.devices import autocast
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
+from ulpscope.torch_internals import is_scripted
 from ulpscope.traces.events import Trace, Traced
-from ulpscope.traces.flags import Flags
-from ulpscope.traces.modules import following
-from ulpscope.traces.values import copied, moved, snapshot, tensors_in
+from ulpscope.traces.flags import Flags, keep_cudnn_readable
+from ulpscope.traces.modules import Keeper, following
+from ulpscope.traces.values import snapshot
+
+Wrapper = Callable[[nn.Module, Trace], AbstractContextManager[Callable[..., Any]]]
 
 
-@dataclass(frozen=True)
-class Inputs:
-    args: tuple[Any, ...]
-    kwargs: Mapping[str, Any]
+def unwrapped(model: nn.Module, _: Trace) -> AbstractContextManager[Callable[..., Any]]:
+    return nullcontext(model)
 
 
 class Runner:
     def __init__(
-        self, model: nn.Module, inputs: Inputs, device: Device, dtype: torch.dtype | None = None
+        self,
+        model: nn.Module,
+        inputs: Inputs,
+        device: Device,
+        dtype: torch.dtype | None = None,
+        *,
+        share_weights: bool = False,
     ) -> None:
+        """With `share_weights`, `model` must be a private copy that is on this device already."""
         self.device, self.inputs, self.dtype = device, inputs, dtype
-        try:
-            self.model = copied(model, self._place_state).to(device.torch_device, dtype)
-        except Exception as error:
-            raise InputError(f"model could not be copied: {_one_line(error)}") from error
+        self.model = placed_copy(model, device.torch_device, dtype, share_weights=share_weights)
+        for module in filter(is_scripted, self.model.modules()) if dtype else ():
+            module.to(dtype)
+        self.assumed_autocast = lost_autocast(device)
+        self.heeds_autocast = True
         self._buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
-        self._hold_float64 = False
+        self._widens = dtype == torch.float64
+        self._reads_flags = False
 
-    def _place_state(self, tensor: Tensor) -> Tensor:
-        # Module.to() moves the registered integers; others, such as lengths, stay on the CPU.
-        is_number = tensor.is_floating_point() or tensor.is_complex()
-        stays = tensor.is_cpu and not is_number
-        return moved(tensor, tensor.device if stays else self.device.torch_device, self.dtype)
+    def but(self, **attributes: Any) -> "Runner":
+        other = copy.copy(self)
+        vars(other).update(attributes)
+        return other
 
     def placed_inputs(self) -> Inputs:
-        """Fresh copies for one call, since a model may overwrite them."""
-        # A caller who put some inputs on a GPU left the others on the CPU on purpose.
-        placed = any(not tensor.is_cpu for tensor in tensors_in(self.inputs))
-
-        def place(tensor: Tensor) -> Tensor:
-            stays = placed and tensor.is_cpu
-            return moved(tensor, tensor.device if stays else self.device.torch_device, self.dtype)
-
-        return copied(self.inputs, place)
+        return self.inputs.placed(self.device.torch_device, self.dtype)
 
     def run(
-        self,
-        flags: Flags,
-        wrapped: Callable[[nn.Module], AbstractContextManager[Callable[..., Any]]] = nullcontext,
+        self, flags: Flags, wrapped: Wrapper = unwrapped, *, watched: bool = False
     ) -> Traced[list[Tensor]]:
         """One forward pass from the original buffers. `wrapped` changes the model for that pass."""
-        return self._run(flags, lambda _: wrapped(self.model))
-
-    def trace(self, flags: Flags, guide: Trace | None = None) -> Trace:
-        """A pass that keeps each module's tensors. See `following` for `guide`."""
-        place = self.device.torch_device
-        return self._run(flags, lambda trace: following(self.model, trace, place, guide)).trace
-
-    def _run(
-        self, flags: Flags, wrapped: Callable[[Trace], AbstractContextManager[Callable[..., Any]]]
-    ) -> Traced[list[Tensor]]:
+        if self._reads_flags:  # PyTorch's getter raises unless these two agree
+            flags = replace(flags, rnn_tf32=flags.conv_tf32)
         try:
-            for buffer, original in self._buffers:
-                buffer.copy_(original)
-            inputs = self.placed_inputs()
-            with self.device.active(flags) as trace, ExitStack() as stack:
-                with trace.paused():
-                    model = stack.enter_context(wrapped(trace))
-                with _HoldFloat64() if self._hold_float64 else nullcontext():
-                    output = model(*inputs.args, **inputs.kwargs)
-            return Traced(snapshot(output), trace)
+            trace = Trace(self.device.name, self.device.is_emulated) if watched else None
+            return self._run(flags, wrapped, trace)
         except InputError:
             raise
         except Exception as error:
-            if self.dtype == torch.float64 and not self._hold_float64:
-                self._hold_float64 = True
-                return self._run(flags, wrapped)
-            where = "in float64" if self.dtype == torch.float64 else f"on the {self.device.name}"
-            raise InputError(f"model failed {where}: {_one_line(error)}") from error
+            if "TF32" in str(error) and not self._reads_flags:
+                keep_cudnn_readable()
+                self._reads_flags = True
+            elif self._widens:  # some code can't be widened as it runs
+                self._widens = False
+                self.model.double()
+            else:
+                where = (
+                    "in float64" if self.dtype == torch.float64 else f"on the {self.device.name}"
+                )
+                raise failure(where, error) from error
+        return self.run(flags, wrapped, watched=watched)
+
+    def trace(self, flags: Flags, keeper: Keeper | None = None) -> Trace:
+        """A pass that follows the modules. Without a `keeper`, it keeps all tensors and events."""
+
+        def followed(model: nn.Module, trace: Trace) -> AbstractContextManager[Callable[..., Any]]:
+            return following(model, trace, self.device.torch_device, keeper, into_compiled=True)
+
+        return self.run(flags, followed, watched=keeper is None).trace
+
+    def _run(self, flags: Flags, wrapped: Wrapper, watched: Trace | None) -> Traced[list[Tensor]]:
+        for buffer, original in self._buffers:
+            buffer.copy_(original)
+        inputs = self.placed_inputs()
+        with self.device.active(flags, watched) as trace, ExitStack() as stack:
+            with trace.paused():
+                model = stack.enter_context(wrapped(self.model, trace))
+            stack.enter_context(self.autocasting())
+            with InFloat64(trace) if self._widens else nullcontext():
+                output = model(*inputs.args, **inputs.kwargs)
+        return Traced(snapshot(output), trace)
+
+    def autocasting(self) -> AbstractContextManager[object]:
+        if not self.heeds_autocast:
+            return autocast.ignored()
+        assumed = self.assumed_autocast
+        return torch.autocast("cuda", assumed) if assumed else nullcontext()
 
 
-class _HoldFloat64(TorchFunctionMode):
-    """For models that name a dtype in their forward pass, as in `x.float()` or `torch.zeros`."""
-
-    _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def widened(item: Any) -> Any:
-            is_float = isinstance(item, torch.dtype) and item.is_floating_point
-            return torch.float64 if is_float else item
-
-        func = Tensor.double if func in self._CASTS else func
-        named = {name: widened(item) for name, item in (kwargs or {}).items()}
-        result = func(*map(widened, args), **named)
-        is_float = isinstance(result, Tensor) and result.is_floating_point()
-        return result.double() if is_float else result
+@contextmanager
+def uncompiled() -> Iterator[None]:
+    """Each of our settings and hooks would make the compiler start again, for minutes."""
+    # Asking the compiler would import it, which takes seconds. Without it nothing is compiled.
+    is_loaded = "torch._dynamo" in sys.modules
+    with torch.compiler.set_stance("force_eager") if is_loaded else nullcontext():
+        yield
 
 
-def _one_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+@contextmanager
+def fast_path(enabled: bool) -> Iterator[None]:
+    """PyTorch's fused transformer layers, which hooks and the float64 run would turn off."""
+    found = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(enabled)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(found)

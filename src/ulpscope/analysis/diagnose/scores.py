@@ -1,37 +1,62 @@
 """Verdicts and errors for lists of tensors, such as a layer's outputs."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
 from ulpscope.analysis.compare.gaps import Gaps
 from ulpscope.analysis.compare.rules import judge
 from ulpscope.analysis.compare.sides import as_side
+from ulpscope.analysis.diff.gaps import without_masks
+from ulpscope.analysis.diff.sampling import plain
 from ulpscope.analysis.measures import relative_l2
 from ulpscope.analysis.verdicts import Verdict, severity
 from ulpscope.traces.values import Tensors, alike
 
 
-def verdict_of(first: Tensors, second: Tensors) -> Verdict:
-    """The gravest verdict among corresponding tensors."""
+class Score(NamedTuple):
+    verdict: Verdict = "identical"
+    certain: bool = True
+    cause: str | None = None
+
+
+def score(first: Tensors, second: Tensors, *, against_float64: bool = False) -> Score:
+    """The gravest among corresponding tensors."""
     if not alike(first, second):
-        return "not-rounding"
-    verdicts: list[Verdict] = ["identical"]
-    for a, b in zip(first, second, strict=True):
-        if a.numel() and not _equal(a, b):
-            verdicts.append(judge(Gaps(as_side(a, "a tensor"), as_side(b, "a tensor"))).verdict)
-    return max(verdicts, key=severity)
+        return Score("not-rounding")
+    scores = [Score()]
+    for a, b in _unequal(first, second):
+        if against_float64 and not (is_known := b.isfinite() | ~a.isfinite()).all():
+            b = b.where(is_known, a.to(b.dtype))  # a NaN in our own reference is not the model's
+        found = judge(Gaps(as_side(a, "a tensor"), as_side(b, "a tensor")))
+        scores.append(Score(found.verdict, found.certain, found.cause))
+    return max(scores, key=lambda each: (severity(each.verdict), each.certain))
+
+
+def verdict_of(first: Tensors, second: Tensors) -> Verdict:
+    return score(first, second).verdict
 
 
 def error_of(values: Tensors, truth: Tensors) -> float:
     """The largest relative L2 error among corresponding tensors."""
     if not alike(values, truth):
         return float("inf")
-    errors = [0.0]
-    for pair in zip(values, truth, strict=True):
-        if not _equal(*pair):
-            errors.append(relative_l2(*(as_side(each, "a tensor").values for each in pair)))
-    return max(errors)
+    return max((relative_l2(a, b) for a, b in _unequal(values, truth)), default=0.0)
 
 
-def _equal(a: Tensor, b: Tensor) -> bool:
-    return a.layout == b.layout == torch.strided and not a.is_quantized and torch.equal(a, b)
+def is_broken(values: Tensors, error: float) -> bool:
+    """Whether they hold NaN or infinity. Minus infinity is a mask, if float64 has it too."""
+    floats = [x.double() if x.element_size() == 1 else x for x in map(plain, values)]
+    unusual = [x for x in floats if x.is_floating_point() and not x.sum().isfinite()]
+    return any(
+        (x.isnan() | x.isposinf()).any() or (error == float("inf") and x.isinf().any())
+        for x in unusual
+    )
+
+
+def _unequal(first: Tensors, second: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
+    for a, b in zip(map(plain, first), map(plain, second), strict=True):
+        if a.shape == b.shape and not torch.equal(a, b):
+            yield without_masks(a, b)

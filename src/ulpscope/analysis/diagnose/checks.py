@@ -1,0 +1,108 @@
+"""The checks for causes that are not rounding."""
+
+from collections.abc import Iterator
+
+from torch import nn
+
+from ulpscope.analysis.diagnose.findings import Check
+from ulpscope.analysis.diagnose.layers import Layers
+from ulpscope.analysis.diagnose.runner import fast_path
+from ulpscope.analysis.diagnose.scores import error_of, verdict_of
+from ulpscope.analysis.diagnose.trials import Bench
+from ulpscope.analysis.measures import FP32_LIMIT
+from ulpscope.analysis.running import listed_layers
+from ulpscope.analysis.verdicts import beyond_fp32
+from ulpscope.text import number
+from ulpscope.torch_internals import AnyBatchNorm, AnyDropout
+
+
+def run_checks(bench: Bench, layers: Layers) -> Iterator[Check]:
+    modules = bench.on_cpu.model.named_modules()
+    if training := [name for name, module in modules if _acts_on_training(module)]:
+        text = (
+            f"In training mode: {listed_layers(training)}. There, dropout draws masks and batch "
+            "norm depends on the batch. For inference, call model.eval()."
+        )
+        yield Check("training-mode", False, text)
+    else:
+        yield Check("training-mode", True, "No dropout or batch norm is in training mode.")
+    if random := [layer.name for layer in layers.rows if layer.drew_random]:
+        text = (
+            f"Random numbers are drawn in: {listed_layers(random)}. "
+            "One seed gives other numbers on a GPU than on the CPU."
+        )
+        yield Check("random-numbers", False, text)
+    else:
+        yield Check("random-numbers", True, "The forward pass draws from no global generator.")
+    yield _repeatable(bench, layers)
+    if not random:
+        yield from _independent_samples(bench)
+
+
+def _acts_on_training(module: nn.Module) -> bool:
+    """Whether it is a stock layer that is in training mode, and computes something else there."""
+    if isinstance(module, AnyDropout):
+        acts = module.p > 0
+    elif isinstance(module, AnyBatchNorm):
+        acts = module.track_running_stats
+    elif isinstance(module, nn.RNNBase | nn.MultiheadAttention):
+        acts = module.dropout > 0
+    else:
+        acts = isinstance(module, nn.RReLU)
+    return module.training and acts
+
+
+def unseen_atomics(bench: Bench, layers: Layers) -> list[str]:
+    """The operations whose order a real GPU changes from run to run, and an emulated one can't."""
+    is_unseen = layers.trace.is_emulated and not bench.flags.deterministic
+    return [event.name for event in layers.trace.events if event.uses_atomics and is_unseen]
+
+
+def _repeatable(bench: Bench, layers: Layers) -> Check:
+    if gap := error_of(bench.device, bench.again):
+        is_large = beyond_fp32(verdict_of(bench.device, bench.again))
+        size = "more than float32 rounding" if is_large else "float32 rounding"
+        return Check(
+            "repeatable", False, f"Two runs on the device differ by {number(gap)}: {size}."
+        )
+    if atomics := unseen_atomics(bench, layers):
+        text = (
+            f"A real GPU runs {listed_layers(atomics)} with atomic adds, in an order that changes "
+            "from run to run. An emulated one can't show that."
+        )
+        return Check("repeatable", False, text)
+    where = "emulated runs" if layers.trace.is_emulated else "runs on the device"
+    return Check("repeatable", True, f"Two {where} gave the same values.")
+
+
+def _independent_samples(bench: Bench) -> Iterator[Check]:
+    if not (sample := bench.alone(0)):
+        return
+    if sample.moved <= FP32_LIMIT:
+        text = "In float64, a sample gives the same output alone as in its batch."
+        yield Check("independent-samples", True, text)
+        return
+    text = (
+        f"Run alone, the last sample along dimension 0 moves by {number(sample.moved)}, even in "
+        "float64. If that dimension is the batch, its samples affect each other."
+    )
+    if bench.batch_dim == 1:
+        text += " The model takes dimension 1 for the batch: is batch_first=True missing?"
+    yield Check("independent-samples", False, text)
+
+
+def check_fast_path(bench: Bench) -> Iterator[Check]:
+    """All other runs leave the fused kernels of PyTorch's transformer layers off."""
+    parts = bench.on_cpu.model.modules()
+    if not any(
+        isinstance(x, nn.MultiheadAttention) and x.batch_first and not x.training for x in parts
+    ):
+        return
+    with fast_path(True):
+        cpu, device = (each.run(bench.flags).value for each in (bench.on_cpu, bench.on_device))
+    gap, without = error_of(device, cpu), error_of(bench.device, bench.cpu)
+    text = (
+        f"With the transformer's fast path, the outputs differ by {number(gap)}. All other figures "
+        "are without it, as it hides its layers."
+    )
+    yield Check("fast-path", gap <= max(FP32_LIMIT, 4 * without), text)

@@ -1,0 +1,37 @@
+"""Running a model in float64 without holding its weights in float64."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ulpscope.torch_internals import tree_map_only
+from ulpscope.traces.events import Trace
+
+_CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
+
+
+class InFloat64(TorchFunctionMode):
+    """Widens each operation's weights as it needs them, and every dtype that the model names."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._trace.is_paused:
+            return func(*args, **kwargs)
+        # Asking a weight for its shape or its device should not copy it.
+        if getattr(func, "__name__", "") not in ("__get__", "__set__", "size", "dim"):
+            args, kwargs = tree_map_only((Tensor, torch.dtype), _widened, (args, kwargs))
+        return _widened((Tensor.double if func in _CASTS else func)(*args, **kwargs))
+
+
+def _widened(item: Any) -> Any:
+    if isinstance(item, torch.dtype):
+        return torch.float64 if item.is_floating_point else item
+    if isinstance(item, Tensor) and item.is_floating_point():
+        return item.double()
+    return item.to(torch.complex128) if isinstance(item, Tensor) and item.is_complex() else item
