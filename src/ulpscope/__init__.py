@@ -11,6 +11,7 @@ from ulpscope.errors import InputError
 if TYPE_CHECKING:
     from ulpscope.analysis.compare import compare
     from ulpscope.analysis.diagnose import diagnose
+    from ulpscope.analysis.diff import diff, trace
     from ulpscope.analysis.explain import explain
     from ulpscope.analysis.record import record
     from ulpscope.devices.emulate import emulate
@@ -23,10 +24,12 @@ __all__ = [
     "batch_invariant",
     "compare",
     "diagnose",
+    "diff",
     "emulate",
     "explain",
     "mma",
     "record",
+    "trace",
 ]
 
 # Loaded on first use, so that `ulpscope --help` does not wait for torch.
@@ -34,10 +37,12 @@ _HOMES = {
     "batch_invariant": "invariance",
     "compare": "analysis.compare",
     "diagnose": "analysis.diagnose",
+    "diff": "analysis.diff",
     "emulate": "devices.emulate",
     "explain": "analysis.explain",
     "mma": "ops.dot.mma",
     "record": "analysis.record",
+    "trace": "analysis.diff",
 }
 
 
