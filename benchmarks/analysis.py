@@ -1,18 +1,21 @@
-"""The speed of `explain` on real GPU calls, and of `compare` on large tensors.
+"""The speed of `explain` on real GPU calls, of `compare` on large tensors, and of reading CSV.
 
 Run `python -m benchmarks.analysis` from the clone's root. It exits 1 if a target is missed.
 """
 
+import io
 import statistics
 import sys
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 import ulpscope
 from benchmarks.measuring import Table, extra_bytes, median_seconds
 from tests.analysis.explain.captured import CASES, arguments_of
 from ulpscope.arithmetic.formats import TF32, round_to
+from ulpscope.readers import open_bytes
 
 ELEMENTS = 10**7
 
@@ -26,6 +29,34 @@ def comparing(elements, kind):
     sides = (a, b, exact) if kind == "with a reference" else (a, b)
     ulpscope.compare(*(each[:10] for each in sides))
     return partial(ulpscope.compare, *sides)
+
+
+# For each file: its size in bytes, its number of columns, and how pandas writes and reads it.
+TABLES = {
+    "16 MB, 100 columns": (16_000_000, 100, {}),
+    "16 MB, semicolons and decimal commas": (16_000_000, 100, {"sep": ";", "decimal": ","}),
+    "7.5 MB, one column": (7_500_000, 1, {}),
+}
+
+
+def csv_bytes(name):
+    size, columns, style = TABLES[name]
+    values = np.random.default_rng(0).standard_normal((50_000 // columns, columns), np.float32)
+    frame = pd.DataFrame(values).add_prefix("y")
+    header, _, rows = frame.to_csv(index=False, **style).encode().partition(b"\n")
+    data = (header + b"\n" + rows * (size // len(rows) + 1))[:size]
+    return data[: data.rindex(b"\n") + 1]
+
+
+def reading(name):
+    data = csv_bytes(name)
+    open_bytes(b"0.5,1.5", name).read()
+    return lambda: open_bytes(data, name).read()
+
+
+def reading_with_pandas(name):
+    data = csv_bytes(name)
+    return lambda: pd.read_csv(io.BytesIO(data), **TABLES[name][2])
 
 
 def main():
@@ -46,6 +77,12 @@ def main():
     result = f"{half:.0f} and {whole:.0f} bytes an element"
     name = "`compare`: extra memory at 5×10⁶ and 10⁷"
     table.row(name, result, "in proportion", whole < 1.25 * half)
+
+    for name in TABLES:
+        ours, theirs = (median_seconds(way(name), 7) for way in (reading, reading_with_pandas))
+        megabytes = extra_bytes(reading, name) / 1e6
+        result = f"{ours:.2f} s and {megabytes:.0f} MB: {ours / theirs:.1f} times pandas' time"
+        table.row(f"Reading CSV: {name}", result, "within 3 times", ours < 3 * theirs)
     return int(not table.all_met)
 
 

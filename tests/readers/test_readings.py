@@ -135,3 +135,7 @@ def test_a_saved_topk_result_beside_a_version_string():
         "top.indices": [1, 2],
     }
     assert set(torch.serialization.get_safe_globals()) == set(before)
+
+
+def test_named_columns_are_matched_by_name():
+    assert judged("x,y\n0.5,1.5\n2.5,3.5", "y,x\n1.5,0.5\n3.5,2.5").verdict == "identical"

@@ -16,6 +16,7 @@ def aligned(sides: Sequence[Side]) -> list[Side]:
     """The sides, each in the reading and the shape that fit the others."""
     if shortened := next((side for side in sides if side.cuts), None):
         sides = [_visible_part(side, shortened) for side in sides]
+    sides = [_with_columns_of(sides[0], side) for side in sides]
     # The side that is surest of its shape sets it.
     name, model = min(
         zip(_NAMES, sides, strict=False),
@@ -32,6 +33,21 @@ def aligned(sides: Sequence[Side]) -> list[Side]:
         if all(side.shape == reading.shape for side in fitted):
             return fitted
     return list(sides)
+
+
+def _with_columns_of(model: Side, side: Side) -> Side:
+    """If two tables name the same columns, the second with them in the first one's order."""
+    wanted, names = model.column_names, side.column_names
+    if wanted == names or len(set(names)) < len(names) or sorted(wanted) != sorted(names):
+        return side
+    order, axis = [names.index(name) for name in wanted], len(side.shape) - 1
+    return replace(
+        side,
+        values=side.values.take(order, axis),
+        print_error=None if side.print_error is None else side.print_error.take(order, axis),
+        notes=(*side.notes, "matched its columns to A's by name"),
+        other_readings=(),
+    )
 
 
 def _fitted(side: Side, shape: tuple[int, ...]) -> Side:

@@ -68,7 +68,8 @@ def _as_array(item: Any, key: str) -> tuple[list[bytes], tuple[int, ...]] | None
         raise InputError(f"{where}the rows differ in length, or it mixes numbers and lists")
     if kinds <= {bytes}:
         return cells, array.shape
-    if not kinds & {bytes, bool}:
+    is_quoted = array.ndim and kinds == {str} and all(map(is_number, cells))
+    if not kinds & {bytes, bool} and not is_quoted:
         return None  # names and other text
     for cell in cells:
         if isinstance(cell, dict) or (isinstance(cell, str) and not is_number(cell)):

@@ -15,7 +15,7 @@ from ulpscope.readers.spellings import SAVE_BINARY, is_numeric, is_text
 
 _INDEX_NAME = re.compile(r"|index|idx|id|row|#|unnamed: ?0", re.IGNORECASE)
 # A number with a unit or a typo, or a spreadsheet's error. It must not pass for a label.
-_SPOILT_NUMBER = re.compile(r"[-+($€£'=]*[.,]?[0-9][^ ]*|#[A-Z/0]+[!?]|[-+](?i:nan|inf).*")
+_SPOILT_NUMBER = re.compile(r"[-+－($€£'=]*[.,]?\d[^ ]*|#[A-Z/0]+[!?]|[-+](?i:nan|inf).*")
 _LONGEST_HEADING = 1000  # rows
 _PREVIEW = 200  # rows
 

@@ -40,8 +40,9 @@ def read_table(text: str) -> Side:
         rejoined = _with_decimal_commas(body)
         body, has_marks = (body, has_marks) if rejoined is None else (rejoined, True)
     _check_widths(body)
-    if heading.count and not heading.is_unsure:
-        notes.append(f"skipped the heading above line {body.lines[0]}")
+    if heading.header and not heading.is_unsure:
+        last = quoted(delimiter.join(heading.header.cells))
+        notes.append(f"skipped the heading, which ends with {last} on line {heading.header.line}")
     if is_indexed := has_index(heading.header, body):
         notes.append("left out the first column, as an index")
         body = body.columns(1)
@@ -51,6 +52,8 @@ def read_table(text: str) -> Side:
     tokens, values = plain_numbers(body, cells, mark, notes)
     side = parse_numbers(tokens, (len(body), int(body.widths[0])), values=values)
     side = replace(side, from_table=True, notes=tuple(notes))
+    if heading.header and len(names := heading.header.cells[is_indexed:]) == side.shape[1] > 1:
+        side = replace(side, column_names=tuple(names))
     readings = [side] if is_indexed else _with_blanks(side, whole, heading, body, (left, right))
     if heading.is_unsure:
         readings = _with_leading_zero(readings[0], heading, cells)
@@ -100,7 +103,7 @@ def _with_blanks(
     blank_columns = width - side.shape[1]
     if not is_blank.any() and not blank_columns:
         return [side]
-    blanks = f"{np.count_nonzero(is_blank)} empty rows and {blank_columns} empty columns"
+    blanks = f"{np.count_nonzero(is_blank)} rows and {blank_columns} columns of empty cells"
     trimmed = replace(side, notes=(*side.notes, f"skipped {blanks}"))
     # A file that writes NaN out does not mean it by an empty cell.
     if matches(body.flat(), "(?i)^-?nan").any():

@@ -103,10 +103,9 @@ class Gaps:
 
     @cached_property
     def storage(self) -> tuple[Storage, ...]:
-        return tuple(
-            storage_of(side.dtype, values[self._drawn])
-            for side, values in zip(self.sides, (self.a, self.b), strict=True)
-        )
+        first, second = self.sides
+        a, b = self.a[self._drawn], self.b[self._drawn]
+        return storage_of(first.dtype, a, b), storage_of(second.dtype, b, a)
 
     @cached_property
     def excess(self) -> Doubles:
@@ -142,8 +141,8 @@ class Gaps:
 
     @cached_property
     def _is_mostly_whole(self) -> bool:
-        differing = self.sample.a[self.sample.signed != 0]
-        return bool(2 * np.count_nonzero(differing == np.rint(differing)) > len(differing))
+        differing = np.stack([self.sample.a, self.sample.b])[:, self.sample.signed != 0]
+        return bool(2 * np.count_nonzero(differing == np.rint(differing)) > differing.size)
 
     @cached_property
     def informative(self) -> Sample:

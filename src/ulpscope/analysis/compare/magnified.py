@@ -5,13 +5,23 @@ from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps, Sample
 from ulpscope.analysis.compare.judgement import Pattern
-from ulpscope.analysis.compare.sides import Doubles, Storage
+from ulpscope.analysis.compare.sides import Doubles
 from ulpscope.analysis.compare.yardsticks import Yardsticks
 from ulpscope.analysis.measures import FP32_LIMIT
 from ulpscope.arithmetic.formats import FP16
 from ulpscope.text import number
 
 _PROBED_ROWS = 16
+UNSEEN_LOGITS = Pattern(
+    "rounded-logits",
+    "These come from a softmax, which hides how large the logits were. Rounding large logits can "
+    "leave this gap, and so can a bug.",
+)
+CANCELLATION = Pattern(
+    "cancellation",
+    "The values lie on a coarse grid, like what is left when larger terms cancel. They may be zero "
+    "in exact arithmetic.",
+)
 
 
 def overflow(gaps: Gaps) -> Pattern | None:
@@ -28,49 +38,52 @@ def overflow(gaps: Gaps) -> Pattern | None:
     return None
 
 
-def residue(gaps: Gaps) -> Pattern | None:
-    """Whether the values are what is left after larger numbers cancelled.
-
-    Such a remainder lies on the grid of those larger numbers, so its low bits are all zero.
-    """
+def fused_residue(gaps: Gaps) -> Pattern | None:
+    """Whether one side is zero, and the other is `x * y - x * y` with one product fused."""
     sides = (gaps.sample.a, gaps.sample.b)
     for values, other, storage in zip(sides, sides[::-1], gaps.storage, strict=True):
-        values = values[values != 0]
-        if len(values) < FEW or min(np.mean(values > 0), np.mean(values < 0)) < 1 / 16:
+        bits = _significant_bits(values[values != 0])
+        if other.any() or len(bits) < FEW / 2:
             continue
-        bits = _significant_bits(values)
-        if not other.any():
-            if _is_left_by_a_product(bits, storage):
+        # A product's rounding error is at most half a step, so it never needs the very last bit.
+        for full in (storage.bits, min(storage.bits, 24)):
+            if bits.max() < full and np.median(bits) >= full - 5:
                 return Pattern(
                     "fused-multiply-add",
                     "One side is exactly zero, and the other looks like the rounding error of a "
                     "product, which a fused multiply-add keeps.",
                 )
-        elif np.median(bits) <= storage.bits * 5 / 8 and _is_alike(values, other):
-            return Pattern(
-                "cancellation",
-                "The values have few significant bits, like what is left when larger terms cancel. "
-                "They may be zero in exact arithmetic.",
-            )
     return None
+
+
+def remainders(gaps: Gaps) -> int:
+    """How many of the two sides look like what is left after larger numbers cancelled.
+
+    Such remainders lie on the coarse grid of those larger numbers, and have either sign.
+    """
+    sides, count = (gaps.sample.a, gaps.sample.b), 0
+    for values, other, storage in zip(sides, sides[::-1], gaps.storage, strict=True):
+        values = values[values != 0]
+        if len(values) < FEW / 2 or min(np.mean(values > 0), np.mean(values < 0)) < 1 / 16:
+            continue
+        if np.median(np.abs(other)) > 16 * np.median(np.abs(values)):
+            continue
+        has_few_bits = np.median(_significant_bits(values)) <= storage.bits * 5 / 8
+        count += bool(has_few_bits or (not storage.is_narrow and _share_a_step(values[:32])))
+    return count
+
+
+def _share_a_step(values: Doubles) -> bool:
+    """Whether most values are small multiples of one number. A mean's step is no power of two."""
+    sizes = np.sort(np.abs(values))
+    multiples = np.arange(1, 1025)[:, None] * (sizes / sizes[len(sizes) // 2])
+    is_whole = np.abs(multiples - np.rint(multiples)) < np.minimum(2.0**-21 * multiples, 1 / 256)
+    return bool(is_whole.mean(axis=1).max() > 2 / 3)
 
 
 def _significant_bits(values: Doubles) -> NDArray[np.int32]:
     significands = np.ldexp(np.abs(np.frexp(values)[0]), 53).astype(np.int64)
     return np.asarray(54 - np.frexp(significands & -significands)[1])
-
-
-def _is_left_by_a_product(bits: NDArray[np.int32], storage: Storage) -> bool:
-    """A product's rounding error is at most half a step, so it never needs the very last bit."""
-    return any(
-        len(bits) >= 2 * FEW and bits.max() < full and np.median(bits) >= full - 5
-        for full in {storage.bits, min(storage.bits, 24)}
-    )
-
-
-def _is_alike(values: Doubles, other: Doubles) -> bool:
-    """A side that is far larger than the remainder is no remainder."""
-    return bool(np.median(np.abs(other)) <= 16 * np.median(np.abs(values)))
 
 
 def stalled_total(gaps: Gaps) -> Pattern | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import combinations, permutations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps
 from ulpscope.analysis.compare.judgement import Pattern
@@ -23,7 +24,7 @@ def rearrangement(gaps: Gaps) -> Pattern | None:
     return _transposed(gaps) or _shifted(gaps) or _flipped_signs(gaps, a, b)
 
 
-def _probes(gaps: Gaps) -> tuple[np.ndarray, float]:
+def _probes(gaps: Gaps) -> tuple[NDArray[np.intp], float]:
     """Some flat indices, and the gap that may remain at them on average."""
     index = gaps.sample.index[:: max(1, len(gaps.sample) // _PROBES)]
     return index, _REMAINDER * float(gaps.gap[index].mean())
@@ -60,7 +61,7 @@ def _shifted(gaps: Gaps) -> Pattern | None:
         stride = math.prod(gaps.shape[axis + 1 :])
         for shift in range(1, min(_LONGEST_SHIFT, gaps.shape[axis] // 3) + 1):
             inside = index[at + shift < gaps.shape[axis]]
-            if len(np.unique(gaps.a[inside])) < 3:
+            if min(len(np.unique(side[inside])) for side in (gaps.a, gaps.b)) < 3:
                 continue
             for x, y in ((gaps.a, gaps.b), (gaps.b, gaps.a)):
                 left = np.abs(x[inside + shift * stride] - y[inside]).mean()

@@ -14,6 +14,7 @@ from ulpscope.analysis.compare.integers import judge_integers
 from ulpscope.analysis.compare.judgement import Doubt, Judgement, Pattern
 from ulpscope.analysis.compare.limits import LIMITS, Limits, limits_for
 from ulpscope.analysis.compare.rearrangements import permutation, rearrangement
+from ulpscope.analysis.compare.sides import Doubles
 from ulpscope.analysis.compare.yardsticks import Yardsticks, flipped_digits
 from ulpscope.analysis.measures import FP32_LIMIT
 from ulpscope.analysis.verdicts import Precision, Verdict
@@ -70,7 +71,7 @@ class _Floats:
 
     def judge(self) -> Judgement:
         found = self._by_size()
-        is_suspect = found.verdict == "not-rounding" or found.doubt == "few"
+        is_suspect = found.verdict == "not-rounding" or not found.certain
         if is_suspect and (moved := rearrangement(self.gaps) or permutation(self.gaps)):
             return self._with(found, moved)
         if followed := self._by_trend(found):
@@ -102,9 +103,22 @@ class _Floats:
         if found.verdict == "not-rounding" and found.certain:
             return found
         if self._is_swamped(computed):
-            return replace(found, verdict="not-rounding", rule="swamped", doubt=None)
+            # TF32's error follows the offset, so up to its own limit it can do this too.
+            doubt = None if computed > limits.usual else "borderline"
+            return replace(found, verdict="not-rounding", rule="swamped", doubt=doubt)
         found = self._by_outliers(found, computed)
+        if found.verdict == "reduced-precision" and found.certain and self._spares_a_row():
+            return replace(found, doubt="uneven")
         return self._as_float64(found)
+
+    def _spares_a_row(self) -> bool:
+        """Whether a whole row agrees as in float32, though the rest needs reduced precision."""
+        if self.precision or self.sticks.is_narrow or self.gaps.print_error is not None:
+            return False
+        sample = self.gaps.unsaturated
+        _, rows = np.unique(sample.index // self.gaps.width, return_inverse=True)
+        is_far = sample.gap > LIMITS["fp32"].usual * np.abs(sample.common)
+        return bool(((np.bincount(rows) >= FEW) & (np.bincount(rows, is_far) == 0)).any())
 
     def _kind_of_rounding(self, typical: float) -> Verdict:
         gaps = self.gaps
@@ -146,7 +160,10 @@ class _Floats:
             verdict = found.verdict if is_remainder else self._kind_of_rounding(to_own)
             return replace(found, verdict=verdict, doubt=doubt)
         # One float32 value may be a sum of millions of terms, with an error as large as TF32's.
-        doubt = None if to_largest > max(limits.bug, LIMITS["tf32"].usual) else "few"
+        is_sure = to_largest > max(limits.bug, LIMITS["tf32"].usual)
+        # If every value is off, none shows that the computation can be accurate at all.
+        is_sure &= bool(self.precision or self.sticks.scale or not self.gaps.gap.all())
+        doubt = None if is_sure else "few"
         return replace(found, verdict="not-rounding", rule="large", doubt=doubt, to_size=to_own)
 
     def _is_swamped(self, computed: float) -> bool:
@@ -155,7 +172,7 @@ class _Floats:
         if computed <= FP32_LIMIT or self.sticks.is_narrow or self.precision or self.sticks.scale:
             return False
         noise = np.median(np.abs(sample.signed - np.median(sample.signed)))
-        if not min(noise, np.median(sample.gap)) > self.sticks.spread / 8 > 0:
+        if not min(noise, np.median(sample.gap)) > self.sticks.spread / 16 > 0:
             return False
         # A side with far fewer distinct values than the other was stored coarsely at some point.
         fewer, more = sorted(len(np.unique(side)) for side in (sample.a, sample.b))
@@ -188,11 +205,14 @@ class _Floats:
         gaps, least = self.gaps, min(self.limits.line, FP32_LIMIT)
         if found.verdict == "not-rounding" and (pattern := trends.dropout(gaps)):
             return self._with(found, pattern)
-        if found.to_variation > least / 4 and (line := trends.line(self.sticks, found.to_size)):
+        is_overall = found.to_variation > least / 4 and found.rule != "outliers"
+        if is_overall and (line := trends.line(self.sticks, found.to_size)):
             # A norm whose weights or statistics were rounded scales each row or column a little.
             may_be_rounded = not line.is_overall and not line.is_clean
             may_be_rounded |= self.precision in ("tf32", "fp16", "bf16") or self.sticks.is_narrow
             is_small = found.to_size <= self.limits.step
+            if found.verdict == "not-rounding" and found.certain:
+                return self._with(found, line.pattern)
             if found.to_variation <= least or (may_be_rounded and is_small):
                 return self._with(found, line.pattern, "borderline")
             return self._with(found, line.pattern)
@@ -214,19 +234,29 @@ class _Floats:
             return softened
         if is_large and (pattern := magnified.stalled_total(gaps)):
             return replace(found, pattern=pattern, doubt="magnified")
-        if is_large and found.to_size > 1 / 8 and not self.sticks.scale:
-            if pattern := magnified.residue(gaps):
-                return replace(found, verdict="fp32-rounding", pattern=pattern, doubt="near-zero")
-            if self._is_near_zero():
-                return replace(found, doubt="near-zero")
+        if is_large and found.to_size > 1 / 8 and (remainder := self._as_remainders(found)):
+            return remainder
         return replace(found, pattern=trends.unrelated(gaps)) if is_large else found
+
+    def _as_remainders(self, found: Judgement) -> Judgement | None:
+        """Where terms cancel, the gap is as large as the result, and only their size can decide."""
+        if self.sticks.scale:
+            return None
+        unsure, is_tiny = replace(found, doubt="near-zero"), self._is_near_zero()
+        if pattern := magnified.fused_residue(self.gaps):
+            return replace(unsure, verdict="fp32-rounding", pattern=pattern)
+        count = magnified.remainders(self.gaps)
+        if count + is_tiny >= 2:
+            verdict: Verdict = "reduced-precision" if self.sticks.is_narrow else "fp32-rounding"
+            return replace(unsure, verdict=verdict, pattern=magnified.CANCELLATION)
+        return unsure if count or is_tiny else None
 
     def _is_near_zero(self) -> bool:
         step = min(max(storage.step for storage in self.gaps.storage), LIMITS["fp32"].step)
         sample = self.gaps.informative
         return bool(max(np.abs(sample.a).max(), np.abs(sample.b).max()) < _NEAR_ZERO_STEPS * step)
 
-    def _of_logits(self, found: Judgement, logs: tuple[np.ndarray, np.ndarray]) -> Judgement | None:
+    def _of_logits(self, found: Judgement, logs: tuple[Doubles, Doubles]) -> Judgement | None:
         if rounded := magnified.rounded_logits(logs):
             pattern, steps = rounded
             if self.precision in ("fp32", "fp64") and found.verdict == "not-rounding":
@@ -236,5 +266,5 @@ class _Floats:
                 return replace(found, verdict="reduced-precision", pattern=pattern, doubt=doubt)
         limit = min(_HIDDEN_OFFSET * self.limits.line, 1 / 4)
         if found.rule == "large" and found.to_variation <= limit and not self.sticks.scale:
-            return replace(found, doubt="magnified")
+            return replace(found, doubt="magnified", pattern=magnified.UNSEEN_LOGITS)
         return None

@@ -25,6 +25,7 @@ class Side:
     # What the user has in hand, or will get by loading the file. Text has no sure dtype.
     form: Literal["tensor", "array", "text", "list"] = "array"
     notes: tuple[str, ...] = ()  # what a reader skipped or assumed
+    column_names: tuple[str, ...] = ()
     # For a printout with "...": each shortened dimension, and how many values come before the dots.
     cuts: tuple[tuple[int, int], ...] = ()
     # What else the text may mean, and the refusal if no other side's shape chooses a reading.
@@ -124,8 +125,11 @@ class Storage:
         return self.step > torch.finfo(torch.float32).eps
 
 
-def storage_of(dtype: str, values: Doubles) -> Storage:
-    """The format that `values` were stored in, even if they were widened before saving."""
+def storage_of(dtype: str, values: Doubles, other: Doubles | None = None) -> Storage:
+    """The format that `values` were stored in, even if they were widened before saving.
+
+    `other` is the other side's values, which help to tell a format from round numbers.
+    """
     declared = getattr(torch, dtype, torch.float64)
     is_rounded = declared.is_floating_point or declared.is_complex
     info = torch.finfo(declared if is_rounded else torch.float64)
@@ -139,6 +143,9 @@ def storage_of(dtype: str, values: Doubles) -> Storage:
             continue
         # Round numbers fit too, but they do not use the last bit at more than one magnitude.
         full = exponents[significands % 2 == 1]
-        if len(full) >= 8 and np.ptp(full) > 0:
+        is_sure = len(full) >= 8 and np.ptp(full) > 0
+        if not is_sure and other is not None and len(full) >= 2 and np.ptp(values):
+            is_sure = np.mean(np.ldexp(np.frexp(other)[0], bits) % 1 != 0) > 3 / 4
+        if is_sure:
             return Storage(name, 2.0 ** (1 - bits), storage.least)
     return storage

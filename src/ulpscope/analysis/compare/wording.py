@@ -114,8 +114,8 @@ def _finding(
             return f"{gaps.differing:,} of {size:,} differ, which is more than near ties explain."
         case "large" if judgement.doubt == "near-zero":
             return (
-                f"No value or gap is over {number(max(gaps.peak, gaps.gap.max()))}, so both sides "
-                "may be what rounding left of a zero."
+                f"The gap is as large as the values, and at most {number(gaps.gap.max())}. Far "
+                "larger terms that cancel can leave that, and so can a bug."
             )
         case "large":
             allowed = _FORMATS[precision] if precision else "even BF16"
@@ -140,6 +140,8 @@ def _finding(
         return "No gap is larger than printing alone could make it."
     if bits is None:
         return f"Only {gaps.differing:,} of {size:,} elements differ, and by a rounding's worth."
+    if judgement.doubt == "uneven":
+        return f"{subject} agree to {agreement}, but some whole rows agree far better."
     if not judgement.certain:
         return f"{subject} agree to {agreement}. Rounding can leave that, and so can a small bug."
     if judgement.verdict == "fp32-rounding":

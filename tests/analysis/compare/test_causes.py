@@ -1,0 +1,215 @@
+"""Gaps whose cause is known from how they were made, at several sizes and scales."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from torch.nn import functional
+
+from ulpscope import InputError, compare, registry
+from ulpscope.analysis.compare.wording import CAUSE_LESSONS
+from ulpscope.readers import open_bytes
+
+DRAWS = [(0, 32, 1.0), (1, 45, 3e-3), (2, 150, 700.0)]  # seed, size and scale
+
+
+def normal(seed, *shape):
+    return torch.from_numpy(
+        np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+    )
+
+
+def with_outlier_channel(x, noise):
+    x[:, 3] += 500
+    wrong = x.clone()
+    wrong[5:9, 10:14] = noise[5:9, 10:14]
+    return x.bfloat16(), wrong.bfloat16()
+
+
+def beside_step_counts(x, noise):
+    steps = 1e5 * torch.arange(len(x))
+    return (torch.stack([steps, 5 + x[0].abs() + error], 1) for error in (0, noise[0] / 4))
+
+
+def one_row_off(x, noise):
+    return x[:2], x[:2] + noise[:2] * torch.tensor([[0.0], [0.2]])
+
+
+def in_a_row(terms):
+    return torch.from_numpy(np.add.accumulate(terms.numpy())[-1])
+
+
+def cancelled(x, divisor=1):
+    centred = x - x.mean(0)
+    return in_a_row(centred) / divisor, in_a_row(centred.flip(0)) / divisor
+
+
+def distances(x):
+    squares = in_a_row(x.T * x.T)
+    products = (x.double() @ x.double().T).float()
+    expanded = (squares[:, None] + squares - 2 * products).clamp(min=0).sqrt()
+    return expanded, (x[:, None] - x).norm(dim=-1)
+
+
+def product_error(x, y):
+    return (x.double() * y.double() - (x * y).double()).float()
+
+
+BUG, ROUNDING = "not-rounding", "fp32-rounding"
+# Each takes two square draws. These are scaled afterwards.
+FAULTS = {
+    "outlier channel": (with_outlier_channel, None),
+    "offset": (lambda x, e: (x - 80, x - 80 + e / 2), None),
+    "step counts": (beside_step_counts, None),
+    "one row": (one_row_off, None),
+    "transposed": (lambda x, e: (x, x.T + e * 1e-4), "transposed"),
+    "strides": (lambda x, e: (x[:9], x[:9].T.reshape(9, -1)), "transposed"),
+    "shifted": (lambda x, e: (x, functional.pad(x, (0, 0, 2, 0))[:-2]), "shifted"),
+    "rows reversed": (lambda x, e: (x, x.flip(0)), "permuted"),
+    "two of four": (lambda x, e: (x[0, :4].exp(), x[0, [0, 2, 1, 3]].exp()), "permuted"),
+    "signs": (lambda x, e: (x, x * e[0].sign()), "flipped-signs"),
+    "dropout": (lambda x, e: (x, x * (e > -0.6745) / 0.75), "dropout"),
+    "scale": (lambda x, e: (x, x * 0.999), "scale"),
+    "constant added": (lambda x, e: (x, x + 0.001), "offset"),
+    "gelu": (
+        lambda x, e: (functional.gelu(x), functional.gelu(x, approximate="tanh")),
+        "another-formula",
+    ),
+    "draws": (lambda x, e: (x, e), "unrelated-draws"),
+}
+# These take draws that were scaled first.
+OTHERS = {
+    "sum cancels": (lambda x, e: cancelled(x), ROUNDING, False, "cancellation"),
+    "mean cancels": (lambda x, e: cancelled(x, 37), ROUNDING, False, "cancellation"),
+    "fused": (lambda x, e: (0 * x, product_error(x, e)), ROUNDING, False, "fused-multiply-add"),
+    "stalled": (
+        lambda x, e: (x[0].abs() + e.max(), e.max().expand(len(x))),
+        BUG,
+        False,
+        "stalled-total",
+    ),
+    "distances": (lambda x, e: distances(x), ROUNDING, True, "root-of-cancellation"),
+    "doubles": (
+        lambda x, e: (x.double() / 3, x.double() * (1 / 3)),
+        ROUNDING,
+        True,
+        "float64-rounding",
+    ),
+    "overflow": (lambda x, e: (x * 3e7, (x * 3e7).half()), "non-finite", True, "overflow"),
+    "ties": (
+        lambda x, e: ((x > 0).argsort(stable=True), ((x > 0) + e.argsort() / 999).argsort()),
+        ROUNDING,
+        False,
+        "tied-indices",
+    ),
+    "tokens": (
+        lambda x, e: (x.argmax(1), (x + e / 4).argmax(1)),
+        "reduced-precision",
+        False,
+        "near-tie",
+    ),
+    "tokens shifted": (lambda x, e: (x.argmax(1), x.argmax(1).roll(1)), BUG, True, "shifted"),
+}
+
+
+def check(a, b, verdict, certain, cause):
+    for result in (compare(a, b), compare(b, a)):
+        assert (result.verdict, result.certain, result.cause) == (verdict, certain, cause)
+        assert result.summary.startswith("Can't tell") != certain
+        assert (result.atol is None) == (not certain or verdict in (BUG, "non-finite"))
+        assert (result.bits or 0) <= (53 if a.dtype == torch.float64 else 24)
+        assert str(result).isascii()
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_found_and_named(name):
+    make, cause = FAULTS[name]
+    for seed, size, scale in DRAWS:
+        a, b = make(normal(seed, size, size), normal(seed + 9, size, size))
+        check(a * scale, b * scale, BUG, True, cause)
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_what_rounding_may_have_done_is_named(name):
+    make, *expected = OTHERS[name]
+    for seed, size, scale in DRAWS:
+        check(
+            *make(normal(seed, size, size) * scale, normal(seed + 9, size, size) * scale), *expected
+        )
+
+
+@pytest.mark.parametrize("offset", [-45, 100])
+@pytest.mark.parametrize("last_step", [torch.softmax, torch.log_softmax])
+def test_probabilities_of_rounded_logits(offset, last_step):
+    logits = 2 * normal(0, 3, 700) + offset
+    a, b = last_step(logits, 1), last_step(logits.bfloat16().float(), 1)
+    result = compare(a, b)
+
+    assert (result.verdict, result.cause) == ("reduced-precision", "rounded-logits")
+    assert compare(a, b, precision="fp32").verdict == BUG
+
+
+@pytest.mark.parametrize(
+    ("noise", "precision", "verdict"),
+    [
+        (3e-7, "fp32", ROUNDING),
+        (3e-7, "bf16", ROUNDING),
+        (4e-4, "fp32", BUG),
+        (4e-4, "tf32", "reduced-precision"),
+        (4e-2, "fp16", BUG),
+        (8e-3, "bf16", "reduced-precision"),
+        (3e-7, "fp64", BUG),
+    ],
+)
+def test_the_precision_sets_what_rounding_can_do(noise, precision, verdict):
+    a = normal(0, 40, 40).double()
+    result = compare(a, a + noise * normal(1, 40, 40), precision=precision)
+
+    assert (result.verdict, result.certain) == (verdict, True)
+
+
+def test_storing_a_float32_result_in_half_precision_is_still_rounding():
+    a = normal(0, 40, 40)
+
+    assert compare(a, a.half(), precision="fp32").verdict == "reduced-precision"
+    assert compare(a, (a + 0.004 * a.T).half(), precision="fp32").verdict == BUG
+
+
+def test_the_size_of_the_terms_settles_a_result_near_zero():
+    a, b = cancelled(normal(0, 300, 64))
+
+    assert compare(a, b, scale=1).headline.startswith("Float32 rounding.")
+    assert compare(a, b, scale=1e-7).headline.startswith("Not rounding.")
+
+
+@pytest.mark.parametrize(
+    "options", [{"precision": "float32"}, {"scale": 0}, {"scale": np.nan}, {"scale": "1"}]
+)
+def test_a_bad_option_is_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        compare([1.0], [1.0], **options)
+
+
+def test_four_digits_of_tf32_probabilities_are_never_cleared_as_float32():
+    for seed in range(20):
+        logits = normal(seed, 2, 10)
+        sides = (logits.softmax(1), (logits + 3e-4 * normal(seed + 99, 2, 10)).softmax(1))
+        result = compare(*(open_bytes(str(side).encode(), "text").read() for side in sides))
+        assert result.verdict == "reduced-precision" or not result.certain
+
+
+def test_each_lesson_exists():
+    for page, preset in CAUSE_LESSONS.values():
+        assert preset in [each.name for each in registry.load_scenario(page).presets]
+
+
+@pytest.mark.filterwarnings("error")
+@settings(max_examples=150)
+@given(st.data(), st.sampled_from(["float16", "float32", "float64", "int64", "bool"]))
+def test_any_two_arrays_get_one_answer_in_either_order(data, dtype):
+    shape = data.draw(arrays.array_shapes(min_dims=0, max_side=9))
+    a, b = (data.draw(arrays.arrays(dtype, shape)) for _ in "ab")
+
+    assert compare(a, b).verdict == compare(b, a).verdict

@@ -1,0 +1,113 @@
+import json
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+
+from ulpscope import InputError, compare
+from ulpscope.cli import main
+
+X, NOISE = torch.from_numpy(np.random.default_rng(0).standard_normal((2, 30, 40), np.float32))
+
+
+def test_each_name_has_a_verdict_and_the_worst_decides():
+    a = OrderedDict(same=X, layers=(X, X), top=X.topk(2), label="cpu", extra=X, nothing=None)
+    b = {"layers": [X + 1e-7 * NOISE, X * 2], "same": X, "top": X.topk(2), "label": "gpu"}
+    result = compare(a, b)
+
+    assert {name: part.verdict for name, part in result.parts.items()} == {
+        "same": "identical",
+        "layers.0": "fp32-rounding",
+        "layers.1": "not-rounding",
+        "top.values": "identical",
+        "top.indices": "identical",
+    }
+    assert (result.verdict, result.name, result.cause) == ("not-rounding", "layers.1", "scale")
+    assert "Only A has 'extra'" in result.summary
+    assert json.loads(json.dumps(result.to_dict()))["parts"]["same"]["certain"]
+
+
+def test_a_hugging_face_output_with_its_cache():
+    transformers = pytest.importorskip("transformers")
+
+    def output(values):
+        cache = transformers.DynamicCache()
+        cache.update(X[None, None], values[None, None], 0)
+        kind = transformers.modeling_outputs.CausalLMOutputWithPast
+        return kind(logits=X, past_key_values=cache)
+
+    result = compare(output(X), output(-X))
+
+    assert result.name.endswith(".0.1")  # the first layer's values
+    assert [part.verdict for part in result.parts.values()] == [*["identical"] * 2, "not-rounding"]
+
+
+def test_a_tensor_that_cannot_be_judged_is_not_hidden_by_one_that_can():
+    assert not compare((X, torch.tensor([1, 2, 3])), (X.half(), torch.tensor([1, 2, 9]))).certain
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "message"),
+    [
+        ({"x": X}, {"y": X}, "no name in common"),
+        ({"x": X}, X, "single tensor"),
+        ({"x": X}, {"x": X.T}, "in 'x'.*transposed"),
+        ({"x": "text"}, {"x": X}, "a holds no tensor"),
+    ],
+)
+def test_sides_that_do_not_match_are_refused(a, b, message):
+    with pytest.raises(InputError, match=message):
+        compare(a, b)
+
+
+def test_two_files_of_many_tensors(tmp_path, capsys):
+    torch.save({"early": X, "late": X}, tmp_path / "a.pt")
+    np.savez(tmp_path / "b.npz", early=X.numpy(), late=(X + 3e-4 * NOISE).numpy())
+    command = ["compare", str(tmp_path / "a.pt"), str(tmp_path / "b.npz"), "--json"]
+
+    assert main([*command, "--fail-on", "not-rounding"]) == 0
+    assert json.loads(capsys.readouterr().out)["name"] == "late"
+    assert main([*command, "--fail-on", "not-rounding", "--precision", "fp32"]) == 1
+
+
+FILES = {
+    "pt": (lambda path, x: torch.save(x, path), torch.load),
+    "npy": (lambda path, x: np.save(path, x.numpy()), np.load),
+    "csv": (lambda path, x: np.savetxt(path, x.numpy(), "%.9g"), np.loadtxt),
+    "txt": (lambda path, x: np.savetxt(path, x.numpy(), "%.6f"), np.loadtxt),
+    "json": (
+        lambda path, x: path.write_text(json.dumps(x.tolist())),
+        lambda path: json.loads(path.read_text()),
+    ),
+}
+
+
+@pytest.mark.parametrize("second", FILES)
+@pytest.mark.parametrize("first", ["pt", "npy", "csv"])
+def test_a_tolerance_passes_on_the_files_as_they_load(tmp_path, capsys, first, second):
+    paths = tmp_path / f"a.{first}", tmp_path / f"b.{second}"
+    for x, y in ((X, X), (X, X + 4e-4 * NOISE), (X[:, :1], X[:, :1] * (1 + 2e-7))):
+        FILES[first][0](paths[0], x)
+        FILES[second][0](paths[1], y)
+        main(["compare", *map(str, paths), "--json"])
+        call = json.loads(capsys.readouterr().out)["assert_close"]
+        exec(
+            call, {"torch": torch, "a": FILES[first][1](paths[0]), "b": FILES[second][1](paths[1])}
+        )
+
+
+@pytest.mark.parametrize("noise", [2e-7, 4e-4])
+def test_a_tolerance_holds_for_other_inputs_and_fails_unrelated_values(noise):
+    call = compare(X[:2], X[:2] + noise * NOISE[:2]).assert_close
+
+    exec(call, {"torch": torch, "a": X, "b": X + noise * NOISE})
+    with pytest.raises(AssertionError):
+        exec(call, {"torch": torch, "a": X, "b": X + 0.1})
+
+
+def test_no_tolerance_is_as_large_as_the_spread():
+    logits = X / 2 - 100
+    result = compare(logits, logits.bfloat16())
+
+    assert (result.verdict, result.certain, result.atol) == ("reduced-precision", True, None)
