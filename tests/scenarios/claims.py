@@ -61,7 +61,7 @@ CLAIMS = {
     },
     "tf32": {
         "lies on float32's": lambda r: np.array_equal(r.curve("FP32"), r.curve("TF32")),
-        "the flag changed the kernel": lambda r: r.rel_l2_tf32 != r.rel_l2_fp32,
+        "changed the kernel": lambda r: r.rel_l2_tf32 != r.rel_l2_fp32,
         "picks a float32 kernel|has no TF32": lambda r: r.rel_l2_tf32 < 1e-5,
         "lost nothing": lambda r: r.used_tf32 and r.rel_l2_tf32 == 0,
         "outputs overflow": lambda r: np.isinf(r.formats.set_index("format").rel_l2["FP16"]),

@@ -77,7 +77,7 @@ def test_turning_tf32_off_is_only_half_of_the_fix():
 
 def test_a_long_run_streams_results():
     steps = SCENARIO.experiment(SCENARIO.params("as-reported"), open_device("h100"))
-    first = next(steps)
+    first = next(step for step in steps if step.partial)
     assert first.partial.metrics["trials"] == round(first.fraction * 6000) < 6000
 
 

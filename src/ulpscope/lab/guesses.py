@@ -44,13 +44,13 @@ def guess_notes(*uses: Tf32Use) -> tuple[str, ...]:
     guesses = [use for use in uses if use.guessed]
     if not guesses:
         return ()
-    convs = [use.guess for use in guesses if use.guess]
+    convs = {use.guess.share_right for use in guesses if use.guess}
     record = "How often such guesses are right has been measured only for convs, on an H100."
-    if convs and (share := min(convs, key=lambda guess: guess.confidence).share_right):
-        which = "the least sure of these" if len(set(convs)) > 1 else "this"
-        record = f"In tests on an H100, {percent(share)} of guesses like {which} were right."
-    elif convs:
-        record = "No conv this large was measured, so how often such guesses are right is unknown."
+    if shares := [share for share in convs if share is not None]:
+        which = "the least sure of these" if len(shares) > 1 else "this"
+        record = f"In tests on an H100, {percent(min(shares))} of guesses like {which} were right."
+    if None in convs:
+        record += " Those tests had no conv as large as the largest here."
     return (
         "This GPU was not recorded at every shape here, so whether it picks TF32 is a guess, and a "
         f"wrong guess changes the error about a thousandfold. {record} {HOW_TO_CHECK}",

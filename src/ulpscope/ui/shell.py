@@ -1,6 +1,7 @@
 """The layout that every scenario shares: the answer at the top, and the reasons below."""
 
 import html
+import time
 from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any, Generic, TypeVar
@@ -16,6 +17,8 @@ from ulpscope.ui.page import Frame, Page
 from ulpscope.ui.view import Figure, View, names_for
 
 P = TypeVar("P")
+
+_HEAD_START_SECONDS = 0.2
 
 
 def load_view(name: str) -> View[Any]:
@@ -35,7 +38,14 @@ def show_scenario(view: View[P], frame: Frame) -> None:
     # While a long run streams, the last run's reasons must not stand under its chart.
     reasons = _Slot(st.container())
     if page := stage.show(on_partial=reasons.clear):
+        _let_the_browser_draw()
         reasons.finish(lambda: below_fold.show_reasons(view, page))
+
+
+def _let_the_browser_draw() -> None:
+    """It has one thread, and would otherwise start on the charts below before the main one."""
+    if st.runtime.exists():
+        time.sleep(_HEAD_START_SECONDS)
 
 
 def show_top(view: View[P], frame: Frame, tagline: str = "") -> tuple[P, Page[P] | None]:

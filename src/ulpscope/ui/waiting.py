@@ -18,7 +18,7 @@ from ulpscope.ui import plain
 
 P = TypeVar("P")
 
-_QUIET_SECONDS = 0.2  # quicker work shows no progress, which would only flicker
+_QUIET_SECONDS = 0.15  # quicker work shows no progress, which would only flicker
 _POLL_SECONDS = 0.1
 _PARTIAL_SECONDS = 0.5  # a browser needs about this long for each chart on a slow machine
 _MOST_STOPPED = 8

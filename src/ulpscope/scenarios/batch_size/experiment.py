@@ -210,7 +210,7 @@ def _explanation(
                 f"{from_cpu.differing:,} of {counted(from_cpu.total, 'output')} differ from the "
                 f"CPU's, by up to {number(from_cpu.max_abs)}. {cause}"
             )
-        paragraphs.append(f"**Against the CPU**, at batch {params.batch}, {outcome}")
+        paragraphs.append(f"**Against the CPU**, in the whole batch, {outcome}")
     if params.batch > 1:
         size = f", by up to {number(moved.max_abs)}" if moved.differing else ""
         paragraphs.append(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ulpscope.analysis.measures import in_float64, log_histogram, measure_gap
+from ulpscope.analysis.measures import doubles, log_histogram, measure_gap
 from ulpscope.arithmetic.formats import FP32
 from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, on_cpu, weakest
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
@@ -21,6 +21,7 @@ from ulpscope.scenarios.fuzzed_conv.trials import (
 from ulpscope.text import counted, listed, number
 
 _STEP_SECONDS = 0.1
+_FIRST_SUMMARY = 150  # trials: a shorter run ends before a chart of its start could be drawn
 
 
 class _Label(NamedTuple):
@@ -38,7 +39,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         labels.add(label)
         if time.monotonic() - step_began > _STEP_SECONDS and len(rows) < params.trials:
             # A summary reads every trial so far, so make fewer as the run grows.
-            if len(rows) > 1.2 * summarised:
+            if len(rows) > max(_FIRST_SUMMARY, 1.2 * summarised):
                 partial_result = _summarise(params, device, rows, labels)
                 summarised = len(rows)
             status = f"Trial {len(rows):,} of {params.trials:,}"
@@ -50,10 +51,10 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
 def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, Any], _Label]:
     trial, x, weight = draw_trial(params, index)
     conv = partial(convolve, trial)
-    cpu = on_cpu(conv, x, weight)
+    cpu = doubles(on_cpu(conv, x, weight))
     on_device = device.run(conv, x, weight, flags=params.flags)
-    exact = in_float64(conv, x, weight)
-    gap, limit = measure_gap(on_device.value, cpu), rounding_limit(trial, x, weight)
+    exact, found = doubles(conv(x.double(), weight.double())), doubles(on_device.value)
+    gap, limit = measure_gap(found, cpu), rounding_limit(trial, x, weight)
     tf32 = tf32_use(on_device.trace, device)
     failed = {"absolute": gap.max_abs >= params.atol, "scaled": gap.max_abs > limit}
     row = {
@@ -64,8 +65,8 @@ def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, An
         "largest": gap.largest,
         "max_abs": gap.max_abs,
         "max_scaled": gap.max_scaled,
-        "cpu_error": (cpu - exact).abs().max().item(),
-        "device_error": (on_device.value - exact).abs().max().item(),
+        "cpu_error": float(abs(cpu - exact).max()),
+        "device_error": float(abs(found - exact).max()),
         "rounding_limit": limit,
         "tf32": tf32.used,
         "tf32_guessed": tf32.guessed,

@@ -11,6 +11,7 @@ from ulpscope.scenarios.mantissa import Params
 from ulpscope.scenarios.mantissa.one_number import ROLES, error_text
 from ulpscope.scenarios.mantissa.one_step import FATES
 from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.errors import layered
 from ulpscope.ui.charts.plot import Plot, bare, nominal, quantitative, shrinking
 
 _FIELD_GAP = 0.3  # between sign, exponent and fraction, in cells
@@ -54,14 +55,15 @@ def format_bits(result: Result) -> theme.Chart:
     )
     boxes = _boxes(cells, 0.24)
     colours = (theme.PURPLE, theme.GREEN, theme.BLUE, theme.RED)
-    return alt.layer(
+    return layered(
         *_bit_cells(boxes, place, ROLES, colours, columns=columns + 1),
         Plot(captions).mark_text(color=theme.INK, align="left").encode(**place, text="text:N"),
         Plot(boxes[boxes["format"] == "FP32"])
         .mark_rect(opacity=0, cursor="pointer")
         .encode(**_corners(place))
         .add_params(alt.selection_point("flip", fields=["column"])),
-    ).properties(height=265)
+        height=265,
+    )
 
 
 def number_line(result: Result) -> theme.Chart:
@@ -91,7 +93,7 @@ def number_line(result: Result) -> theme.Chart:
     notes = notes.assign(text=notes["text"] + ", off this line")
     notes.loc[-1] = ["FP32", "too many to draw"]
     dense = pd.DataFrame({"format": ["FP32"], "value": [low], "end": [high]})
-    return alt.layer(
+    return layered(
         Plot(dense).mark_rule(strokeWidth=16, opacity=0.3).encode(x=x, x2="end", y=y, color=colour),
         Plot(ticks[ticks["format"] != "FP32"])
         .mark_tick(size=16, thickness=2, opacity=1)
@@ -103,7 +105,8 @@ def number_line(result: Result) -> theme.Chart:
         Plot(notes)
         .mark_text(color=theme.INK, align="left", dx=6, fontSize=12)
         .encode(x=alt.value(0), y=y, text="text:N"),
-    ).properties(height=165)
+        height=165,
+    )
 
 
 def step_bits(bits: pd.DataFrame) -> theme.Chart:
@@ -137,7 +140,7 @@ def step_bits(bits: pd.DataFrame) -> theme.Chart:
     layers = _bit_cells(
         _boxes(cells, 0.43), place, FATES, (theme.BLUE, theme.RED), highest - lowest + 1
     )
-    return alt.layer(*layers).properties(height=max(theme.MAIN_HEIGHT + 50, 110 + 15 * len(rows)))
+    return layered(*layers, height=max(theme.MAIN_HEIGHT + 50, 110 + 15 * len(rows)))
 
 
 def _boxes(cells: pd.DataFrame, half_height: float) -> pd.DataFrame:

@@ -100,7 +100,7 @@ def steps_from_cpu(steps: pd.DataFrame, function: str) -> Any:
     rows = rows.assign(outcome=[division.OUTCOMES[sign] for sign in np.sign(rows["ulps"])])
     reach = max(2, steps["ulps"].abs().max()) + 0.5
     x = _linear("x", "x", [-4, 4])
-    y = _linear("ulps", f"{function}(x) less the CPU's, in ULPs", [-reach, reach])
+    y = _linear("ulps", f"{function}(x) less the CPU's, in float32 steps", [-reach, reach])
     y["axis"] = {"tickMinStep": 1, "format": "d"}
     colours = theme.GREY, theme.RED, theme.BLUE
     points = _scatter(rows, x, y, "outcome", division.OUTCOMES, colours, size=35)

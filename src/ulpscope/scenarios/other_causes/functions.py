@@ -37,7 +37,7 @@ def run(params: Params, device: Device) -> Result:
     if most:
         finding = (
             f"Of {len(x)} inputs, exp gives other bits on the {word} for {exp_count}, and tanh for "
-            f"{tanh_count}. No result is more than {counted(most, 'ULP')}, or float32 step, from "
+            f"{tanh_count}. No result is more than {counted(most, 'float32 step')} from "
             "the CPU's."
         )
     elif params.fixed:
@@ -57,7 +57,7 @@ def run(params: Params, device: Device) -> Result:
             "a square root. It does not require that of exp, tanh, log or sin. Each library "
             "approximates them in its own way: a CPU's with polynomials, and CUDA's partly with a "
             "fast hardware unit.",
-            "A *ULP* is the gap between neighbouring float32 numbers, so the nearest one is at "
+            "The step between neighbouring float32 numbers is a *ULP*, so the nearest one is at "
             f"most 0.5 ULP from the true value. Here the CPU's worst error is "
             f"{number(cpu_error.max())} ULP, and the {word}'s {number(own_error.max())}. Softmax, "
             "sigmoid and GELU are built from such functions, and inherit their last bits.",

@@ -135,7 +135,7 @@ def _text(rows: pd.DataFrame, place: dict[str, Any], field: str, **style: Any) -
 
 
 def _layered(*layers: Any, **properties: Any) -> theme.Chart:
-    return alt.layer(*layers).properties(height=HEIGHT, **properties)
+    return alt.LayerChart(layer=list(layers), height=HEIGHT, **properties)
 
 
 def _signed(value: float, digits: int) -> str:

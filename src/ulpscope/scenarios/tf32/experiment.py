@@ -68,8 +68,8 @@ def _format_table(found: _Comparison) -> pd.DataFrame:
 def experiment(params: Params, device: Device) -> Steps[Result]:
     found = yield from _compare(params, device)
     unused = f"Allowing TF32 {found.tf32.probably}did not lead to a TF32 kernel here" + (
-        ". But the flag changed the kernel to another float32 one, which adds in another order, so "
-        "the two curves differ."
+        f". But the flag {found.tf32.probably}changed the kernel to another float32 one, which "
+        "adds in another order, so the two curves differ."
         if found.flag_changed_bits
         else ", and changed no bit, so the TF32 curve lies on float32's."
     )

@@ -7,13 +7,17 @@ import altair as alt
 
 
 class Plot(alt.Chart):
-    """Altair searches its whole schema for each channel that is given as a dict: 10 ms a time."""
+    """Altair searches its whole schema for each channel given as a dict or text: 10 ms a time."""
 
     def encode(self, **channels: Any) -> Self:  # type: ignore[override]
         return super().encode(**{name: _typed(name, each) for name, each in channels.items()})
 
 
 def _typed(name: str, channel: Any) -> Any:
+    if isinstance(channel, list):
+        return [_typed(name, each) for each in channel]
+    if isinstance(channel, str):
+        channel = {"shorthand": channel}
     if not isinstance(channel, dict):
         return channel
     kind = next((each.title() for each in ("value", "datum") if each in channel), "")
