@@ -5,9 +5,10 @@ from ulpscope.lab.parameters import ParameterError
 # Every tensor is also held in float64, several times over.
 MOST_VALUES = 2**24
 # One call can't be cut into steps, since its shape picks its kernel. On a page, other visitors wait
-# for it, and these keep that wait to a few tenths of a second.
-MOST_VALUES_ON_A_PAGE = 2**22
-MOST_WORK_IN_A_CALL = 2 * 10**9
+# for it. These limits, on a tensor's values and on multiply-adds, keep that near 0.1 s.
+SHORT_CALL = 2**21, 5 * 10**8
+# A visitor's own layer may take a few times as long, so that those of real networks fit.
+OWN_LAYER = 2**22, 2 * 10**9
 
 
 def conv_output_size(
@@ -26,12 +27,12 @@ def require_fits(values: int, *parameters: str) -> None:
         )
 
 
-def require_short_call(values: int, multiply_adds: int, *parameters: str) -> None:
+def require_short_call(
+    values: int, multiply_adds: int, *parameters: str, limits: tuple[int, int] = SHORT_CALL
+) -> None:
     """Refuse a call that would hold up a page's other visitors."""
-    for size, most, unit in (
-        (values, MOST_VALUES_ON_A_PAGE, "values in a tensor"),
-        (multiply_adds, MOST_WORK_IN_A_CALL, "multiply-adds"),
-    ):
+    units = "values in a tensor", "multiply-adds"
+    for size, most, unit in zip((values, multiply_adds), limits, units, strict=True):
         if size > most:
             raise ParameterError(
                 f"one call would take {size:,} {unit}, past a page's limit of {most:,}: lower "

@@ -10,7 +10,13 @@ from torch.nn import functional
 
 from ulpscope.lab import Flags, ParameterError, Workload, default_weights, normal
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
-from ulpscope.lab.sizes import conv_output_size, require_fits, require_short_call
+from ulpscope.lab.sizes import (
+    OWN_LAYER,
+    SHORT_CALL,
+    conv_output_size,
+    require_fits,
+    require_short_call,
+)
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 LAYERS = {"block": "The reported block", "conv": "My own Conv2d", "linear": "My own Linear"}
@@ -150,7 +156,8 @@ def check(params: Params) -> None:
 
 def check_steps(params: Params) -> None:
     work = params.batch * multiply_adds_per_sample(params)
-    require_short_call(largest_tensor(params), work, *_sizes(params))
+    limits = SHORT_CALL if params.layer == "block" else OWN_LAYER
+    require_short_call(largest_tensor(params), work, *_sizes(params), limits=limits)
 
 
 def workloads(params: Params) -> tuple[Workload, ...]:

@@ -17,7 +17,7 @@ from ulpscope.text import counted, listed, number
 # The sweep leaves out batches past these, so that the chart stays quick.
 _SWEEP_BATCH = 64
 _SWEEP_VALUES = 2**21
-_SWEEP_WORK = 1_250_000_000
+_SWEEP_WORK = 1_220_000_000
 _MOST_PIXELS = 64  # along each side of the first sample's map
 
 Stages = tuple[torch.Tensor, ...]
@@ -110,6 +110,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
 def _in_float64(params: Params, x: torch.Tensor, weights: list[torch.Tensor]) -> Steps[Stages]:
     """A few samples at a time, which keeps each step short and its memory small."""
     samples = max(1, 50_000_000 // block.multiply_adds_per_sample(params))
+    yield Progress(0, "In float64")
     wide, parts = [weight.double() for weight in weights], []
     for part in x.split(samples):
         yield Progress(0, "In float64")

@@ -46,6 +46,7 @@ class _Run:
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
     inputs = make_inputs(params)
+    yield Progress(0, "In float64")
     exact = in_float64(with_linear, *inputs)
     # Each version heeds one flag, so four runs give all four pairs of settings.
     runs: dict[tuple[str, bool], _Run] = {}
@@ -55,13 +56,15 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         # Only a matmul or a conv has a say in TF32.
         products = [event for event in ran.trace.calls if hasattr(event.call, "tf32")]
         layers = tuple(tf32_use(replace(ran.trace, events=[each]), device) for each in products)
+        yield Progress(len(runs) / 4, f"{version} version")
         error = measure_gap(ran.value, exact)
         runs[version, allowed] = _Run(ran.value, error, layers, ran.provenance)
+    gaps = {}
+    for flag_pair in ((True, False), (False, False), (False, True), (True, True)):
+        yield Progress(1, "Comparing")
+        outputs = runs["Conv", flag_pair[0]].output, runs["Linear", flag_pair[1]].output
+        gaps[flag_pair] = measure_gap(*outputs)
     yield Progress(1, "Comparing")
-    gaps = {
-        (conv, matmul): measure_gap(runs["Conv", conv].output, runs["Linear", matmul].output)
-        for conv, matmul in ((True, False), (False, False), (False, True), (True, True))
-    }
     linear, conv = runs["Linear", params.matmul_tf32], runs["Conv", params.conv_tf32]
     gap = gaps[params.conv_tf32, params.matmul_tf32]
     return Result(

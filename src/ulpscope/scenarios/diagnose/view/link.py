@@ -11,7 +11,7 @@ from ulpscope.lab.parameters import Parameter
 from ulpscope.ui import plain
 from ulpscope.ui.controls import bound
 
-_KEYS = ("input", "example", *PAGE_KEYS)
+_KEYS = ("input", "example", "pair", *PAGE_KEYS)
 
 
 def choose(name: str, labels: Mapping[str, str], widget: Callable[..., Any]) -> str:
