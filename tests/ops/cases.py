@@ -70,6 +70,23 @@ WITH_A_NUMBER = {
     "left to the CPU": lambda x, y, z, n: ((x + y) * z / y - x).clamp(-abs(n), 3).relu().round(),
     "mixed dtypes": lambda x, y, z, n: (x.float() * y + z).to(x.dtype).maximum(y).where(x > n, z),
 }
+# These are left to the CPU as having one right answer.
+SELECTIONS = {
+    "relu": torch.relu,
+    "relu6": functional.relu6,
+    "clamp": lambda x: x.clamp(-0.1, 0.3),
+    "extremes": lambda x: x.maximum(x.flip(3)).amin(1),
+    "argmax": lambda x: x.round().argmax(3),
+    "max_pool2d": lambda x: functional.max_pool2d(x, 3, 2, 1),
+    "nearest": lambda x: functional.interpolate(x, scale_factor=1.7),
+    "whole numbers": lambda x: torch.stack([x.round(), x.floor(), x.ceil(), x.trunc(), x.sign()]),
+    "casts": lambda x: torch.stack([x.half().double(), x.double().bfloat16().double()]),
+    "comparisons": lambda x: torch.stack([x > 0.3, x == 0.1, x.isnan(), x <= x.flip(3)]),
+    "threshold": lambda x: functional.threshold(x, 0.3, 0.1).masked_fill(x > 5, 0.7).nan_to_num(),
+    "four operations": lambda x: torch.stack(
+        [f(x, x.flip(3)) for f in (torch.add, torch.sub, torch.mul, torch.div)]
+    ),
+}
 
 
 class Case(NamedTuple):
@@ -120,6 +137,11 @@ class Draws:
 def _function(draws):
     name = [*OF_ONE][draws.seed // 3 % len(OF_ONE)]
     return Case(name, OF_ONE[name], [draws.any_values(3000 + draws.size(999))])
+
+
+def _selection(draws):
+    name = [*SELECTIONS][draws.seed // 3 % len(SELECTIONS)]
+    return Case(name, SELECTIONS[name], [draws.any_values(1000).view(1, 4, 16, 47)])
 
 
 def _arithmetic(draws):
@@ -222,6 +244,8 @@ def _attention(draws):
     backend = backend if draws.dtype != torch.float32 else None
     batch, heads, keys = draws.size(2), draws.size(3), max(draws.size(700) for _ in range(3))
     queries = draws.pick(keys, keys, 1, draws.size(200))
+    if queries * keys < 3000:
+        batch, heads = draws.size(8), draws.size(16)
     width = draws.pick(32, 64, 64, 64, 128, 128, 8 * draws.size(32))
     masking = draws.pick("none", "causal", "flags", "numbers")
     if backend == "FLASH_ATTENTION":
@@ -232,23 +256,29 @@ def _attention(draws):
     k, v = (draws.values(batch, heads, keys, width, scale=6) for _ in range(2))
     mask = None
     if masking in ("flags", "numbers"):
-        mask = draws.values(batch, 1, queries, keys)
+        shapes = (batch, 1, queries), (1, heads * sharing, queries), (batch, 1, 1), (queries,)
+        mask = draws.values(*draws.pick(*shapes), keys)
         mask = mask > -0.3 if masking == "flags" else mask
     options = {"is_causal": masking == "causal", "enable_gqa": sharing > 1}
     options["scale"] = draws.pick(None, None, 0.11)
 
+    trains = draws.pick(False, False, True)
+
+    @torch.enable_grad()
     def attend(*inputs):
+        inputs = inputs[0].detach().requires_grad_(trains), *inputs[1:]
         if not backend:
             return functional.scaled_dot_product_attention(*inputs, **options)
         with sdpa_kernel(getattr(SDPBackend, backend)):
             return functional.scaled_dot_product_attention(*inputs, **options)
 
-    text = f"{backend} {[*q.shape]} {[*k.shape]} {masking} scale {options['scale']}"
+    text = f"{backend} {[*q.shape]} {[*k.shape]} {masking} {options} trains {trains}"
     return Case(text, attend, [q, k, v, mask])
 
 
 FAMILIES = {
     "function": _function,
+    "selection": _selection,
     "arithmetic": _arithmetic,
     "sum": _sum,
     "pool": _pool,

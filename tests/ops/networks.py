@@ -1,5 +1,7 @@
 """Whole networks, with weights and inputs that no recording saw."""
 
+from pathlib import Path
+
 import torch
 
 from ulpscope.recordings import networks
@@ -12,11 +14,14 @@ NETWORKS = {
     "minilm": torch.float32,
     "gpt-2": torch.float32,
     "smollm2": torch.bfloat16,
+    "gpt-2 decoding": torch.float32,
+    "smollm2 decoding": torch.bfloat16,
     "mobilenet-v2": torch.float32,
     "vit": torch.float32,
     "gpt-2 float16": torch.float16,
 }
 RECORDED = [*NETWORKS][-3:]
+RECORDING = Path(__file__).parents[1] / "data" / "networks_h100.json"
 
 
 def build(name, seed=7, layers=None):
@@ -30,7 +35,10 @@ def build(name, seed=7, layers=None):
     return model, networks.network_input(name, dtype, seed, tokens=23)
 
 
-def output_of(model, input):
-    with torch.no_grad():
-        output = model(input)
+@torch.no_grad()
+def output_of(name, model, input):
+    """When decoding, the last token is run alone, with the others' keys and values cached."""
+    if name.endswith("decoding"):
+        return model(input[:, -1:], past_key_values=model(input[:, :-1]).past_key_values)[0]
+    output = model(input)
     return output if isinstance(output, torch.Tensor) else output[0]

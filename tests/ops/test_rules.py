@@ -47,7 +47,9 @@ def test_fresh_calls_have_this_h100s_bits(family):
     )
 
 
-@pytest.mark.parametrize("family", [each for each in FAMILIES if each != "function"])
+@pytest.mark.parametrize(
+    "family", [each for each in FAMILIES if each not in ("function", "selection")]
+)
 @pytest.mark.parametrize("gpu", ["v100", "a100"])
 def test_on_other_gpus_a_rule_is_an_estimate_that_is_close_to_float64(family, gpu):
     for seed in (0, 18, 21):  # these are float32
