@@ -39,6 +39,7 @@ def build(name, seed=7, layers=None):
 def output_of(name, model, input):
     """When decoding, the last token is run alone, with the others' keys and values cached."""
     if name.endswith("decoding"):
-        return model(input[:, -1:], past_key_values=model(input[:, :-1]).past_key_values)[0]
+        start = model(input[:, :-1])
+        return model(input[:, -1:], past_key_values=start.past_key_values)[0]
     output = model(input)
     return output if isinstance(output, torch.Tensor) else output[0]

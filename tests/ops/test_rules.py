@@ -2,7 +2,6 @@
 
 import json
 import secrets
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,10 +10,11 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import ulpscope
+from tests.ops import digests
 from tests.ops.cases import FAMILIES, Draws, case, digest
 from ulpscope.devices.catalog import open_device
 
-DIGESTS = json.loads((Path(__file__).parents[1] / "data" / "h100_digests.json").read_text())
+DIGESTS = json.loads(digests.PATH.read_text())
 
 
 def check(family, wanted):
@@ -27,7 +27,7 @@ def check(family, wanted):
         exact += log.exact
         wrong += [each.text] * (log.exact and digest(found) != real)
     assert wrong == []
-    assert exact >= (0.7 if family in ("attention", "layer_norm") else 1) * len(wanted)
+    assert exact >= (0.7 if family in ("attention", "layer_norm", "selection") else 1) * len(wanted)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -9,6 +9,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from ulpscope.torch_internals import holds_own_values
+
 Finding = Literal["same", "may differ", "atomics"]
 
 
@@ -46,12 +48,22 @@ _ATOMICS = _names("""
 """)
 # Among equal values, or writes to one place, a GPU may choose another. That holds for integers too.
 _TIES = _names("topk sort kthvalue mode median scatter index_put index_copy")
+# To a GPU, −0 is less than +0. To a CPU they are equal, and either may be picked.
+_EXTREMES = _names("maximum minimum max min amax amin aminmax clamp clamp_min clamp_max hardtanh")
 # The fast path of PyTorch's transformer layers, which a GPU cuts into other kernels.
 _FUSED = _names("_transformer_encoder_layer_fwd _native_multi_head_attention")
 
 
 def is_fused_on_gpu(operation: Any) -> bool:
     return _name(operation) in _FUSED
+
+
+def cuts_at_zero(operation: Any, args: Any) -> bool:
+    """Whether it is a ReLU of some kind, which on a GPU turns −0 into +0."""
+    name = _name(operation)
+    if name in ("clamp", "clamp_min", "hardtanh") and len(args) > 1:
+        return not isinstance(args[1], Tensor) and args[1] == 0
+    return name == "relu"
 
 
 def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None:
@@ -73,6 +85,8 @@ def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None
         return "may differ"
     if not is_rounded:
         return None
+    if name in _EXTREMES and not cuts_at_zero(operation, args) and _picks_a_zero(args, first):
+        return "may differ"
     is_same = (
         name in _SELECTIONS
         or name in _TIES
@@ -100,6 +114,17 @@ def _has_no_ties(name: str, args: Any, kwargs: Any) -> bool:
     if name == "scatter":
         return not isinstance(args[3], Tensor)
     return name == "sort" and bool(kwargs.get("stable"))
+
+
+def _picks_a_zero(args: Any, output: Tensor) -> bool:
+    """Whether a zero came out, and a −0 went in."""
+    if (
+        not (output.is_cpu and output.layout == torch.strided and holds_own_values(output))
+        or output.is_nested
+    ):
+        return False
+    inputs = (x for x in args if isinstance(x, Tensor))
+    return not output.all() and any(((x == 0) & x.signbit()).any() for x in inputs)
 
 
 def _rounds_once(name: str, args: Any, kwargs: Any, output: Tensor) -> bool:

@@ -121,6 +121,8 @@ class _Capture(torch_internals.DispatchMode):
             with self:
                 return kernel(*args, **kwargs)
         output = operation(*args, **kwargs)
+        if trace.is_emulated and agreement.cuts_at_zero(operation, args) and _is_dense(output):
+            output.add_(0)  # −0 + 0 is +0
         self._note_other(operation, args, kwargs, output)
         return output
 
@@ -195,6 +197,10 @@ class _WithValues(torch.autograd.Function):
 def _tensors(value: Any) -> list[Tensor]:
     items = value if isinstance(value, tuple | list) else [value]
     return [item for item in items if isinstance(item, Tensor)]
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_nested
 
 
 def _layouts(value: Any) -> tuple[TensorLayout, ...]:
