@@ -12,6 +12,7 @@ from ulpscope.arithmetic.scalar import power_of
 from ulpscope.arithmetic.schedule import Indices
 
 _PLACES, _STORED = (None, *get_args(BiasPlace)), (None, *get_args(Stored))
+NO_BIAS = _PLACES.index(None)
 BIAS_FIRST, _SLICE, _LAST, _ROUNDED = map(_PLACES.index, ("first", "slice", "last", "rounded"))
 _SLICES, _TOTAL = map(_STORED.index, ("slices", "total"))
 _FULL_PRECISION = FP32.fraction_bits

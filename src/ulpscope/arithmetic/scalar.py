@@ -13,7 +13,7 @@ from ulpscope.arithmetic.schedule import PADDING, Indices
 EXPONENT_MASK = 0x7F800000
 KEEP = -1
 _ROUNDINGS = get_args(Rounding)
-_EVEN, _AWAY = _ROUNDINGS.index("even"), _ROUNDINGS.index("away")
+EVEN, AWAY = _ROUNDINGS.index("even"), _ROUNDINGS.index("away")
 _LEAST_NORMAL = 2.0**FP32.min_exponent
 
 
@@ -28,9 +28,9 @@ class Unit(NamedTuple):
     result_mask: int = -1  # the bits of a step's float32 result that are kept
 
 
-def unit_of(core: TensorCore | None, rounding: Rounding, chain_block: int = 1) -> Unit:
+def unit_of(core: TensorCore | None, rounding: Rounding) -> Unit:
     if core is None:
-        return Unit(chain_block, 0, KEEP, _LEAST_NORMAL, _LEAST_NORMAL)
+        return Unit(1, 0, KEEP, _LEAST_NORMAL, _LEAST_NORMAL)
     return Unit(
         core.block,
         core.kept_bits,
@@ -46,9 +46,9 @@ def round_input(value: np.float32, rounding: int) -> np.float32:
     if rounding == KEEP or value != value:
         return value
     bits = bits_of(value)
-    if rounding == _EVEN:
+    if rounding == EVEN:
         bits += 0xFFF + (bits >> 13 & 1)
-    elif rounding == _AWAY:
+    elif rounding == AWAY:
         bits += 0x1000
     return np.float32(float_of(bits & ~0x1FFF))
 

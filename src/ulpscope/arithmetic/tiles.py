@@ -1,191 +1,175 @@
-"""The fast emulator: tiles of outputs, with loops that the compiler turns into vector code.
+"""The fast emulator: tiles of outputs, computed in vectors.
 
-A tile is ROWS lines of one operand against WIDTH lines of the other. Both are packed in the
-schedule's order, so that a step reads memory that lies together.
+A tile is up to LANES lines of the left operand, its rows, against LANES lines of the right one,
+which lie along the vectors.
 """
-
-from collections.abc import Callable
-from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
+from ulpscope.arithmetic import vectors as v
 from ulpscope.arithmetic.formats import Floats
-from ulpscope.arithmetic.jit import add32, bits_of, compiled, float_of, fma, max32
-from ulpscope.arithmetic.joining import BIAS_FIRST, Ending, join_chains
-from ulpscope.arithmetic.scalar import EXPONENT_MASK, Unit, power_of, round_input, step
-from ulpscope.arithmetic.schedule import PADDING, Indices, Schedule
+from ulpscope.arithmetic.jit import compiled
+from ulpscope.arithmetic.joining import BIAS_FIRST, NO_BIAS, Ending, join_chains
+from ulpscope.arithmetic.panels import NO_EXPONENT, Operand, Panel, pack
+from ulpscope.arithmetic.scalar import EXPONENT_MASK, Unit, step
+from ulpscope.arithmetic.schedule import Indices, Schedule
+from ulpscope.arithmetic.vectors import LANES
 
-ROWS = 64
-WIDTH = 64
-CHAIN_BLOCK = 4
-
-# While every product and total lies between these, a step can stay in 32-bit lanes: products
-# are exact in float32, and no result is subnormal or overflows.
-_SMALL, _LARGE = 2.0**-100, 2.0**100
-_SMALL_BITS = int(np.float32(_SMALL).view(np.int32))
-_ONE_BITS = int(np.float32(1).view(np.int32))
+# While every product and total lies within 2^±100, a step can stay in 32-bit lanes: products are
+# exact in float32, and no result is subnormal or overflows.
+_REACH = 100
+_BIAS = 127
+_SIGN = -(1 << 31)
+_TERMS_IN_CACHE = 64
+_BAND_BYTES = 3_000_000
 
 
-class Operand(NamedTuple):
-    """Term t of line i in group g is `values[groups[g] + lines[i] + terms[t]]`.
+def panels_per_band(rows: int, terms: int) -> int:
+    """A band is the rows that are packed together, to meet each right panel in turn."""
+    return max(1, min(-(-rows // LANES), _BAND_BYTES // (6 * LANES * terms)))
 
-    Offsets stand in for an unfolded copy, which for a convolution is `taps` times larger.
+
+@compiled
+def fill_outputs(
+    left: Operand, right: Operand, output: Floats, unit: Unit, schedule: Schedule, ending: Ending,
+    band_panels: int, first_task: int, end_task: int,
+) -> None:  # fmt: skip
+    """`output` is (group, left line, right line), and holds the biases if there are any.
+
+    A task is one band against one right panel.
     """
+    order, bounds, joins = schedule
+    _, all_rows, all_columns = output.shape
+    places = (order + 1) * LANES
+    size = (len(left.terms) + 2) * LANES  # `pack` may write a little past the last term
+    values = np.empty((band_panels + 1, size), np.float32)
+    exponents = np.empty((band_panels + 1, size), np.int16)
+    # A padding product of -0 leaves every total as it is, -0 too.
+    for panel in range(band_panels + 1):
+        for j in range(LANES):
+            values[panel, j] = -0.0 if panel < band_panels else 0.0
+            exponents[panel, j] = NO_EXPONENT
+    b = Panel(values[band_panels], exponents[band_panels])
+    height = min(LANES, all_rows + all_rows % 2)
+    sums = np.empty((len(bounds) - 1, height * LANES), np.float32)
+    biases = np.zeros(height * LANES, np.float32)
+    ranges = np.empty((band_panels, 2), np.int64)
+    bands, across = -(-all_rows // (band_panels * LANES)), -(-all_columns // LANES)
 
-    values: Floats
-    groups: Indices
-    lines: Indices
-    terms: Indices
-
-
-TileKernel = Callable[[Operand, Operand, Floats, Unit, Schedule, Ending, int, int], None]
-
-
-def count_tiles(output: Floats) -> int:
-    groups, rows, columns = output.shape
-    return int(groups * -(-rows // ROWS) * -(-columns // WIDTH))
+    for task in range(first_task, end_task):
+        group, band, first = task // across // bands, task // across % bands, task % across * LANES
+        count = min(LANES, all_columns - first)
+        least, greatest = pack(right, group, first, unit, b)
+        for panel in range(min(band_panels, -(-all_rows // LANES) - band * band_panels)):
+            top = (band * band_panels + panel) * LANES
+            rows, a = min(LANES, all_rows - top), Panel(values[panel], exponents[panel])
+            if task == first_task or first == 0:
+                ranges[panel, 0], ranges[panel, 1] = pack(left, group, top, unit, a)
+            if ending.bias != NO_BIAS:
+                for row in range(rows):
+                    _copy(output[group, top + row, first:], biases[row * LANES :], count)
+            is_ordinary = (
+                ranges[panel, 0] + least >= 2 * _BIAS - _REACH
+                and ranges[panel, 1] + greatest <= 2 * _BIAS + _REACH
+                and max(ranges[panel, 1], greatest) < 255
+                and (ending.bias != BIAS_FIRST or _are_ordinary(biases))
+            )
+            for chain in range(len(sums)):
+                totals, terms = sums[chain], places[bounds[chain] : bounds[chain + 1]]
+                from_bias = chain == 0 and ending.bias == BIAS_FIRST
+                _start(totals, biases, from_bias)
+                if not unit.kept_bits:
+                    _multiply_adds(a.values, b.values, terms, totals, rows)
+                elif not (is_ordinary and _steps(a, b, terms, totals, rows, unit)):
+                    _start(totals, biases, from_bias)
+                    _careful_steps(a.values, b.values, terms, totals, rows, count, unit)
+            join_chains(sums, biases, joins, ending)
+            for row in range(rows):
+                _copy(sums[0, row * LANES :], output[group, top + row, first:], count)
 
 
 @compiled
-def _pack(
-    operand: Operand, group: int, first: int, count: int, order: Indices, unit: Unit,
-    padding: float, values: Floats, powers: Floats,
-) -> tuple[float, float]:  # fmt: skip
-    """Gather `count` lines as (term, line). Returns their least and greatest nonzero power."""
-    lines = operand.lines[first : first + count]
-    for i in range(len(order)):
-        if order[i] == PADDING:
-            values[i * WIDTH : i * WIDTH + count] = padding
-            continue
-        source = operand.values[operand.groups[group] + operand.terms[order[i]] :]
-        target = values[i * WIDTH :]
+def _copy(source: Floats, target: Floats, count: int) -> None:
+    if count == LANES:
+        v.store(target, 0, v.load(source, 0))
+    else:
         for j in range(count):
-            target[j] = source[np.uint64(lines[j])]
-    if not unit.kept_bits:
-        return 1.0, 1.0
-
-    # Positive floats order as their bits do, and an integer maximum vectorises.
-    greatest, negated_least = np.int32(0), np.int32(-EXPONENT_MASK)
-    for i in range(len(order)):
-        row, row_powers = values[i * WIDTH :], powers[i * WIDTH :]
-        for j in range(count):
-            row[j] = round_input(row[j], unit.rounding)
-            row_powers[j] = power_of(row[j], unit.least_input_power)
-            bits = bits_of(row_powers[j])
-            greatest = max32(greatest, bits)
-            negated_least = max32(negated_least, -bits if bits else -EXPONENT_MASK)
-    return float(float_of(-negated_least)), float(float_of(greatest))
+            target[j] = source[j]
 
 
 @compiled
-def _ordinary(totals: Floats) -> bool:
+def _start(totals: Floats, biases: Floats, from_bias: bool) -> None:
+    for at in range(0, len(totals), LANES):
+        v.store(totals, at, v.load(biases, at) if from_bias else v.filled(np.float32(0)))
+
+
+@compiled
+def _are_ordinary(totals: Floats) -> bool:
     unusual = 0
     for total in totals:
-        unusual += total != 0 and not _SMALL <= abs(total) <= _LARGE
+        unusual += total != 0 and not 2.0**-_REACH <= abs(total) <= 2.0**_REACH
     return unusual == 0
 
 
 @compiled
-def _careful_steps(a: Floats, b: Floats, totals: Floats, rows: int, count: int, unit: Unit) -> None:
+def _multiply_adds(a: Floats, b: Floats, places: Indices, totals: Floats, rows: int) -> None:
+    """Two rows at once, so that each has work while the other waits for its last result."""
+    for first in range(0, len(places), _TERMS_IN_CACHE):
+        for row in range(0, rows, 2):
+            upper, lower = v.load(totals, row * LANES), v.load(totals, (row + 1) * LANES)
+            for i in range(first, min(first + _TERMS_IN_CACHE, len(places))):
+                at = places[np.uint64(i)]
+                y = v.load(b, at)
+                upper = v.fused_multiply_add(v.filled(a[np.uint64(at + row)]), y, upper)
+                lower = v.fused_multiply_add(v.filled(a[np.uint64(at + row + 1)]), y, lower)
+            v.store(totals, row * LANES, upper)
+            v.store(totals, (row + 1) * LANES, lower)
+
+
+@compiled
+def _steps(a: Panel, b: Panel, places: Indices, totals: Floats, rows: int, unit: Unit) -> bool:
+    """`scalar.step` for ordinary values. False if a sum may have overflowed its 32 bits."""
+    (x, x_exponents), (y, y_exponents), block = a, b, unit.block
+    most = v.filled(np.int32(0))
+    for first in range(0, len(places), block):
+        for row in range(rows):
+            exponent = v.filled(np.int16(2 * _BIAS - _REACH))
+            for i in range(first, first + block, 4):
+                for t in range(4):
+                    at = places[np.uint64(i + t)]
+                    product = v.load(y_exponents, at) + x_exponents[np.uint64(at + row)]
+                    exponent = v.larger(exponent, product)
+            c = v.load(totals, row * LANES)
+            top = v.larger(v.to_int32(exponent - _BIAS) << 23, v.as_bits(c) & EXPONENT_MASK)
+            # Every term is cut to a whole number of quanta. `scale` is one over the quantum.
+            quantum = top - (unit.kept_bits << 23)
+            scale = v.as_floats(v.filled(np.int32(2 * _BIAS << 23)) - quantum)
+            quanta = v.cut_to_integers(c * scale)
+            for i in range(first, first + block, 4):
+                for t in range(4):
+                    at = places[np.uint64(i + t)]
+                    quanta = quanta + v.cut_to_integers(
+                        v.load(y, at) * x[np.uint64(at + row)] * scale
+                    )
+            size = v.magnitudes(quanta)
+            # Clearing the first bit that float32 has no room for makes its rounding a cut.
+            cut = v.rounded_to_floats(size & (size >> 24 ^ -1))
+            if block > 8:
+                most = v.larger(most, size - 1)
+                cut = v.as_floats(v.as_bits(cut) & unit.result_mask)
+            v.store(totals, row * LANES, cut * v.as_floats(quantum | quanta & _SIGN))
+    # Sixteen products and a total stay below 2^31 + 2^26, so a sum that wrapped round is large.
+    return bool(v.largest_lane(most) < 2**31 - 2**27)
+
+
+@compiled
+def _careful_steps(
+    a: Floats, b: Floats, places: Indices, totals: Floats, rows: int, count: int, unit: Unit
+) -> None:
     x, y = np.empty(unit.block, np.float32), np.empty(unit.block, np.float32)
-    for row in range(rows):
-        for j in range(count):
-            for t in range(unit.block):
-                x[t], y[t] = a[t * WIDTH + row], b[t * WIDTH + j]
-            totals[row * WIDTH + j] = step(x, y, totals[row * WIDTH + j], unit)
-
-
-@cache
-def tile_kernel(block: int, tensor: bool) -> TileKernel:
-    """A kernel with `block` fixed at compile time, so that a step unrolls."""
-    half = block // 2
-
-    def run_tiles(
-        left: Operand, right: Operand, output: Floats, unit: Unit, schedule: Schedule,
-        ending: Ending, first_tile: int, end_tile: int,
-    ) -> None:  # fmt: skip
-        """Fill tiles of `output`, which is (group, left line, right line) and holds the biases."""
-        order, bounds, joins = schedule
-        size = len(order) * WIDTH
-        a, a_powers = np.zeros(size, np.float32), np.zeros(size, np.float32)
-        b, b_powers = np.zeros(size, np.float32), np.zeros(size, np.float32)
-        height = min(ROWS, output.shape[1])
-        partial = np.zeros((len(bounds) - 1, height * WIDTH), np.float32)
-        biases = np.zeros(height * WIDTH, np.float32)
-        down, across = -(-output.shape[1] // ROWS), -(-output.shape[2] // WIDTH)
-        a_range = b_range = (1.0, 1.0)
-        packed_a = packed_b = -1
-        unit_scale = _ONE_BITS + (unit.kept_bits << 23)
-
-        for tile in range(first_tile, end_tile):
-            group = tile // (down * across)
-            top_row, first = tile % down * ROWS, tile // down % across * WIDTH
-            rows = min(ROWS, output.shape[1] - top_row)
-            count = min(WIDTH, output.shape[2] - first)
-            if packed_a != group * down + tile % down:
-                packed_a = group * down + tile % down
-                a_range = _pack(left, group, top_row, rows, order, unit, -0.0, a, a_powers)
-            if packed_b != tile // down:
-                packed_b = tile // down
-                b_range = _pack(right, group, first, count, order, unit, 0.0, b, b_powers)
-
-            partial[:] = 0
-            for row in range(rows):
-                line, target = output[group, top_row + row, first:], biases[row * WIDTH :]
-                for j in range(count):
-                    target[j] = line[j]
-            if ending.bias == BIAS_FIRST:
-                partial[0] = biases
-            fast = not tensor or (
-                a_range[0] * b_range[0] >= _SMALL
-                and a_range[1] * b_range[1] <= _LARGE
-                and _ordinary(partial[0])
-            )
-
-            for chain in range(len(bounds) - 1):
-                for at in range(bounds[chain] * WIDTH, bounds[chain + 1] * WIDTH, block * WIDTH):
-                    if not fast:
-                        _careful_steps(a[at:], b[at:], partial[chain], rows, count, unit)
-                        continue
-                    y, y_powers = b[at:], b_powers[at:]
-                    for row in range(rows):
-                        x, x_powers = a[at + row :], a_powers[at + row :]
-                        totals = partial[chain, row * WIDTH :]
-                        for j in range(WIDTH):
-                            c = totals[j]
-                            if not tensor:
-                                for t in range(block):
-                                    c = fma(x[t * WIDTH], y[t * WIDTH + j], c)
-                                totals[j] = c
-                                continue
-                            top = max32(bits_of(c) & EXPONENT_MASK, _SMALL_BITS)
-                            for t in range(block):
-                                power = x_powers[t * WIDTH] * y_powers[t * WIDTH + j]
-                                top = max32(top, bits_of(power))
-                            scale = float_of(add32(unit_scale, _ONE_BITS - top))
-                            # Sixteen products could overflow one 32-bit sum.
-                            low, high = np.int32(c * scale), np.int32(0)
-                            for t in range(half):
-                                u = (t + half) * WIDTH
-                                low = add32(low, np.int32(x[t * WIDTH] * y[t * WIDTH + j] * scale))
-                                high = add32(high, np.int32(x[u] * y[u + j] * scale))
-                            if block > 8:
-                                wide = np.float64(low) + np.float64(high)
-                                nearest = np.float32(wide)
-                                too_far = abs(np.float64(nearest)) > abs(wide)
-                            else:
-                                quanta = add32(low, high)
-                                nearest = np.float32(quanta)
-                                too_far = abs(np.int32(nearest)) > abs(quanta)
-                            cut = float_of(add32(bits_of(nearest), -1 if too_far else 0))
-                            cut = float_of(bits_of(cut) & unit.result_mask)
-                            totals[j] = cut * float_of(add32(top, _ONE_BITS - unit_scale))
-
-            join_chains(partial, biases, joins, ending)
-            for row in range(rows):
-                line, source = output[group, top_row + row, first:], partial[0, row * WIDTH :]
-                for j in range(count):
-                    line[j] = source[j]
-
-    return compiled(run_tiles)
+    for first in range(0, len(places), unit.block):
+        for row in range(rows):
+            for j in range(count):
+                for t in range(unit.block):
+                    x[t], y[t] = a[places[first + t] + row], b[places[first + t] + j]
+                totals[row * LANES + j] = step(x, y, totals[row * LANES + j], unit)

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ulpscope.arithmetic.formats import FORMATS, Floats, Format
 from ulpscope.arithmetic.plans import Plan
+from ulpscope.arithmetic.replay import LONG_LINE
 from ulpscope.ops.dot import estimates, probes
 from ulpscope.ops.dot.geometry import GEOMETRIES, Geometry, Linear
 from ulpscope.ops.dot.search import Search
@@ -78,8 +81,22 @@ class DotCall(calls.RecordedCall):
         return Planned(plan, is_proved=is_one_product and is_plain, uses_tf32=plan.uses_tf32)
 
     def replay(self, plan: Plan, operands: Any) -> Outputs:
-        values = self.geometry.replay(plan, *_arrays(operands), self.format)
+        input, weight, bias = operands
+        arrays = (
+            to_array(input),
+            self._weight_array(weight),
+            None if bias is None else to_array(bias),
+        )
+        values = self.geometry.replay(plan, *arrays, self.format)
         return (to_tensor(values, operands[0], self._memory_format),)
+
+    def _weight_array(self, weight: Tensor) -> NDArray[Any]:
+        """Widening a half-precision matrix would take longer than a product with a few rows."""
+        shape = self.geometry
+        is_matrix = isinstance(shape, Linear) and shape.channels < LONG_LINE
+        if not (is_matrix and weight.itemsize == 2 and weight.is_cpu) or weight.is_neg():
+            return to_array(weight)
+        return _as_stored(weight)
 
     def run(self, operands: Any) -> Outputs:
         input, weight, bias = operands
@@ -204,6 +221,18 @@ class DotCall(calls.RecordedCall):
 def _arrays(operands: Any) -> tuple[Floats, Floats, Floats | None]:
     input, weight, bias = operands
     return to_array(input), to_array(weight), None if bias is None else to_array(bias)
+
+
+def _as_stored(halves: Tensor) -> NDArray[Any]:
+    """A view as float16, or as int16 for bfloat16. `Tensor.numpy()` would forbid resizing."""
+    layout = {
+        "version": 3,
+        "typestr": "f2" if halves.dtype == torch.float16 else "i2",
+        "shape": tuple(halves.shape),
+        "strides": tuple(2 * stride for stride in halves.stride()),
+        "data": (halves.data_ptr(), False),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=layout, owner=halves))
 
 
 def _cycled(rows: Tensor, count: int) -> Tensor:

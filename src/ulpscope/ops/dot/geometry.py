@@ -3,10 +3,12 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,9 +16,10 @@ from ulpscope.arithmetic.formats import FP32, Floats, Format
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.arithmetic.replay import multiply
 from ulpscope.arithmetic.schedule import Indices
-from ulpscope.arithmetic.tiles import Operand
+from ulpscope.arithmetic.panels import Operand
 from ulpscope.ops.tensors import Shape, to_array
 
+_NO_VALUES = np.zeros(0, np.float32)
 Lowered = tuple[Operand, Operand]  # the lines of the input, and the lines of the weight
 
 
@@ -64,7 +67,7 @@ class Geometry:
 
     def lower(self, input: Floats, weight: Floats) -> Lowered:
         """Both tensors, such that each output is one line of each, multiplied and summed."""
-        left, right = (_matrices(x.reshape(-1, *x.shape[-2:])) for x in (input, weight))
+        left, right = (_matrices(x if x.ndim == 3 else x[None]) for x in (input, weight))
         return left, right
 
     def spread_bias(self, bias: Floats) -> Floats:
@@ -189,10 +192,10 @@ class Conv2d(Geometry):
         return group, sample * pixels + pixel, filter
 
     def _multiply(self, plan: Plan, lines: Lowered, bias: Floats | None, dtype: Format) -> Floats:
-        by_group = None if bias is None else bias.reshape(self.groups, 1, -1)
-        products = multiply(plan, *lines, by_group, dtype, torch.get_num_threads())
-        by_sample = products.reshape(self.groups, self.input_shape[0], -1, products.shape[2])
-        return by_sample.transpose(1, 0, 3, 2)
+        (input, weight), threads = lines, torch.get_num_threads()
+        by_group = None if bias is None else bias.reshape(self.groups, -1, 1)
+        products = multiply(plan, weight, input, by_group, dtype, threads)
+        return products.reshape(self.filters, self.input_shape[0], -1).transpose(1, 0, 2)
 
     def _channels_found_and_wanted(self) -> tuple[int, int]:
         return self.input_shape[1], self.weight_shape[1] * self.groups
@@ -273,21 +276,34 @@ GEOMETRIES: dict[str, type[Geometry]] = {
 }
 
 
-def _matrices(stack: Floats) -> Operand:
-    groups, lines, terms = stack.shape
-    return Operand(
-        _flat(stack), _grid((groups, lines * terms)), _grid((lines, terms)), _grid((terms, 1))
-    )
+def _matrices(stack: NDArray[Any]) -> Operand:
+    """With no copy, whatever the strides. NumPy has no bfloat16, so int16 holds its bits."""
+    if not (stack.flags.writeable and stack.flags.aligned) or min(stack.strides) < 0:
+        stack = stack.copy()
+    steps = [stride // stack.itemsize for stride in stack.strides]
+    axes = list(zip(stack.shape, steps, strict=True))
+    extent = 1 + sum((length - 1) * step for length, step in axes)
+    is_dense = stack.flags.forc
+    flat = stack.ravel("K") if is_dense else as_strided(stack, (extent,), (stack.itemsize,))
+    groups, lines, terms = map(_grid, axes)
+    if stack.itemsize == 2:
+        return Operand(
+            _NO_VALUES, groups, lines, terms, flat.view(np.int16), flat.dtype == np.int16
+        )
+    return Operand(_flat(flat), groups, lines, terms)
 
 
 def _flat(array: Floats) -> Floats:
+    if array.dtype == np.float32 and array.flags.carray:
+        return array.ravel()
     # Numba would compile everything a second time for a read-only array.
     return np.require(array, np.float32, ("C", "W", "A")).ravel()
 
 
 def _grid(*axes: tuple[int, int]) -> Indices:
     """The offsets of a grid, given each axis's length and stride."""
-    offsets = np.arange(axes[0][0], dtype=np.int64) * axes[0][1]
+    offsets = np.arange(axes[0][0], dtype=np.int64)
+    offsets *= axes[0][1]
     for length, stride in axes[1:]:
         offsets = (offsets[:, None] + np.arange(length) * stride).ravel()
     return offsets
