@@ -7,6 +7,7 @@ package, and prints how they do on the convolutions that it left out of the fit.
 
 import sys
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,28 +17,36 @@ from tools.everyday_convs import call_of_row, kind_of
 from ulpscope.ops.dot import tf32_guess
 
 MEASUREMENTS = Path(__file__).with_name("tf32_choices.npz")
+BIAS_COLUMN = 6
 HELD_OUT = 20_000
 BAND_STARTS = [0.5, 0.7, tf32_guess.SURE, 0.99]
 
 
 def measured(paths):
     """Each distinct conv that cuDNN chose a kernel for, in a fixed random order."""
-    rows = np.unique(np.concatenate([np.load(path)["columns"].T for path in paths]), axis=0)
-    points, answers, kinds, seen = [], [], [], set()
-    for *row, answer in np.random.default_rng(0).permutation(rows).tolist():
-        call = call_of_row(row)
-        # PyTorch adds a bias after cuDNN's kernel, so a conv with one is the same conv.
-        key = (*row[:6], *row[7:])
-        if tf32_guess.has_pytorchs_own_kernel(call):
-            assert not answer, call
-        elif key not in seen:
-            seen.add(key)
-            points.append(np.array(tf32_guess.features(call), np.float32))
-            answers.append(answer)
-            traits = {"with a bias": call.bias, "grouped": call.geometry.groups > 1}
-            traits |= {"channels last": call.layout, kind_of(call): True, "all": True}
-            kinds.append([name for name, holds in traits.items() if holds])
-    return np.array(points), np.array(answers, bool), kinds
+    rows = np.concatenate([np.load(path)["columns"].T for path in paths])
+    # PyTorch adds a bias after cuDNN's kernel, so a conv with one is the same conv.
+    _, firsts = np.unique(np.delete(rows, [BIAS_COLUMN, -1], axis=1), axis=0, return_index=True)
+    rows = np.random.default_rng(0).permutation(rows[firsts])
+    with ProcessPoolExecutor() as pool:
+        points = np.concatenate(list(pool.map(points_of, np.array_split(rows, 64))))
+    is_cudnns = ~np.isnan(points[:, 0])
+    assert not rows[~is_cudnns, -1].any()
+    return rows[is_cudnns], points[is_cudnns]
+
+
+def points_of(rows):
+    calls = [call_of_row(row) for row in rows[:, :-1].tolist()]
+    points = np.array([tf32_guess.features(call) for call in calls], np.float32)
+    points[[tf32_guess.has_pytorchs_own_kernel(call) for call in calls]] = np.nan
+    return points
+
+
+def kinds_of(row):
+    call = call_of_row(row[:-1])
+    traits = {"with a bias": call.bias, "grouped": call.geometry.groups > 1}
+    traits |= {"channels last": call.layout, kind_of(call): True, "all": True}
+    return [name for name, holds in traits.items() if holds]
 
 
 def as_arrays(model):
@@ -56,13 +65,16 @@ def as_arrays(model):
 
 
 def main():
-    points, answers, kinds = measured([MEASUREMENTS, *sys.argv[1:]])
+    rows, points = measured([MEASUREMENTS, *sys.argv[1:]])
+    answers = rows[:, -1] > 0
     model = HistGradientBoostingClassifier(
-        learning_rate=0.12,
-        max_iter=350,
-        max_leaf_nodes=160,
-        max_depth=16,
-        l2_regularization=2.0,
+        learning_rate=0.22,
+        max_iter=450,
+        max_leaf_nodes=255,
+        min_samples_leaf=10,
+        max_features=0.4,
+        max_depth=20,
+        l2_regularization=1.0,
         early_stopping=False,
         random_state=0,
     )
@@ -76,8 +88,8 @@ def main():
     np.savez_compressed(tf32_guess.PATH, **stored, **limits, share_right=share_right)
 
     groups = defaultdict(list)
-    for names, band, right in zip(kinds, bands, is_right, strict=False):
-        for name in [*names, f"confidence from {BAND_STARTS[band]}"]:
+    for row, band, right in zip(rows, bands, is_right, strict=False):
+        for name in [*kinds_of(row), f"confidence from {BAND_STARTS[band]}"]:
             groups[name].append(right)
     print(f"Fitted to {len(points) - HELD_OUT:,} convolutions. Right on the others:")
     for name, rights in sorted(groups.items()):

@@ -29,10 +29,6 @@ def _unary(signature: Any, emit: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, x: _instruction(signature, emit))
 
 
-def _binary(signature: Any, emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, x, y: _instruction(signature, emit))
-
-
 _f32, _i32 = types.float32, types.int32
 
 fma: Any = intrinsic(
@@ -40,6 +36,3 @@ fma: Any = intrinsic(
 )
 bits_of = _unary(_i32(_f32), lambda ir, to, x: ir.bitcast(x, to))
 float_of = _unary(_f32(_i32), lambda ir, to, x: ir.bitcast(x, to))
-# Numba widens integer arithmetic to 64 bits, which would halve the vector width.
-add32 = _binary(_i32(_i32, _i32), lambda ir, _, x, y: ir.add(x, y))
-max32 = _binary(_i32(_i32, _i32), lambda ir, _, x, y: ir.select(ir.icmp_signed(">", x, y), x, y))

@@ -1,6 +1,7 @@
 """From the chains' sums to the output: joining them, adding the bias, rounding to the dtype."""
 
 import math
+from functools import cache
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -28,6 +29,7 @@ class Ending(NamedTuple):
     largest: float
 
 
+@cache
 def ending_of(stored: Stored | None, bias: BiasPlace | None, dtype: Format) -> Ending:
     format = dtype.fraction_bits, 2.0**dtype.min_exponent, dtype.largest
     return Ending(_STORED.index(stored), _PLACES.index(bias), *format)

@@ -1,6 +1,7 @@
 """Compiled arithmetic for one output at a time, right for every float32 value."""
 
 import math
+from functools import cache
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -28,6 +29,7 @@ class Unit(NamedTuple):
     result_mask: int = -1  # the bits of a step's float32 result that are kept
 
 
+@cache
 def unit_of(core: TensorCore | None, rounding: Rounding) -> Unit:
     if core is None:
         return Unit(1, 0, KEEP, _LEAST_NORMAL, _LEAST_NORMAL)

@@ -1,16 +1,18 @@
 """The evidence: the real GPU's bits against the search and against the shipped recording."""
 
+import math
 import os
 import statistics
 import time
 from collections import Counter
-from itertools import islice
+from itertools import filterfalse, islice
 
 import numpy as np
 import pytest
 import torch
 
 import ulpscope
+from tools.everyday_convs import everyday_convs, kind_of
 from ulpscope.devices.catalog import open_device
 from ulpscope.ops.dot.geometry import Conv2d
 from ulpscope.ops.reduce import SumCall
@@ -20,6 +22,7 @@ from ulpscope.recordings.recording import shipped_recording
 
 pytestmark = pytest.mark.gpu
 
+# The TF32 guess was fitted to seeds from 100 to 499.
 # The recording's random shapes have seed 0. The family of plans was worked out on 0, 1 and 7.
 SEED = int(os.environ.get("ULPSCOPE_TEST_SEED", "2026"))
 
@@ -75,6 +78,28 @@ def test_estimates_mostly_know_whether_a_fresh_call_uses_tf32():
     assert counts["tf32_right"] > 0.75 * counts["tf32_allowed"]
 
 
+def test_the_tf32_guess_is_right_for_fresh_everyday_convs():
+    if "H100" not in torch.cuda.get_device_name():
+        pytest.skip("the guesses are an H100's")
+    emulator, gpu, counts = open_device("h100"), open_device("cuda"), Counter()
+    for call in islice(everyday_convs(SEED), 500):
+        is_right = emulator.uses_tf32(call).value == gpu.uses_tf32(call).value
+        counts.update({"right": is_right, (kind_of(call), is_right): 1})
+    print(dict(counts))
+    assert counts["right"] >= 0.95 * 500
+
+
+def sampled(calls, generator):
+    """Another seed gives another sample. Few may be large, since those take seconds each."""
+    calls = [calls[index] for index in generator.permutation(len(calls))]
+
+    def is_large(call):
+        shape = getattr(call, "geometry", None)
+        return shape and (shape.multiply_adds > 1e9 or math.prod(shape.weight_shape) > 1e7)
+
+    return [*filter(is_large, calls)][:10] + [*filterfalse(is_large, calls)][:2500]
+
+
 def test_recorded_calls_match_their_emulation_on_a_new_seed():
     recording = shipped_recording()
     here = open_device("cuda").environment()
@@ -85,7 +110,8 @@ def test_recorded_calls_match_their_emulation_on_a_new_seed():
         pytest.skip("the shipped recording is of another GPU or other libraries")
 
     generator, wrong, counts = np.random.default_rng(SEED), [], Counter()
-    for call, entry in recording.calls.items():
+    for call in sampled(list(recording.calls), generator):
+        entry = recording.calls[call]
         counts["recorded"] += 1
         if not entry.exact:
             continue

@@ -78,7 +78,11 @@ class DotCall(calls.RecordedCall):
         # One float32 product has one rounding and no order, whichever kernel makes it.
         is_one_product = self.geometry.op == "bmm" and self.geometry.channels == 1
         is_plain = self.dtype == "fp32" and not (self.tf32 or self.bias)
-        return Planned(plan, is_proved=is_one_product and is_plain, uses_tf32=plan.uses_tf32)
+        return Planned(
+            plan,
+            is_proved=is_one_product and is_plain and gpu.follows_known_rules,
+            uses_tf32=plan.uses_tf32,
+        )
 
     def replay(self, plan: Plan, operands: Any) -> Outputs:
         input, weight, bias = operands
@@ -88,7 +92,10 @@ class DotCall(calls.RecordedCall):
             None if bias is None else to_array(bias),
         )
         values = self.geometry.replay(plan, *arrays, self.format)
-        return (to_tensor(values, operands[0], self._memory_format),)
+        if self.dtype == "fp32" or self.layout == "channels_last":
+            return (to_tensor(values, input, self._memory_format),)
+        wide = torch.from_numpy(values)  # narrowing makes the copy that `to_tensor` would
+        return (wide.to(input.device, input.dtype, memory_format=torch.contiguous_format),)
 
     def _weight_array(self, weight: Tensor) -> NDArray[Any]:
         """Widening a half-precision matrix would take longer than a product with a few rows."""

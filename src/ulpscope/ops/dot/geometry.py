@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from ulpscope.arithmetic.formats import FP32, Floats, Format
+from ulpscope.arithmetic.panels import Operand
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.arithmetic.replay import multiply
 from ulpscope.arithmetic.schedule import Indices
-from ulpscope.arithmetic.panels import Operand
 from ulpscope.ops.tensors import Shape, to_array
 
+_LARGEST_KEPT_GRID = 1 << 16
 _NO_VALUES = np.zeros(0, np.float32)
 Lowered = tuple[Operand, Operand]  # the lines of the input, and the lines of the weight
 
@@ -282,9 +283,11 @@ def _matrices(stack: NDArray[Any]) -> Operand:
         stack = stack.copy()
     steps = [stride // stack.itemsize for stride in stack.strides]
     axes = list(zip(stack.shape, steps, strict=True))
-    extent = 1 + sum((length - 1) * step for length, step in axes)
-    is_dense = stack.flags.forc
-    flat = stack.ravel("K") if is_dense else as_strided(stack, (extent,), (stack.itemsize,))
+    if stack.flags.forc:
+        flat = stack.ravel("K")
+    else:
+        extent = 1 + sum((length - 1) * step for length, step in axes)
+        flat = as_strided(stack, (extent,), (stack.itemsize,))
     groups, lines, terms = map(_grid, axes)
     if stack.itemsize == 2:
         return Operand(
@@ -301,7 +304,13 @@ def _flat(array: Floats) -> Floats:
 
 
 def _grid(*axes: tuple[int, int]) -> Indices:
-    """The offsets of a grid, given each axis's length and stride."""
+    """The offsets of a grid, given each axis's length and stride. Leave them unchanged."""
+    is_small = math.prod([length for length, _ in axes]) <= _LARGEST_KEPT_GRID
+    return (_offsets if is_small else _offsets.__wrapped__)(axes)
+
+
+@lru_cache(maxsize=128)
+def _offsets(axes: tuple[tuple[int, int], ...]) -> Indices:
     offsets = np.arange(axes[0][0], dtype=np.int64)
     offsets *= axes[0][1]
     for length, stride in axes[1:]:
