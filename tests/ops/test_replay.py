@@ -134,6 +134,34 @@ def test_on_small_integers_every_plan_agrees_with_torch(geometry, core):
     np.testing.assert_array_equal(call.replay(plan, operands)[0], call.run(operands)[0])
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_every_half_precision_weight_is_read_as_torch_reads_it(dtype, is_transposed):
+    column = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
+    weight = torch.zeros(len(column), 11, dtype=dtype)
+    weight = weight.T.contiguous().T if is_transposed else weight
+    weight[:, 3] = column
+    call = DotCall(
+        Linear((1, 11), tuple(weight.shape)), "fp16" if dtype == torch.float16 else "bf16"
+    )
+    (found,) = call.replay(Plan(11), DotOperands(torch.ones(1, 11, dtype=dtype), weight))
+    assert bits(found[0].float()) == bits(column.float() + 0.0)
+
+
+@pytest.mark.parametrize("core", [None, HOPPER])
+def test_the_way_that_operands_lie_in_memory_changes_no_bit(core):
+    input, weight = draw("ordinary", np.random.default_rng(5), 2, 140, 90)
+    plan, unit = Plan(45, core=core), unit_of(core, "even")
+    input, weight = input[:70, ::2], weight[::2, :45]
+    order, bounds, _ = schedule_of(plan, unit.block)
+    rows, columns = input.copy(), weight.copy()
+    wanted = [
+        [chain_sums(a, b, np.float32(0), unit, order, bounds)[0] for b in columns] for a in rows
+    ]
+    for arrange in (np.asarray, np.ascontiguousarray, np.asfortranarray):
+        assert bits(linear(plan, arrange(input), arrange(weight))) == bits(wanted)
+
+
 def test_threads_change_no_bit(monkeypatch):
     input, weight = draw("ordinary", np.random.default_rng(4), 2, 300, 256)
 

@@ -13,7 +13,7 @@ from ulpscope.devices.catalog import open_device
 from ulpscope.devices.emulated_gpu import EmulatedGpu
 from ulpscope.errors import InputError
 from ulpscope.ops.dot.call import DotCall
-from ulpscope.ops.dot.geometry import Conv2d
+from ulpscope.ops.dot.geometry import Conv2d, Linear
 from ulpscope.recordings.recording import (
     load_recording,
     parse_recording,
@@ -25,6 +25,7 @@ from ulpscope.scenarios import record
 
 # Written by the first release. It must open for good, so never edit it.
 VERSION_1 = Path(__file__).parents[1] / "data" / "recording_v1.json"
+VERSION_2 = VERSION_1.with_name("recording_v2.json")
 HOME_CONV = DotCall(Conv2d((2, 64, 16, 16), (64, 64, 3, 3), padding=(1, 1)), tf32=True)
 
 
@@ -36,6 +37,31 @@ def test_a_version_1_file_opens_whole(tmp_path):
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(
         VERSION_1.read_text()
     ) | {"version": 2}
+
+
+def test_a_version_2_file_opens_whole(tmp_path):
+    recording = load_recording(VERSION_2)
+    for rows in range(1, 41):
+        call = DotCall(Linear((rows, 3072), (768, 3072)), "bf16", bias=True, layout="weight.T")
+        entry = recording.calls[call]
+        assert (entry.matched, entry.checked) == (768 * rows, 768 * rows)
+        assert bool(entry.plan.splits) == ("splitK" in entry.kernels[0]) == (rows <= 32)
+    save_recording(recording, tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == VERSION_2.read_text()
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("8..1", "no range"),
+        ("0..8", "nothing to compute"),
+        ("1..999999999", "limit"),
+        ("8", "no range"),
+    ],
+)
+def test_a_damaged_range_is_named(rows, cause):
+    with pytest.raises(InputError, match=cause):
+        parse_recording(VERSION_2.read_text().replace('"1..8x', f'"{rows}x').encode())
 
 
 @pytest.mark.parametrize("path", shipped_paths(), ids=lambda path: path.parent.name)
@@ -70,9 +96,9 @@ def test_a_damaged_or_newer_file_is_named(data, cause):
         parse_recording(data)
 
 
-@given(st.data())
-def test_any_one_wrong_value_gives_a_recording_or_a_clear_error(data):
-    damaged = with_one_wrong_value(VERSION_1.read_bytes(), data.draw)
+@given(st.data(), st.sampled_from([VERSION_1, VERSION_2]))
+def test_any_one_wrong_value_gives_a_recording_or_a_clear_error(data, path):
+    damaged = with_one_wrong_value(path.read_bytes(), data.draw)
     try:
         outcome = parse_recording(damaged).gpu_name
     except InputError as error:

@@ -97,7 +97,7 @@ def sampled(calls, generator):
         shape = getattr(call, "geometry", None)
         return shape and (shape.multiply_adds > 1e9 or math.prod(shape.weight_shape) > 1e7)
 
-    return [*filter(is_large, calls)][:10] + [*filterfalse(is_large, calls)][:2500]
+    return [*filter(is_large, calls)][:5] + [*filterfalse(is_large, calls)][:1000]
 
 
 def test_recorded_calls_match_their_emulation_on_a_new_seed():

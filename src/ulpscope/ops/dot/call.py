@@ -75,14 +75,16 @@ class DotCall(calls.RecordedCall):
 
     def plan_on(self, gpu: KnownGpu) -> Planned:
         plan = estimates.estimate_plan(self, gpu)
-        # One float32 product has one rounding and no order, whichever kernel makes it.
-        is_one_product = self.geometry.op == "bmm" and self.geometry.channels == 1
-        is_plain = self.dtype == "fp32" and not (self.tf32 or self.bias)
-        return Planned(
-            plan,
-            is_proved=is_one_product and is_plain and gpu.follows_known_rules,
-            uses_tf32=plan.uses_tf32,
-        )
+        return Planned(plan, self._is_one_product and gpu.follows_known_rules, plan.uses_tf32)
+
+    @property
+    def _is_one_product(self) -> bool:
+        """One float32 product has one rounding and no order. Rotary embeddings make this call.
+
+        For a batch of several matrices, the sign of a zero result depends on the kernel.
+        """
+        shape, is_plain = self.geometry, self.dtype == "fp32" and not (self.tf32 or self.bias)
+        return is_plain and shape.op == "bmm" and shape.channels == shape.input_shape[0] == 1
 
     def replay(self, plan: Plan, operands: Any) -> Outputs:
         input, weight, bias = operands
