@@ -1,6 +1,7 @@
 """Estimates of matrix products and convolutions, against what an H100 was measured to do."""
 
 import tracemalloc
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -85,8 +86,10 @@ def test_a_long_dot_product_is_accurate_and_takes_little_memory():
 
 
 @pytest.mark.parametrize(("allowed", "on_an_h100"), [(False, 2.08e-4), (True, 6.03e-4)])
-def test_fp16_accumulation_has_an_h100s_error(monkeypatch, allowed, on_an_h100):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_fp16_accumulation", allowed)
+def test_fp16_accumulation_has_an_h100s_error(request, allowed, on_an_h100):
+    allow = partial(setattr, torch.backends.cuda.matmul, "allow_fp16_accumulation")
+    request.addfinalizer(lambda: allow(False))
+    allow(allowed)
     generator = np.random.default_rng(0)
     a, b = normal(generator, 64, 256).half(), normal(generator, 256, 256).half()
     with ulpscope.emulate("h100") as log:

@@ -115,7 +115,9 @@ def count_calls(groups: list[Group]) -> int:
     return sum(abs(int(found[2]) - int(found[1])) + 1 if found else 1 for found in ranges)
 
 
-def decode_group(group: Group, names: list[str]) -> Iterator[tuple[Call, Entry]]:
+def decode_group(
+    group: Group, names: list[str], *, checks_shapes: bool
+) -> Iterator[tuple[Call, Entry]]:
     """Raises ValueError for what the types alone can't rule out."""
     if any(number >= len(names) for number in group.kernels):
         raise ValueError("a call has a kernel that is not listed")
@@ -124,7 +126,10 @@ def decode_group(group: Group, names: list[str]) -> Iterator[tuple[Call, Entry]]
     plans: dict[tuple[int, int], Plan] = {}
     for text, check in group.shapes.items():
         found = _RANGE.fullmatch(text) if (group.op, check) == ("linear", "all") else None
-        call, sizes = _decode_call(group, found[1] + found[3] if found else text)
+        call = _decode_call(group, found[1] + found[3] if found else text)
+        if checks_shapes and isinstance(call, DotCall) and (fault := call.geometry.fault()):
+            raise ValueError(fault)
+        sizes = _sizes(call)
         if sizes not in plans:
             plans[sizes] = _fitted(general, *sizes)
         if check == "all":
@@ -155,8 +160,7 @@ def _encode_geometry(geometry: Geometry) -> str:
     return " ".join(words)
 
 
-def _decode_call(group: Group, text: str) -> tuple[Call, tuple[int, int]]:
-    """The call, and the channels and taps that each of its outputs sums over."""
+def _decode_call(group: Group, text: str) -> DotCall | SumCall:
     if not _SHAPES.fullmatch(text):
         raise ValueError(f"the shapes {text!r:.60} can't be read")
     words = text.split()
@@ -164,16 +168,20 @@ def _decode_call(group: Group, text: str) -> tuple[Call, tuple[int, int]]:
     if group.op == "sum":
         if len(input) != 3 or input[1:2] != weight or not all(input):
             raise ValueError(f"a sum can't have the shapes {text!r:.60}")
-        return SumCall(input, group.dtype), (input[1], 1)
+        return SumCall(input, group.dtype)
     options: dict[str, Any] = {}
     for word in words[2:]:
         first, *rest = map(int, word[1:].split("x"))
         options[_OPTIONS[word[0]]] = first if word[0] == "g" else (first, *(rest or [first]))
     geometry = GEOMETRIES[group.op](input, weight, **options)
-    if fault := geometry.fault():
-        raise ValueError(fault)
-    call = DotCall(geometry, group.dtype, group.tf32_allowed, group.bias, group.layout)
-    return call, (geometry.channels, geometry.taps)
+    return DotCall(geometry, group.dtype, group.tf32_allowed, group.bias, group.layout)
+
+
+def _sizes(call: DotCall | SumCall) -> tuple[int, int]:
+    """The channels and taps that each of the call's outputs sums over."""
+    if isinstance(call, SumCall):
+        return call.shape[1], 1
+    return call.geometry.channels, call.geometry.taps
 
 
 def _encode_plan(plan: Plan) -> StoredPlan:

@@ -44,7 +44,10 @@ def shipped_paths() -> list[Path]:
 @cache
 def shipped_recording() -> Recording:
     """The H100's. It is shared, so leave it unchanged."""
-    whole, *parts = map(load_recording, shipped_paths())
+    # Checking its shapes would take much of the time, and the tests do that.
+    whole, *parts = (
+        parse_recording(path.read_bytes(), checks_shapes=False) for path in shipped_paths()
+    )
     for part in parts:
         whole.calls |= part.calls
         whole.figures |= part.figures
@@ -80,14 +83,16 @@ def recording_to_extend(
     return found
 
 
-def parse_recording(data: bytes) -> Recording:
+def parse_recording(data: bytes, *, checks_shapes: bool = True) -> Recording:
     stored = RECORDING.parse(data, codec.Document)
     if codec.count_calls(stored.calls) > _MOST_CALLS:
         raise InputError(f"the recording holds more than the limit of {_MOST_CALLS:,} calls")
     recording = Recording(stored.gpu, stored.architecture, stored.versions, {}, stored.figures)
     try:
         for group in stored.calls:
-            recording.calls.update(codec.decode_group(group, stored.kernels))
+            recording.calls.update(
+                codec.decode_group(group, stored.kernels, checks_shapes=checks_shapes)
+            )
     except ValueError as error:
         raise RECORDING.damaged(str(error)) from None
     return recording
