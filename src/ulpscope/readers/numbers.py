@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from ulpscope.analysis.compare.gaps import pieces
 from ulpscope.analysis.compare.sides import Doubles, Side
 from ulpscope.arithmetic.formats import BF16, FP16, FP32, Format, round_to, ulp
 from ulpscope.errors import InputError
@@ -28,7 +30,7 @@ _FORMATS = {"float32": FP32, "complex64": FP32, "float16": FP16, "bfloat16": BF1
 _KNOWN_DTYPES = (*_FORMATS, "float64", "complex128", "float8_e4m3fn", "float8_e5m2")
 _FLOAT32_DIGITS = 8  # with fewer, lying next to a float32 proves nothing
 _FLOAT64_DIGITS = 16
-_LEAST_POWER = -325
+_POWERS = np.arange(-325, 310)  # of ten, that a float64's leading digit can have
 _SAMPLE_SIZE = 1024
 
 
@@ -77,9 +79,12 @@ def parse_numbers(
     digits = _Digits.of([longest, *some_of(text)])
     if dtype is None and digits.spell_float32():
         dtype = "float32"
-    print_error = digits.half_steps(numbers)
-    if dtype in _FORMATS:
-        numbers, print_error = _recover(numbers, print_error, _FORMATS[dtype])
+    half_steps = digits.half_steps(len(numbers))
+    numbers, print_error = numbers.copy() if dtype in _FORMATS else numbers, np.zeros(len(numbers))
+    for piece in pieces(len(numbers)) if half_steps.any() or dtype in _FORMATS else ():
+        print_error[piece] = half_steps.take(_leading_powers(numbers[piece]))
+        if dtype in _FORMATS:
+            _recover(numbers[piece], print_error[piece], _FORMATS[dtype])
     if is_complex:
         dtype = "complex64" if dtype in ("float32", "complex64") else "complex128"
     elif dtype is None or dtype.startswith("complex"):
@@ -132,47 +137,37 @@ class _Digits:
             (moved <= 1.01 * half_steps).all()
         )
 
-    def half_steps(self, values: Doubles) -> Doubles:
-        """Half the step of each value's last digit, had trailing zeros been kept. Zero if exact.
+    def half_steps(self, count: int) -> Doubles:
+        """For each power of a leading digit: half the step of the last digit. Zero if exact.
 
-        A format fixes either the decimals or the significant digits. The most that any number
-        shows of each bounds both kinds.
+        A format fixes either the decimals or the significant digits, though it may drop trailing
+        zeros. The most that any of the `count` numbers shows of each bounds both kinds.
         """
         plain = self.fraction.max() <= 1 and not self.exponent.any()
         whole = plain and (self.values % 1 == 0).all()
-        typed = len(values) < 16 and self.fraction.max() < 3  # such as 0.5, 0.25 and 1e-3
+        typed = count < 16 and self.fraction.max() < 3  # such as 0.5, 0.25 and 1e-3
         if whole or typed or self.significant.max() >= _FLOAT64_DIGITS:
-            return np.zeros(len(values))
-        # For each power of ten that a leading digit can have, the power of the last digit.
-        leading = np.arange(_LEAST_POWER, 310)
-        last = np.maximum(
-            (self.exponent - self.fraction).min(), leading + 1 - self.significant.max()
-        )
-        table = 10.0 ** np.minimum(last, 300) / 2
-        table[-1] = 0.0  # for NaN and infinity
-        powers = np.abs(values)
-        with np.errstate(divide="ignore"):
-            np.log10(powers, out=powers)
-        powers -= _LEAST_POWER - 1e-13  # so that 1e-5 is not taken for a hair less
-        np.fmin(np.maximum(powers, 0, out=powers), len(table) - 1, out=powers)
-        return np.asarray(table.take(powers.astype(np.int16)))
+            return np.zeros(len(_POWERS))
+        finest = (self.exponent - self.fraction).min()
+        last = np.maximum(finest, _POWERS + 1 - self.significant.max())
+        return np.append(10.0 ** np.minimum(last[:-1], 300) / 2, 0.0)
+
+
+@np.errstate(divide="ignore")
+def _leading_powers(values: Doubles) -> NDArray[np.int16]:
+    """Indices into `_POWERS`. NaN and infinity get the last."""
+    powers = np.log10(np.abs(values))
+    powers -= _POWERS[0] - 1e-13  # so that 1e-5 is not taken for a hair less
+    return np.asarray(np.fmin(np.maximum(powers, 0), len(_POWERS) - 1), np.int16)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _recover(values: Doubles, print_error: Doubles, format: Format) -> tuple[Doubles, Doubles]:
-    """Where the digits are fine enough to single out a number of `format`, that number.
-
-    This also updates `print_error`, in place.
-    """
-    values = values.copy()
-    # Small pieces stay in the CPU's cache, which makes this several times faster.
-    for start in range(0, len(values), 2**14):
-        part, error = values[start : start + 2**14], print_error[start : start + 2**14]
-        nearest = part.astype(np.float32) if format is FP32 else round_to(part, format)
-        spacing = ulp(part, format)
-        snaps = np.isfinite(nearest) & (error <= 8 * spacing)
-        is_unsure = ~snaps | (2 * error > spacing)
-        error += np.where(snaps, np.abs(nearest - part), 0.0)
-        error *= is_unsure
-        np.copyto(part, nearest, where=snaps)
-    return values, print_error
+def _recover(values: Doubles, print_error: Doubles, format: Format) -> None:
+    """Where the digits are fine enough to single out a number of `format`, puts it in place."""
+    nearest = values.astype(np.float32) if format is FP32 else round_to(values, format)
+    spacing = ulp(values, format)
+    snaps = np.isfinite(nearest) & (print_error <= 8 * spacing)
+    is_unsure = ~snaps | (2 * print_error > spacing)
+    np.add(print_error, np.abs(nearest - values), out=print_error, where=snaps)
+    print_error *= is_unsure
+    np.copyto(values, nearest, where=snaps)

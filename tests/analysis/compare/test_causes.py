@@ -77,12 +77,13 @@ FAULTS = {
         lambda x, e: (functional.gelu(x), functional.gelu(x, approximate="tanh")),
         "another-formula",
     ),
+    "widened draws": (lambda x, e: (x.double(), e.double()), "unrelated-draws"),
     "draws": (lambda x, e: (x, e), "unrelated-draws"),
 }
 # These take draws that were scaled first.
 OTHERS = {
     "sum cancels": (lambda x, e: cancelled(x), ROUNDING, False, "cancellation"),
-    "mean cancels": (lambda x, e: cancelled(x, 37), ROUNDING, False, "cancellation"),
+    "mean cancels": (lambda x, e: cancelled(x / x.std(), 37), ROUNDING, False, "cancellation"),
     "fused": (lambda x, e: (0 * x, product_error(x, e)), ROUNDING, False, "fused-multiply-add"),
     "stalled": (
         lambda x, e: (x[0].abs() + e.max(), e.max().expand(len(x))),

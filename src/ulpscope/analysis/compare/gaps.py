@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ulpscope.analysis.compare.sides import Doubles, Mask, Side, Storage, storage_of
 
 SAMPLE_SIZE = 2**16
+_PIECE = 2**14
 FEW = 8  # fewer elements than this have no median worth the name
 # A value that both sides share in this many places is a mask, a ReLU's zero or a clamp.
 _PLATEAU_SHARE = 1 / 50
@@ -24,6 +25,11 @@ _EDGE_SHARE = 1 / 64
 def common_part(a: Doubles, b: Doubles) -> Doubles:
     """Of each pair, the value nearer zero, or zero if the signs differ. So both reach it."""
     return np.asarray(np.clip(0.0, np.minimum(a, b), np.maximum(a, b)))
+
+
+def pieces(length: int) -> list[slice]:
+    """Working on a long array piece by piece keeps the temporary arrays small and in the cache."""
+    return [slice(start, start + _PIECE) for start in range(0, length, _PIECE)]
 
 
 def ratio(top: NDArray[Any], bottom: NDArray[Any] | float) -> Doubles:

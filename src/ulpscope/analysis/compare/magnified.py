@@ -56,21 +56,25 @@ def fused_residue(gaps: Gaps) -> Pattern | None:
     return None
 
 
-def remainders(gaps: Gaps) -> int:
-    """How many of the two sides look like what is left after larger numbers cancelled.
+def remainders(gaps: Gaps) -> list[bool]:
+    """For each side that looks like what is left after larger numbers cancelled: whether strongly.
 
-    Such remainders lie on the coarse grid of those larger numbers, and have either sign.
+    Such remainders have either sign, and lie on the coarse grid of those larger numbers. A grid
+    that is no power of two is a weak sign, since rounding to a few decimals makes one too.
     """
-    sides, count = (gaps.sample.a, gaps.sample.b), 0
+    sides, found = (gaps.sample.a, gaps.sample.b), []
     for values, other, storage in zip(sides, sides[::-1], gaps.storage, strict=True):
         values = values[values != 0]
         if len(values) < FEW / 2 or min(np.mean(values > 0), np.mean(values < 0)) < 1 / 16:
             continue
         if np.median(np.abs(other)) > 16 * np.median(np.abs(values)):
             continue
-        has_few_bits = np.median(_significant_bits(values)) <= storage.bits * 5 / 8
-        count += bool(has_few_bits or (not storage.is_narrow and _share_a_step(values[:32])))
-    return count
+        # A float64 may be a widened float32, whose 24 bits are not few.
+        if np.median(_significant_bits(values)) <= min(storage.bits, 24) * 5 / 8:
+            found.append(True)
+        elif not storage.is_narrow and gaps.print_error is None and _share_a_step(values[:32]):
+            found.append(False)
+    return found
 
 
 def _share_a_step(values: Doubles) -> bool:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ulpscope.analysis.compare import magnified, trends
-from ulpscope.analysis.compare.gaps import FEW, Gaps, ratio
+from ulpscope.analysis.compare.gaps import FEW, Gaps, pieces, ratio
 from ulpscope.analysis.compare.integers import judge_integers
 from ulpscope.analysis.compare.judgement import Doubt, Judgement, Pattern
 from ulpscope.analysis.compare.limits import LIMITS, Limits, limits_for
@@ -161,8 +161,9 @@ class _Floats:
             return replace(found, verdict=verdict, doubt=doubt)
         # One float32 value may be a sum of millions of terms, with an error as large as TF32's.
         is_sure = to_largest > max(limits.bug, LIMITS["tf32"].usual)
-        # If every value is off, none shows that the computation can be accurate at all.
-        is_sure &= bool(self.precision or self.sticks.scale or not self.gaps.gap.all())
+        # If most values are off, little shows that the computation can be accurate at all.
+        are_most_equal = 2 * self.gaps.differing < self.gaps.gap.size
+        is_sure &= bool(self.precision or self.sticks.scale or are_most_equal)
         doubt = None if is_sure else "few"
         return replace(found, verdict="not-rounding", rule="large", doubt=doubt, to_size=to_own)
 
@@ -184,10 +185,13 @@ class _Floats:
         least = _OUTLIER_MEDIANS * float(np.median(gaps.informative.gap))
         least = max(least, limits.element * self.sticks.spread / 64)
         printed = 0.0 if gaps.print_error is None else 4 * gaps.print_error
-        suspects = gaps.at(np.flatnonzero(gaps.excess > least + printed))
+        suspects = np.flatnonzero(gaps.excess > least + printed)
         if not len(suspects):
             return found
-        relative = ratio(self.sticks.beyond_storage(suspects), self.sticks.local(suspects))
+        parts = (gaps.at(suspects[piece]) for piece in pieces(len(suspects)))
+        relative = np.concatenate(
+            [ratio(self.sticks.beyond_storage(part), self.sticks.local(part)) for part in parts]
+        )
         bound = max(_OUTLIER_FACTOR * found.to_variation, limits.element)
         stand_out = relative > bound
         if not stand_out.any():
@@ -198,7 +202,7 @@ class _Floats:
             verdict="not-rounding",
             rule="outliers",
             doubt=None if is_sure else "uneven",
-            outliers=suspects.index[stand_out],
+            outliers=suspects[stand_out],
         )
 
     def _by_trend(self, found: Judgement) -> Judgement | None:
@@ -234,7 +238,11 @@ class _Floats:
             return softened
         if is_large and (pattern := magnified.stalled_total(gaps)):
             return replace(found, pattern=pattern, doubt="magnified")
-        if is_large and found.to_size > 1 / 8 and (remainder := self._as_remainders(found)):
+        if (
+            is_large
+            and found.to_size > LIMITS["bf16"].usual
+            and (remainder := self._as_remainders(found))
+        ):
             return remainder
         return replace(found, pattern=trends.unrelated(gaps)) if is_large else found
 
@@ -245,16 +253,18 @@ class _Floats:
         unsure, is_tiny = replace(found, doubt="near-zero"), self._is_near_zero()
         if pattern := magnified.fused_residue(self.gaps):
             return replace(unsure, verdict="fp32-rounding", pattern=pattern)
-        count = magnified.remainders(self.gaps)
-        if count + is_tiny >= 2:
+        signs = magnified.remainders(self.gaps)
+        if (signs and is_tiny) or (sum(signs) == 2 and found.to_size > 1 / 8):
             verdict: Verdict = "reduced-precision" if self.sticks.is_narrow else "fp32-rounding"
             return replace(unsure, verdict=verdict, pattern=magnified.CANCELLATION)
-        return unsure if count or is_tiny else None
+        return unsure if signs or is_tiny else None
 
     def _is_near_zero(self) -> bool:
         step = min(max(storage.step for storage in self.gaps.storage), LIMITS["fp32"].step)
         sample = self.gaps.informative
-        return bool(max(np.abs(sample.a).max(), np.abs(sample.b).max()) < _NEAR_ZERO_STEPS * step)
+        return bool(
+            np.median(np.maximum(np.abs(sample.a), np.abs(sample.b))) < _NEAR_ZERO_STEPS * step
+        )
 
     def _of_logits(self, found: Judgement, logs: tuple[Doubles, Doubles]) -> Judgement | None:
         if rounded := magnified.rounded_logits(logs):

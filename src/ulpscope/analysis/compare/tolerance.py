@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from ulpscope.analysis.compare.gaps import FEW, Gaps, common_part
+from ulpscope.analysis.compare.gaps import FEW, Gaps, common_part, pieces
 from ulpscope.analysis.compare.judgement import Judgement
 from ulpscope.analysis.compare.sides import Side
 from ulpscope.analysis.compare.yardsticks import Yardsticks
@@ -43,20 +43,29 @@ def tolerance_for(sticks: Yardsticks, judgement: Judgement) -> Tolerance | None:
     spread = max(sticks.spread if len(sample) >= FEW else 0.0, sticks.scale) or gaps.peak / 8
     # With other inputs, a value near zero can get the gap that any of the smaller values has here.
     near_zero = float(np.abs(sample.signed)[sizes <= middle].max())
-    differing = np.flatnonzero(gaps.gap) if gaps.print_error is None else slice(None)
-    gap, reached = gaps.gap[differing], np.abs(common_part(gaps.a[differing], gaps.b[differing]))
-    printed = 0.0 if gaps.print_error is None else gaps.print_error
     # Where an offset keeps all values far from zero, the relative tolerance alone may have to do.
     for floor, margin in product(
         (near_zero, 0.0) if middle > 4 * spread else (near_zero,), _MARGINS
     ):
         margin *= _FEW_MARGIN if len(sample) < FEW else 1
         for rtol in (each for each in _RTOLS if least <= each and each * middle < spread):
-            needed = float((margin * gap + printed - rtol * reached).max(initial=0.0))
-            atol = _round_up(max(needed, margin * floor))
+            # The floor alone may rule this out, which spares a pass over the whole tensor.
+            if margin * floor + rtol * middle >= spread:
+                break
+            atol = _round_up(max(_atol_needed(gaps, margin, rtol), margin * floor))
             if atol + rtol * middle < spread:
                 return Tolerance(rtol, atol, _call(gaps, rtol, atol))
     return None
+
+
+def _atol_needed(gaps: Gaps, margin: float, rtol: float) -> float:
+    needed = 0.0
+    for piece in pieces(gaps.gap.size):
+        over = margin * gaps.gap[piece] - rtol * np.abs(common_part(gaps.a[piece], gaps.b[piece]))
+        if gaps.print_error is not None:
+            over += gaps.print_error[piece]
+        needed = max(needed, float(over.max()))
+    return needed
 
 
 def _least_rtol(gaps: Gaps, judgement: Judgement) -> float:

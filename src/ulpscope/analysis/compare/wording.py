@@ -114,7 +114,7 @@ def _finding(
             return f"{gaps.differing:,} of {size:,} differ, which is more than near ties explain."
         case "large" if judgement.doubt == "near-zero":
             return (
-                f"The gap is as large as the values, and at most {number(gaps.gap.max())}. Far "
+                f"The gap is large for these values, but at most {number(gaps.gap.max())}. Far "
                 "larger terms that cancel can leave that, and so can a bug."
             )
         case "large":

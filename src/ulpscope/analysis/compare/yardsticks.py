@@ -4,6 +4,7 @@ A result's error follows the terms that were summed to make it. Outputs don't sh
 the element's neighbours hint at them: those in its row and in its column.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -96,28 +97,27 @@ class Yardsticks:
 
     @cached_property
     def _row_centres(self) -> Doubles:
-        return _quantiles(self._values(self._rows), 1 / 2)
+        return np.concatenate([_quantiles(self._values(each), 1 / 2) for each in self._rows()])
 
     @cached_property
     def _column_centres(self) -> Doubles:
-        return _quantiles(self._values(self._columns), 1 / 2)
+        return np.concatenate([_quantiles(self._values(each), 1 / 2) for each in self._columns()])
 
     @cached_property
     def _row_levels(self) -> Doubles:
-        return self._levels(self._rows)
+        return np.concatenate([self._levels(each) for each in self._rows()])
 
     @cached_property
     def _column_levels(self) -> Doubles:
-        return self._levels(self._columns)
+        return np.concatenate([self._levels(each) for each in self._columns()])
 
-    @property
-    def _rows(self) -> NDArray[np.intp]:
-        starts = np.arange(self._height) * self.gaps.width
-        return starts[:, None] + _thinned(self.gaps.width)
+    def _rows(self) -> Iterator[NDArray[np.intp]]:
+        width = self.gaps.width
+        return _lines(np.arange(self._height) * width, _thinned(width))
 
-    @property
-    def _columns(self) -> NDArray[np.intp]:
-        return np.arange(self.gaps.width)[:, None] + _thinned(self._height) * self.gaps.width
+    def _columns(self) -> Iterator[NDArray[np.intp]]:
+        width = self.gaps.width
+        return _lines(np.arange(width), _thinned(self._height) * width)
 
     def _levels(self, lines: NDArray[np.intp]) -> Doubles:
         if lines.shape[1] < FEW:
@@ -127,6 +127,12 @@ class Yardsticks:
     def _values(self, index: NDArray[np.intp]) -> Doubles:
         gaps = self.gaps
         return np.where(gaps.is_inert(index), np.nan, common_part(gaps.a[index], gaps.b[index]))
+
+
+def _lines(starts: NDArray[np.intp], offsets: NDArray[np.intp]) -> Iterator[NDArray[np.intp]]:
+    """The flat indices of each row or column, a few thousand lines at a time."""
+    for first in range(0, len(starts), 4096):
+        yield starts[first : first + 4096, None] + offsets
 
 
 def _thinned(length: int) -> NDArray[np.intp]:
