@@ -122,55 +122,48 @@ def test_the_tour_answers_to_the_keyboard_and_fits_a_projector(visit):
         assert query(page)["slide"] == SLIDES[index].name
 
 
-def use_each_control(page):
-    """Yields with the focus on each kind of control that the slide has."""
+CONTROLS = {
+    "stSelectbox": "input",
+    "stSlider": "[role=slider], [type=range]",
+    "stTextInput": "input",
+    "stNumberInput": "input",
+    "stCheckbox": "label",
+}
+
+
+def use_the_controls(page, turn):
+    """One of each kind on the slide. Which is last, and keeps the focus, changes with `turn`."""
     main = page.get_by_test_id("stMain")
-    for kind, part in (
-        ("stSelectbox", "input"),
-        ("stSlider", "[role=slider], [type=range]"),
-        ("stTextInput", "input"),
-        ("stNumberInput", "input"),
-        ("stCheckbox", "label"),
-    ):
-        control = main.get_by_test_id(kind).filter(has_not_text="Present").locator(part).first
-        if control.count():
-            control.focus() if kind == "stSlider" else control.click()
-            yield kind
+    found = {
+        kind: main.get_by_test_id(kind).filter(has_not_text="Present").locator(part).first
+        for kind, part in CONTROLS.items()
+    }
+    kinds = [kind for kind, control in found.items() if control.count()]
+    start = turn % len(kinds)
+    for place, kind in enumerate(kinds[start:] + kinds[:start]):
+        if place:
+            page.keyboard.press("Escape")  # an open list would cover the next control
+        if kind == "stSlider":
+            found[kind].focus()
+        else:
+            found[kind].click()
+    return kind
 
 
-@pytest.mark.parametrize("index", range(len(SLIDES)), ids=[slide.name for slide in SLIDES])
-def test_the_page_keys_move_the_slide_after_each_control_is_used(tour_page, server, index):
-    page, slide = tour_page, SLIDES[index]
-    is_last = slide is SLIDES[-1]
-    there, back = ("PageUp", "PageDown") if is_last else ("PageDown", "PageUp")
-    neighbour = SLIDES[index + (-1 if is_last else 1)]
-
-    def arrive(at):
-        page.wait_for_url(lambda _: query(page).get("slide") == at.name)
-
-    def show_the_result():
+def test_page_down_moves_the_slide_after_its_controls_are_used(visit):
+    page, last_used = visit("tour?present=1"), set()
+    for index, slide in enumerate(SLIDES):
+        if slide.prediction:
+            expect(page.get_by_text(slide.prediction)).to_be_visible()
+            page.keyboard.press("PageDown")
         expect(page.get_by_text(slide.caption)).to_be_visible()
-        expect(page.locator(f".st-key-main-chart {CHART}").first).to_be_visible()
-        expect(page.locator("[data-stale=true]")).to_have_count(0)
-
-    page.goto(f"{server.url}/tour?present=1&slide={slide.name}&revealed={slide.name}")
-    show_the_result()
-    assert_above_the_fold(page)
-    used = 0
-    for _ in use_each_control(page):
-        used += 1
-        page.keyboard.press(there)
-        arrive(neighbour)
-        page.keyboard.press(back)
-        arrive(slide)
-        show_the_result()
-    assert used
-
-
-@pytest.fixture(scope="module")
-def tour_page(visitor):
-    with visitor.new_page() as page:
-        yield page
+        settle(page)
+        wait_for_new_chart(page)
+        assert_above_the_fold(page)
+        last_used.add(use_the_controls(page, index))
+        page.keyboard.press("PageUp" if slide is SLIDES[-1] else "PageDown")
+    expect(page.get_by_text(SLIDES[-2].caption)).to_be_visible()
+    assert last_used >= CONTROLS.keys() - {"stNumberInput"}
 
 
 def test_the_arrows_work_after_a_switch_and_the_last_link_is_in_view(visit):

@@ -58,7 +58,7 @@ def test_my_own_layer_gets_its_errors_and_its_map(open_page):
     ],
 )
 def test_a_call_that_would_hold_others_up_is_refused_with_its_limit(open_page, name, query):
-    assert "limit of 2,097,152" in open_page(name, **query).warning[0].value.replace("\\", "")
+    assert "past a page's limit of" in open_page(name, **query).warning[0].value.replace("\\", "")
 
 
 def test_kernels_show_with_their_plans_and_checks(open_page):

@@ -7,8 +7,8 @@ MOST_VALUES = 2**24
 # One call can't be cut into steps, since its shape picks its kernel. On a page, other visitors wait
 # for it. These limits, on a tensor's values and on multiply-adds, keep that near 0.1 s.
 SHORT_CALL = 2**21, 5 * 10**8
-# A visitor's own layer may take a few times as long, so that those of real networks fit.
-OWN_LAYER = 2**22, 2 * 10**9
+# A whole batch may take a few times as long, so that the layers of real networks fit.
+WHOLE_BATCH = 5_000_000, 2 * 10**9
 
 
 def conv_output_size(

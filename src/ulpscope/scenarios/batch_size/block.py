@@ -11,8 +11,6 @@ from torch.nn import functional
 from ulpscope.lab import Flags, ParameterError, Workload, default_weights, normal
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 from ulpscope.lab.sizes import (
-    OWN_LAYER,
-    SHORT_CALL,
     conv_output_size,
     require_fits,
     require_short_call,
@@ -156,8 +154,7 @@ def check(params: Params) -> None:
 
 def check_steps(params: Params) -> None:
     work = params.batch * multiply_adds_per_sample(params)
-    limits = SHORT_CALL if params.layer == "block" else OWN_LAYER
-    require_short_call(largest_tensor(params), work, *_sizes(params), limits=limits)
+    require_short_call(largest_tensor(params), work, *_sizes(params), limits=WHOLE_BATCH)
 
 
 def workloads(params: Params) -> tuple[Workload, ...]:

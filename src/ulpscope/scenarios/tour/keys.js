@@ -9,7 +9,7 @@ if (!window.ulpscopeTourKeys) {
     "keydown",
     (event) => {
       cameByTab ||= event.key === "Tab";
-      const button = document.querySelector(`.st-key-tour-${buttons[event.key]} button`);
+      const button = document.querySelector(`.st-key-clicker-${buttons[event.key]} button`);
       if (!button || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
       // The arrows still move a text cursor, and a slider that was reached without a pointer.
       const isTyping = event.target.matches("[type=text]:not([role=combobox]), [type=number]");

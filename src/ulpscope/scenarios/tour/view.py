@@ -87,4 +87,7 @@ def _buttons(index: int, is_asking: bool) -> None:
             label = "Reveal →" if is_asking else "Next →"
             st.button(label, "tour-next", on_click=_move, args=(1,), type="primary")
         with st.container(key="tour-keys", width="content"):
+            # The keys press these hidden twins, which work before the next slide has been drawn.
+            for name, step in (("back", -1), ("next", 1)):
+                st.button(name, f"clicker-{name}", on_click=_move, args=(step,))
             st.html(_KEYS, unsafe_allow_javascript=True)
