@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+from torch import Tensor
+
 from ulpscope.analysis.compare import compare
 from ulpscope.analysis.diff.findings import LayerGap
 from ulpscope.analysis.diff.gaps import AMPLIFICATION, own_rounding, without_masks
@@ -24,6 +26,7 @@ _FORMATS = {"fp64": "float64", "fp32": "float32", "tf32": "TF32", "fp16": "FP16"
 _BEYOND_DOUBT = 4
 # Once the runs are this far apart, rounding could explain any further gap.
 _SWAMPED = 1 / 4
+_MOST_ELEMENTS = 2**21
 # What `compare` may see in a gap, and that rounding does not do.
 _PATTERNS = {
     "transposed": "One side is the other, transposed.",
@@ -105,8 +108,8 @@ def _cause(walk: Walk, step: Step) -> tuple[str | None, list[str]]:
     ]
     if changed:
         reasons["weights"] = f"Its weights differ: {listed_layers(changed)}."
-    sides = without_masks(*pairing.overlap.shared(*step.keys))
     if not step.found.is_whole:
+        sides = without_masks(*map(_first_rows, pairing.overlap.shared(*step.keys)))
         seen = compare(*sides, precision=step.precision).cause
         if seen in _PATTERNS:
             reasons[seen] = _PATTERNS[seen]
@@ -114,6 +117,14 @@ def _cause(walk: Walk, step: Step) -> tuple[str | None, list[str]]:
     if a.kind == b.kind and a.settings != b.settings:
         reasons["settings"] = described
     return next(iter(reasons), None), [*reasons.values(), *[described] * (a.kind != b.kind)]
+
+
+def _first_rows(values: Tensor) -> Tensor:
+    """Enough to show a pattern, in bounded time and memory."""
+    for axis, length in enumerate(values.shape):
+        if values.numel() > _MOST_ELEMENTS:
+            values = values.narrow(axis, 0, max(length * _MOST_ELEMENTS // values.numel(), 1))
+    return values
 
 
 def _non_finite(pairing: Pairing, suspect: Step | None) -> Conclusion | None:

@@ -53,7 +53,7 @@ class LayerGap:
 class Run:
     model: str
     device: str
-    source: str
+    source: Literal["measured", "emulated", "recorded", "estimated"]
     environment: dict[str, str]
 
 

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
+from msgspec import Meta
 from torch import Tensor
 
 from ulpscope.analysis.measures import BINS_PER_DECADE, FP32_LIMIT, ratio
 from ulpscope.analysis.verdicts import Precision
+from ulpscope.storage import Count
 
 # The distance from 1 to the next number up.
 STEPS: dict[Precision, float] = {
@@ -22,6 +25,7 @@ STEPS: dict[Precision, float] = {
 # A layer may multiply the gap that reaches it by this much. Attention comes nearest.
 AMPLIFICATION = 8
 _SAMPLE = 2**16
+_FARTHEST_BIN = 20 * BINS_PER_DECADE
 _MASK = 9_900  # the smallest in common use is -10,000, which BF16 stores as -9,984
 
 
@@ -75,10 +79,11 @@ def _is_at_limit(values: Tensor) -> Tensor:
 class Spread:
     """A histogram of the elements' gaps, as shares of the tensor's typical size."""
 
-    lowest: int = 0  # the first bin starts at 10 ** (lowest / BINS_PER_DECADE)
-    counts: tuple[int, ...] = ()
-    equal: int = 0
-    non_finite: int = 0
+    # The first bin starts at 10 ** (lowest / BINS_PER_DECADE).
+    lowest: Annotated[int, Meta(ge=-_FARTHEST_BIN, le=_FARTHEST_BIN)] = 0
+    counts: Annotated[tuple[Count, ...], Meta(max_length=2 * _FARTHEST_BIN + 1)] = ()
+    equal: Count = 0
+    non_finite: Count = 0
 
 
 @dataclass(frozen=True)
@@ -148,10 +153,14 @@ def _spread(gaps: Tensor, size: float, differing: int, clashes: int) -> Spread:
     equal = max(gaps.numel() - differing - clashes, 0)
     if not differing or not 0 < size < math.inf:
         return Spread(equal=equal, non_finite=clashes)
-    sizes = np.abs(gaps.numpy().ravel())
-    sizes = np.clip(sizes[sizes > 0] / size, 1e-20, 1e20).astype(np.float32)
-    bins = np.floor(np.log10(sizes) * BINS_PER_DECADE).astype(np.int64)
-    return Spread(int(bins.min()), tuple(np.bincount(bins - bins.min()).tolist()), equal, clashes)
+    counts = np.zeros(2 * _FARTHEST_BIN + 1, np.int64)
+    for part in gaps.reshape(-1).split(_SAMPLE):  # in parts, to bound the memory
+        sizes = np.abs(part.numpy())
+        bins = np.floor((np.log10(sizes[sizes > 0]) - math.log10(size)) * BINS_PER_DECADE)
+        bins = bins.clip(-_FARTHEST_BIN, _FARTHEST_BIN).astype(np.int64) + _FARTHEST_BIN
+        counts += np.bincount(bins, minlength=len(counts))
+    lowest = int(np.flatnonzero(counts)[0]) - _FARTHEST_BIN
+    return Spread(lowest, tuple(np.trim_zeros(counts).tolist()), equal, clashes)
 
 
 def without_worst(a: Tensor, b: Tensor, count: int) -> float:

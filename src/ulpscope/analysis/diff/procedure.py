@@ -15,7 +15,6 @@ from ulpscope.analysis.measures import ratio
 from ulpscope.analysis.running import listed_layers
 from ulpscope.analysis.verdicts import beyond_fp32, severity
 from ulpscope.errors import InputError
-from ulpscope.steps import Steps
 from ulpscope.text import counted
 from ulpscope.traces.events import ModuleCall
 
@@ -33,13 +32,7 @@ def diff(a: TraceOrPath, b: TraceOrPath, *, names: Mapping[str, str] | None = No
     )
     if names is not None and not is_map:
         raise InputError("names must be a dict from the names of A's modules to those of B's")
-    steps = diff_in_steps(_opened(a, "a"), _opened(b, "b"), names or {})
-    while True:
-        try:
-            next(steps)
-        except StopIteration as end:
-            report: DiffReport = end.value
-            return report
+    return _compared(_opened(a, "a"), _opened(b, "b"), names or {})
 
 
 def _opened(given: object, name: str) -> ModelTrace:
@@ -50,17 +43,17 @@ def _opened(given: object, name: str) -> ModelTrace:
     raise InputError(f"{name} must be a trace or a saved trace's path, not {type(given).__name__}")
 
 
-def diff_in_steps(a: ModelTrace, b: ModelTrace, names: Mapping[str, str]) -> Steps[DiffReport]:
+def _compared(a: ModelTrace, b: ModelTrace, names: Mapping[str, str]) -> DiffReport:
     pairing = Pairing(a, b, names)
     walk = Walk(pairing)
-    yield from walk.forward()
+    walk.forward()
     if not walk.steps:
         raise InputError(
             "the two traces have nothing in common: no module's output has the same shape in both. "
             "Trace both on the same input, or one on a part of the other's batch"
         )
     if not (why_no_gradients := _why_no_gradients(pairing)) and a.contents.loss:
-        yield from walk.backward()
+        walk.backward()
     layers = _layers(pairing, walk.steps)
     found = conclude(walk, layers)
     first = next((layer for layer in layers if beyond_fp32(layer.verdict)), None)

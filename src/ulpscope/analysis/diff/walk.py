@@ -24,7 +24,6 @@ from ulpscope.analysis.diff.pairing import Keys, Moment, Pairing
 from ulpscope.analysis.diff.setups import has_other_weights, is_set_up_otherwise
 from ulpscope.analysis.measures import FP32_LIMIT, ratio
 from ulpscope.analysis.verdicts import Precision, Verdict
-from ulpscope.steps import Progress, Steps
 from ulpscope.traces.events import ModuleCall
 
 # Why a gap above its allowance is no fault:
@@ -76,17 +75,15 @@ class Walk:
         # The largest values that each call has been handed, in this direction.
         self._terms: dict[ModuleCall, float] = {}
 
-    def forward(self) -> Steps[None]:
-        moments = self.pairing.moments
-        for done, moment in enumerate(moments):
+    def forward(self) -> None:
+        for moment in self.pairing.moments:
             own, caller = moment.a.of, moment.caller
             author, reader = (own, caller) if moment.a.leaving else (caller, own)
             for keys in moment.tensors:
                 self._visit(keys, author, reader, backward=False)
-            yield Progress(done / len(moments), "Comparing layers")
         self.forward_gap = self.inherited
 
-    def backward(self) -> Steps[None]:
+    def backward(self) -> None:
         pairing, self._terms, self.has_gradients = self.pairing, {}, True
         weights: dict[ModuleCall, list[tuple[Weight, Keys]]] = {}
         for module in pairing.modules:
@@ -98,7 +95,7 @@ class Walk:
         # A weight that two modules share has its whole gradient only after the earlier one.
         entries = [moment.a.of for moment in reversed(pairing.moments) if not moment.a.leaving]
         last = {keys: call for call in entries for _, keys in weights.get(call, ())}
-        for done, moment in enumerate(reversed(pairing.moments)):
+        for moment in reversed(pairing.moments):
             own, caller = moment.a.of, moment.caller
             author, reader = (caller, own) if moment.a.leaving else (own, caller)
             for keys in moment.gradients:
@@ -106,7 +103,6 @@ class Walk:
             for weight, keys in () if moment.a.leaving else weights.get(own, ()):
                 if last[keys] == own:
                     self._visit_weight(keys, weight, moment)
-            yield Progress(done / len(pairing.moments), "Comparing gradients")
 
     def _visit(
         self, keys: Keys, author: ModuleCall | None, reader: ModuleCall | None, *, backward: bool

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from ulpscope.scenarios.diagnose.view import link, outputs, plan, report
+from ulpscope.scenarios.diagnose.view import link, outputs, plan, report, traces
 from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import title_row
 
@@ -12,6 +12,7 @@ _WAYS = {
     "paste": ("Paste two printouts", outputs.show_pasted),
     "plan": ("Find a layer's plan", plan.show_plan),
     "report": ("A whole model", report.show_report),
+    "traces": ("Two traces", traces.show_traces),
 }
 
 

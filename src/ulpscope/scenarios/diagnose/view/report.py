@@ -9,12 +9,14 @@ from streamlit.delta_generator import DeltaGenerator
 from ulpscope.analysis.compare.wording import TITLES
 from ulpscope.analysis.diagnose import Report, printing
 from ulpscope.analysis.diagnose.report import REPORT, parse_report
+from ulpscope.analysis.verdicts import Verdict
 from ulpscope.lab import Provenance, Source
 from ulpscope.scenarios.diagnose.charts import layer_errors
 from ulpscope.scenarios.diagnose.examples import example_report
+from ulpscope.scenarios.diagnose.view.sources import kept_file
 from ulpscope.scenarios.diagnose.view.verdict import lesson_link
 from ulpscope.text import number
-from ulpscope.ui import parts, plain
+from ulpscope.ui import aside, parts, plain
 from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import show_figures
 from ulpscope.ui.view import Figure
@@ -29,33 +31,37 @@ def show_report(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
         if not frame.presenting:
             st.caption("Run this where your model is:")
             st.code(_HOW, wrap_lines=True)
-        file = st.file_uploader(
-            "Open a saved report", key="diagnose:report", max_upload_size=REPORT.max_bytes // 10**6
-        )
+        file = kept_file("Open a saved report", "report", max_upload_size=REPORT.max_bytes // 10**6)
     with finding:
         if file is None:
             st.caption("An example: a small image classifier with random weights.")
             report = frame.compute("example-report", lambda: example_report(frame.device))
         else:
-            report = frame.compute_privately(
-                "report", file.file_id, lambda: parse_report(file.getvalue()), "Reading"
+            report = aside.compute(
+                "report", file.identity, lambda: parse_report(file.data), "Reading"
             )
         if report is None:
             return
-        plain.paragraph(f"{TITLES[report.verdict]}. {report.summary}", "finding")
+        plain.paragraph(headline(report.verdict, report.certain, report.summary), "finding")
         if not frame.presenting:
             show_figures(_figures(report))
     with source:
         # What was measured elsewhere is, on this server, a recording.
         was_elsewhere = file is not None and report.source == "measured"
         label = Source.RECORDED if was_elsewhere else Source(report.source)
-        plain.badge(Provenance(label, report.device[:80]))
+        provenance = Provenance(label, report.device[:80])
+        plain.badge(provenance)
     if report.layers:
         marked = report.first_layer if report.culprit is None else report.culprit
         with main, st.container(key="main-chart"):
-            frame.chart(layer_errors(report.layers, marked), "layer-errors")
+            frame.chart(layer_errors(report.layers, marked), "layer-errors", provenance)
     if not frame.presenting:
         _show_details(report)
+
+
+def headline(verdict: Verdict, certain: bool, summary: str) -> str:
+    """A summary that is not certain opens with "Can't tell", and gets no title."""
+    return f"{TITLES[verdict]}. {summary}" if certain else summary
 
 
 def _figures(report: Report) -> list[Figure]:

@@ -1,0 +1,150 @@
+"""Two traces from `ulpscope.trace`. Their models never reach the server."""
+
+from dataclasses import asdict
+
+import pandas as pd
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from ulpscope.analysis.diff import diff
+from ulpscope.analysis.diff import report as printing
+from ulpscope.analysis.diff.files import ModelTrace, parse_trace
+from ulpscope.analysis.diff.report import DiffReport, parse_diff
+from ulpscope.analysis.measures import ratio
+from ulpscope.lab import InputError, Provenance, Source
+from ulpscope.readers.limits import MAX_ELEMENTS
+from ulpscope.scenarios.diagnose.trace_examples import PAIRS, diff_of_pair
+from ulpscope.scenarios.diagnose.view import link
+from ulpscope.scenarios.diagnose.view.report import headline
+from ulpscope.scenarios.diagnose.view.sources import Given, kept_file
+from ulpscope.scenarios.diagnose.view.trace_charts import (
+    gaps_along_layers,
+    gaps_within_layer,
+    is_fault,
+)
+from ulpscope.scenarios.diagnose.view.verdict import lesson_link
+from ulpscope.text import number
+from ulpscope.traces.provenance import weakest
+from ulpscope.ui import aside, parts, plain
+from ulpscope.ui.page import Frame
+
+_HOW = 'from ulpscope import trace\ntrace(model, x).save("a.trace")'
+_BAND = (
+    "A layer's gap is the length of the difference between the two runs' outputs, over the "
+    "length of the output. Rounding allows a layer eight times the largest gap before it, plus "
+    "its own rounding error. So the band rises as gaps pass along, and only a jump is a fault."
+)
+
+
+def show_traces(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None:
+    finding = st.container(key="finding")
+    main, side = st.columns((3, 1), gap="medium")
+    with side:
+        files = [kept_file(f"Trace {x.upper()}", f"trace:{x}") for x in "ab"]
+        if not frame.presenting:
+            st.caption("Make each where its model is. A trace holds its inputs and activations.")
+            st.code(_HOW, wrap_lines=True)
+    with finding:
+        report = _uploaded(*files) if any(files) else _example(frame)
+        if report is None:
+            return
+        plain.paragraph(headline(report.verdict, report.certain, report.summary), "finding")
+        st.caption(plain.escape(" ".join(printing.difference_lines(report)[:3])))
+    # What was measured elsewhere is, on this server, a recording.
+    labels = [
+        Provenance(
+            Source.RECORDED if any(files) and x.source == "measured" else Source(x.source),
+            x.device[:80],
+        )
+        for x in (report.a, report.b)
+    ]
+    with source, st.container(horizontal=True, horizontal_alignment="right"):
+        for label in dict.fromkeys(labels):
+            plain.badge(label)
+    if report.layers:
+        _show_layers(frame, report, main, weakest(*labels))
+    if not frame.presenting:
+        _show_details(report)
+
+
+def _example(frame: Frame) -> DiffReport | None:
+    aside.forget("diff")
+    name = link.choose("pair", {key: pair.label for key, pair in PAIRS.items()}, st.pills)
+    st.caption(f"An example, with random weights. {PAIRS[name].story}")
+    return frame.compute(("example-diff", name), lambda: diff_of_pair(name))
+
+
+def _uploaded(a: Given | None, b: Given | None) -> DiffReport | None:
+    if a and b:
+        key = a.identity, b.identity
+        return aside.compute("diff", key, lambda: diff(_read(a), _read(b)), "Comparing the traces")
+    if (one := a or b) and one.data.startswith(b"{") and one.data[4:8] != bytes(4):
+        return aside.compute("diff", one.identity, lambda: parse_diff(one.data), "Reading")
+    st.info(f"Now add trace {'B' if a else 'A'}.")
+    return None
+
+
+def _read(file: Given) -> ModelTrace:
+    try:
+        trace = parse_trace(file.data)
+    except InputError as error:
+        raise InputError(f"{file.name}: {error}") from None
+    if any(each.numel() > MAX_ELEMENTS for each in trace.values.values()):
+        raise InputError(
+            f"{file.name}: a tensor has more than this page's limit of {MAX_ELEMENTS:,} elements: "
+            "trace with the default budget, or use `ulpscope diff`"
+        )
+    return trace
+
+
+def _show_layers(
+    frame: Frame, report: DiffReport, main: DeltaGenerator, source: Provenance
+) -> None:
+    layers = report.layers
+    positions = range(1, len(layers) + 1)
+    nearest = max(positions, key=lambda at: ratio(layers[at - 1].gap, layers[at - 1].allowed))
+    first = next((at for at in positions if is_fault(layers[at - 1])), nearest)
+    with main:
+        with st.container(key="main-chart"):
+            clicked = frame.pick(gaps_along_layers(layers, first), "layer-gaps", source) or {}
+        if not frame.presenting:
+            st.caption(_BAND)
+    if frame.presenting and not clicked:
+        return
+    chosen = clicked.get("position")
+    chosen = st.selectbox(
+        "Click a layer in the chart, or choose one here",
+        positions,
+        (chosen if chosen in positions else first) - 1,
+        lambda at: f"{at}: {layers[at - 1].label}",
+        key=f"diagnose:layer:{hash(layers)}:{chosen}",
+        width=480,
+    )
+    layer = layers[chosen - 1]
+    frame.text(
+        f"In {layer.title}, the gap is {number(layer.gap)}. The largest gap before it is "
+        f"{number(layer.inherited)}, and rounding allows {number(layer.allowed)}."
+    )
+    if layer.spread.counts:
+        frame.chart(gaps_within_layer(layer.spread), "gaps-in-layer", source)
+
+
+def _show_details(report: DiffReport) -> None:
+    st.header("Before any arithmetic")
+    plain.bullets(printing.difference_lines(report))
+    if notes := (*printing.unmatched_lines(report), *report.notes):
+        st.header("What was and was not compared")
+        plain.bullets(notes)
+    lesson_link(report.verdict)
+    if fold := parts.fold("Every layer"):
+        header, *rows = printing.layer_table(report.layers)
+        fold.caption(printing.LAYERS_NOTE)
+        fold.dataframe(pd.DataFrame(rows, columns=list(header)), hide_index=True)
+
+    def for_csv() -> dict[str, object]:
+        document = printing.DIFF.header | asdict(report)
+        layers = [{k: x for k, x in row.items() if k != "spread"} for row in document.pop("layers")]
+        tables = {"differences": document.pop("differences"), "layers": layers}
+        return document | {"tables": {name: rows for name, rows in tables.items() if rows}}
+
+    parts.offer_data("ulpscope-diff", lambda: printing.DIFF.header | asdict(report), for_csv)

@@ -1,0 +1,42 @@
+import re
+
+import pytest
+
+from tests.browser.controls import unfold, wait_for_new_chart
+from tests.browser.harness import CHART, FAILURES, ROOT
+from tests.browser.test_diagnose import finding, upload
+
+expect = pytest.importorskip("playwright.sync_api").expect
+pytestmark = pytest.mark.browser
+
+A, B = ((ROOT / f"tests/data/{side}_v1.trace").read_bytes() for side in "ab")
+
+
+def test_two_traces_replace_the_example_and_a_click_shows_a_layer(visit):
+    page = visit("diagnose?input=traces")
+    example = wait_for_new_chart(page)
+    upload(page, "diagnose:trace:a", "a.trace", A)
+    expect(page.get_by_text("Now add trace B")).to_be_visible()
+    upload(page, "diagnose:trace:b", "b.trace", B)
+    expect(finding(page)).to_contain_text("Not rounding. GELU '1' opens a gap")
+    assert wait_for_new_chart(page, example)
+
+    page.locator(CHART).get_by_label(re.compile(r"layer: 2 \(backward\)")).first.click()
+    expect(page.get_by_text("In the backward pass of Linear '2', the gap is")).to_be_visible()
+    expect(page.locator(CHART)).to_have_count(2)
+    unfold(page, "Downloads")
+    with page.expect_download() as saved:
+        page.get_by_role("button", name="CSV").click()
+    assert "another-formula" in saved.value.path().read_text()
+    assert page.locator(FAILURES).all_inner_texts() == []
+
+
+def test_a_saved_diff_opens_and_a_cut_trace_is_named(visit):
+    page = visit("diagnose?input=traces")
+    upload(page, "diagnose:trace:a", "diff.json", (ROOT / "tests/data/diff_v1.json").read_bytes())
+    expect(finding(page)).to_contain_text("GELU '1' opens a gap")
+
+    page = visit("diagnose?input=traces")
+    upload(page, "diagnose:trace:a", "a.trace", A)
+    upload(page, "diagnose:trace:b", "cut.trace", B[:-100])
+    expect(page.locator(FAILURES)).to_contain_text("cut.trace: the trace is damaged")
