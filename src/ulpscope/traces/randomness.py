@@ -8,15 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from ulpscope.torch_internals import unseen_by_modes
+
 
 def fingerprint(device: torch.device) -> object:
     """A value that changes whenever torch, NumPy or Python draws from its global generator."""
-    states = [torch.get_rng_state()]
-    if device.type != "cpu":
-        states.append(torch.get_device_module(device).get_rng_state(device))
+    with unseen_by_modes():
+        states = [torch.get_rng_state()]
+        if device.type != "cpu":
+            states.append(torch.get_device_module(device).get_rng_state(device))
+        torch_states = [state.numpy().tobytes() for state in states]
     numpy_state: Any = np.random.get_state()
     return (
-        [state.numpy().tobytes() for state in states],
+        torch_states,
         (numpy_state[1].tobytes(), *numpy_state[2:]),
         random.getstate(),
     )

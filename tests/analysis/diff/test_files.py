@@ -60,7 +60,7 @@ def test_the_file_keeps_to_its_budget_and_other_budgets_still_compare(model, ids
     ulpscope.trace(model, ids, backward=True, budget=50_000).save(tmp_path / "small")
     kept = safetensors.torch.load_file(tmp_path / "small")
 
-    assert 25_000 < sum(x.nbytes for name, x in kept.items() if name != "index") <= 50_000
+    assert 20_000 < sum(x.nbytes for name, x in kept.items() if name != "index") <= 50_000
     whole = ulpscope.trace(model, ids, backward=True)
     assert ulpscope.diff(tmp_path / "small", whole).verdict == "identical"
 

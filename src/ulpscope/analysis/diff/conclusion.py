@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ulpscope.analysis.compare import compare
 from ulpscope.analysis.diff.findings import LayerGap
-from ulpscope.analysis.diff.gaps import AMPLIFICATION, own_rounding, without_masks
+from ulpscope.analysis.diff.gaps import without_masks
 from ulpscope.analysis.diff.matching import ROOT
 from ulpscope.analysis.diff.pairing import Pairing
 from ulpscope.analysis.diff.setups import (
@@ -68,6 +68,8 @@ def _fault(walk: Walk, step: Step, layer: LayerGap) -> Conclusion:
         f"{title} opens a gap of {number(step.gap)}, where the gap before it and "
         f"{_FORMATS[step.precision]} rounding allow {number(step.allowed)}."
     )
+    if step.gap <= step.allowed:
+        summary = f"{title} widens the gap from {number(step.inherited)} to {number(step.gap)}."
     if clashes:
         summary = f"{title} gives NaN or infinity in one run alone."
     elif step.found.is_whole:
@@ -82,10 +84,9 @@ def _fault(walk: Walk, step: Step, layer: LayerGap) -> Conclusion:
         return found.doubted("these modules were matched by order alone, and may not correspond")
     # One tipped ReLU inside a module moves many of its gradients, by the root of the gap before.
     tipped = math.sqrt(walk.forward_gap) if step.backward else 0.0
-    usual = AMPLIFICATION * step.inherited + own_rounding(step.precision)
-    if step.gap < usual:
+    if step.gap <= step.allowed:
         return found.doubted("rounding alone could also open a gap of this size")
-    if step.inherited and step.gap < _BEYOND_DOUBT * max(step.allowed, usual, tipped):
+    if step.inherited and step.gap < _BEYOND_DOUBT * max(step.allowed, tipped):
         return found.doubted("a steep function could also magnify the gap before it this much")
     return found
 

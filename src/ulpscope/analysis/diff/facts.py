@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import torch
@@ -30,12 +31,11 @@ def module_facts(
     events: dict[str, list[Event]] = {}
     for event in trace.events:
         events.setdefault(stored_name(event.module or ""), []).append(event)
-    described: dict[int, Weight] = {}
-
-    def weight(tensor: Tensor) -> Weight:
-        if id(tensor) not in described:
-            described[id(tensor)] = _weight(tensor, gradients.get(id(tensor)))
-        return described[id(tensor)]
+    # Reading every weight takes as long as a short forward pass, so it gets as many threads.
+    tensors = {id(each): each for each in chain(model.parameters(), model.buffers())}
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        weights = pool.map(_weight, tensors.values(), map(gradients.get, tensors))
+        described = dict(zip(tensors, weights, strict=True))
 
     facts: dict[str, ModuleFacts] = {}
     for path, module in model.named_modules():
@@ -53,7 +53,7 @@ def module_facts(
             settings=_settings(module),
             training=module.training,
             precision=precision,
-            weights={key: weight(tensor) for key, tensor in own},
+            weights={key: described[id(tensor)] for key, tensor in own},
             hidden_layers=leaves,
         )
     return facts
@@ -70,8 +70,8 @@ def _weight(tensor: Tensor, gradient: str | None) -> Weight:
     values = plain(tensor)
     rounded = {}
     if values.is_floating_point():
-        sample = values.view(-1)[:: values.numel() // _SAMPLE | 1]
-        rounded = {_name(dtype): checksum(sample.to(dtype).contiguous()) for dtype in _NARROWER}
+        sample = values.view(-1)[:: values.numel() // _SAMPLE | 1].contiguous()
+        rounded = {_name(dtype): checksum(sample.to(dtype)) for dtype in _NARROWER}
     shape, dtype = tuple(values.shape), _name(values.dtype)
     return Weight(shape, dtype, checksum(values), rounded, tensor.requires_grad, gradient)
 

@@ -40,7 +40,8 @@ class LayerGap:
     def outcome(self) -> str:
         """The verdict, or "inherited" where only the gap before the layer explains its own."""
         is_explained = self.gap <= self.allowed and self.gap > own_rounding(self.precision)
-        return "inherited" if is_explained else self.verdict
+        is_rounding = self.verdict in ("fp32-rounding", "reduced-precision")
+        return "inherited" if is_explained and is_rounding else self.verdict
 
     @property
     def title(self) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Annotated
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from ulpscope.errors import InputError
 from ulpscope.storage import Count
+from ulpscope.torch_internals import holds_own_values, unseen_by_modes
 
 Indices = NDArray[np.int64]
 
@@ -89,7 +91,11 @@ class Store:
         self._inputs: set[str] = set()
 
     def add(self, tensor: Tensor, *, is_input: bool = False) -> str:
-        values = plain(tensor)
+        # The run's own watcher would make each small operation here ten times as slow.
+        with unseen_by_modes() if holds_own_values(tensor) else nullcontext():
+            return self._add(plain(tensor), is_input)
+
+    def _add(self, values: Tensor, is_input: bool) -> str:
         digest = checksum(values)
         # One module's output is the next one's input, and need not be kept twice.
         key = self._keys.setdefault((digest, values.shape, values.dtype), str(len(self.values)))
@@ -102,7 +108,7 @@ class Store:
         self._bytes += values.nbytes
         self._shrink(key)
         while self._bytes > self._budget:
-            self._most_elements = self._most_elements * 2 // 3
+            self._most_elements = self._most_elements // 2
             if self._most_elements < _FEWEST_ELEMENTS:
                 raise InputError(
                     f"the run has too many tensors for a budget of {self._budget:,} bytes: "

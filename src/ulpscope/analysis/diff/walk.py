@@ -47,13 +47,14 @@ class Step:
     gap: float
     inherited: float
     allowed: float
+    limit: float  # above this, the gap is a fault: usually `allowed`
     precision: Precision
     is_new: bool  # it was not merely handed on
     excuse: Excuse | None = None
 
     @property
     def is_suspect(self) -> bool:
-        return self.gap > self.allowed and not self.excuse
+        return self.gap > self.limit and not self.excuse
 
     @property
     def verdict(self) -> Verdict:
@@ -153,13 +154,17 @@ class Walk:
     ) -> Step:
         code, is_new = self.pairing.code[author], keys not in self._seen
         precision = coarsest((code.precision, self._stored_in(keys)))
-        own, amplification = own_rounding(precision), AMPLIFICATION
+        # The errors of layers that could not be compared add up unseen.
+        unseen = math.sqrt(max(code.unseen_layers, 1))
+        limit = allowed = (AMPLIFICATION * self.inherited + own_rounding(precision)) * unseen
         if gap and not backward and is_set_up_otherwise(self.pairing, author.name):
             # With a known reason for a gap, there is less need to wait for a large one.
-            own, amplification = min(own, 8 * STEPS[precision]), 2
-        # The errors of layers that could not be compared add up unseen.
-        allowed = (amplification * self.inherited + own) * math.sqrt(max(code.unseen_layers, 1))
-        step = Step(author, backward, keys, found, gap, self.inherited, allowed, precision, is_new)
+            limit = (
+                2 * self.inherited + min(own_rounding(precision), 8 * STEPS[precision])
+            ) * unseen
+        step = Step(
+            author, backward, keys, found, gap, self.inherited, allowed, limit, precision, is_new
+        )
         return replace(step, excuse=self._excuse(step)) if step.is_suspect else step
 
     def _excuse(self, step: Step) -> Excuse | None:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import cast
 
 import altair as alt
 import pandas as pd
@@ -17,7 +16,7 @@ from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _HEIGHT = 330
 _MOST_POINTS = 300
-_WITHIN, _BEYOND = "Gap that rounding explains", "Gap that it does not"
+_WITHIN, _BEYOND = "Explained", "At fault"
 _BAND = "What rounding allows"
 
 
@@ -63,7 +62,7 @@ def gaps_along_layers(layers: Sequence[LayerGap], marked: int) -> theme.Chart:
     pointer = Plot(pd.DataFrame(texts, columns=["position", "label"])).encode(x=x)
     turns = [(forward + 0.5, "backward pass")] * (forward < len(layers))
     turn = Plot(pd.DataFrame(turns, columns=["position", "label"])).encode(x=x)
-    chart = layered(
+    return layered(
         Plot(table[["left", "right", "top"]].assign(band=_BAND))
         .mark_rect(opacity=0.25)
         .encode(x=left, x2="right", y=top, y2=alt.datum(low), fill=band),
@@ -78,7 +77,6 @@ def gaps_along_layers(layers: Sequence[LayerGap], marked: int) -> theme.Chart:
         height=_HEIGHT,
         notes=notes,
     )
-    return cast(theme.Chart, chart.resolve_scale(fill="independent", color="independent"))
 
 
 def gaps_within_layer(spread: Spread) -> theme.Chart:

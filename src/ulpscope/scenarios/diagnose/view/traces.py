@@ -28,7 +28,7 @@ from ulpscope.traces.provenance import weakest
 from ulpscope.ui import aside, parts, plain
 from ulpscope.ui.page import Frame
 
-_HOW = 'from ulpscope import trace\ntrace(model, x).save("a.trace")'
+_HOW = 'from ulpscope import trace\nrun = trace(model, x)\nrun.save("a.trace")'
 _BAND = (
     "A layer's gap is the length of the difference between the two runs' outputs, over the "
     "length of the output. Rounding allows a layer eight times the largest gap before it, plus "
@@ -49,7 +49,8 @@ def show_traces(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
         if report is None:
             return
         plain.paragraph(headline(report.verdict, report.certain, report.summary), "finding")
-        st.caption(plain.escape(" ".join(printing.difference_lines(report)[:3])))
+        before = " ".join(printing.difference_lines(report)[:2])
+        st.caption(plain.escape(f"Before any arithmetic: {before}"))
     # What was measured elsewhere is, on this server, a recording.
     labels = [
         Provenance(
