@@ -45,6 +45,8 @@ class Conclusion:
 def check_model(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise InputError("model has lazy layers with no weights yet: run it once first")
 
 
 def placed_copy(

@@ -204,6 +204,17 @@ def test_a_relu_that_rounding_tips_is_no_wrong_gradient():
     assert diff(a, b, x, backward=True).culprit is None
 
 
+@pytest.mark.parametrize(
+    "function", [torch.reciprocal, lambda x: x.topk(20).indices, lambda x: torch.sin(60 * x)]
+)
+def test_rounding_that_a_layer_magnifies_is_never_a_fault_for_certain(function):
+    model, x = nn.Sequential(nn.Linear(64, 300), layer(function)), torch.randn(16, 64)
+    narrow = ulpscope.trace(copy.deepcopy(model).half(), x.half())
+    report = ulpscope.diff(ulpscope.trace(model, x), narrow)
+
+    assert report.culprit is None or report.summary.startswith("Can't tell")
+
+
 def test_a_large_offset_does_not_make_a_norm_the_culprit():
     model, x = nn.Sequential(nn.Linear(32, 32), nn.LayerNorm(32)), torch.randn(16, 32)
     model[0].bias.data += 3000
@@ -270,6 +281,7 @@ def test_tracing_leaves_everything_as_it_was():
     [
         (torch.relu, {}, "must be a torch.nn.Module"),
         (nn.Linear(3, 3), {}, "model failed on the CPU"),
+        (nn.LazyLinear(3), {}, "lazy layers"),
         (nn.Tanh(), {"budget": 5}, "budget must be"),
         (layer(torch.argmax), {"backward": True}, "needs an output"),
         (nn.Tanh(), {"backward": lambda y: y}, "must return one number"),

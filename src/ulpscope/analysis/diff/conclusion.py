@@ -24,6 +24,7 @@ from ulpscope.text import number
 _FORMATS = {"fp64": "float64", "fp32": "float32", "tf32": "TF32", "fp16": "FP16", "bf16": "BF16"}
 # With no cause in sight, a gap must be this many times its allowance to be a fault for certain.
 _BEYOND_DOUBT = 4
+_STEEPEST = 128  # and this many times the gap before it
 # Once the runs are this far apart, rounding could explain any further gap.
 _SWAMPED = 1 / 4
 _MOST_ELEMENTS = 2**21
@@ -62,7 +63,7 @@ def conclude(walk: Walk, layers: tuple[LayerGap, ...]) -> Conclusion:
 
 
 def _fault(walk: Walk, step: Step, layer: LayerGap) -> Conclusion:
-    pairing, clashes = walk.pairing, step.found.clashes
+    clashes = step.found.clashes
     title = layer.title[0].upper() + layer.title[1:]
     summary = (
         f"{title} opens a gap of {number(step.gap)}, where the gap before it and "
@@ -80,15 +81,28 @@ def _fault(walk: Walk, step: Step, layer: LayerGap) -> Conclusion:
     # A layer's printed settings may differ harmlessly, as dim=-1 and dim=2 do.
     if clashes or cause not in (None, "settings"):
         return found
+    doubt = _doubt_of_fault(walk, step)
+    return found.doubted(doubt) if doubt else found
+
+
+def _doubt_of_fault(walk: Walk, step: Step) -> str | None:
+    pairing = walk.pairing
     if step.author in pairing.by_order and len({x.kind for x in pairing.facts(step.author)}) > 1:
-        return found.doubted("these modules were matched by order alone, and may not correspond")
+        return "these modules were matched by order alone, and may not correspond"
+    if step.gap <= step.allowed:
+        return "rounding alone could also open a gap of this size"
+    if not step.inherited:
+        return None
+    if step.found.is_whole:
+        is_few = step.found.differing <= step.found.total * _STEEPEST * step.inherited
+        return "the gap before it may have tipped near ties" if is_few else None
     # One tipped ReLU inside a module moves many of its gradients, by the root of the gap before.
     tipped = math.sqrt(walk.forward_gap) if step.backward else 0.0
-    if step.gap <= step.allowed:
-        return found.doubted("rounding alone could also open a gap of this size")
-    if step.inherited and step.gap < _BEYOND_DOUBT * max(step.allowed, tipped):
-        return found.doubted("a steep function could also magnify the gap before it this much")
-    return found
+    if step.gap < max(_BEYOND_DOUBT * max(step.allowed, tipped), _STEEPEST * step.inherited):
+        return "a steep function could also magnify the gap before it this much"
+    if walk.is_in_few_elements(step):
+        return "the gap is in a few elements, as when rounding meets a threshold or a pole"
+    return None
 
 
 def _cause(walk: Walk, step: Step) -> tuple[str | None, list[str]]:

@@ -180,15 +180,19 @@ class Walk:
         noise = (own_rounding(step.precision) + self.inherited) * self._terms.get(step.author, 0)
         if not found.is_whole and found.size * found.relative <= noise and found.size <= 16 * noise:
             return "cancelled"
-        # The larger the gap before a ReLU, a maximum or an argmax, the more elements it tips.
-        before = self.forward_gap if step.backward else self.inherited
+        # In the forward pass, a few wrong values are as likely to be a bug at an edge.
+        can_tie = step.backward or found.is_whole
+        return "tie" if can_tie and self.is_in_few_elements(step) else None
+
+    def is_in_few_elements(self, step: Step) -> bool:
+        """The larger the gap before a ReLU, a maximum or an argmax, the more elements it tips."""
+        found, before = step.found, self.forward_gap if step.backward else step.inherited
         tipped = _FEW + int(found.total * min(AMPLIFICATION * before, 0.1))
         if not before or not (found.is_whole or found.total > 8 * _FEW):
-            return None
+            return False
         if found.is_whole:
-            return "tie" if found.differing <= tipped else None
-        rest = without_worst(*self.pairing.overlap.shared(*step.keys), tipped)
-        return "tie" if rest <= step.allowed and step.backward else None
+            return found.differing <= tipped
+        return without_worst(*self.pairing.overlap.shared(*step.keys), tipped) <= step.allowed
 
     def _later_outputs(self, step: Step) -> Iterator[list[TensorGap]]:
         """Of the modules that enclose the step, and of those that take its tensor first."""
