@@ -182,7 +182,8 @@ def test_a_visitor_can_load_a_recording(visit):
     page.wait_for_url("**device=recording*")
     page.get_by_test_id("stFileChipDeleteBtn").get_by_role("button").click()
     page.wait_for_url("**device=h100*")
-    upload.set_input_files(SHIPPED_PATH)
+    again = {"name": "b.json", "mimeType": "application/json", "buffer": SHIPPED_PATH.read_bytes()}
+    upload.set_input_files(again)
     page.wait_for_url("**device=recording*")
     page.get_by_role("link", name="Home").click()
     assert wait_for_new_chart(page)

@@ -10,6 +10,11 @@ from ulpscope.scenarios.batch_size.story import story
 
 _QUESTION = "Why does the batch size change my output?"
 
+_SAME_BITS = (
+    "To give a sample the same bits in any batch, run it in `with ulpscope.batch_invariant():`. "
+    "That makes results repeat, but no more accurate."
+)
+
 _SCRIPT = """
 torch.backends.cudnn.allow_tf32 = params.conv_tf32
 torch.backends.cuda.matmul.allow_tf32 = params.matmul_tf32
@@ -47,7 +52,7 @@ LINEAR_FIX = Fix(
     "torch.backends.cuda.matmul.allow_tf32 = False  # the default\n"
     "torch.testing.assert_close(alone, in_batch[:1])  # a tolerance, and not ==",
     "Without TF32, the batch size can move only the last bits, and no flag stops that. Compare "
-    "with a tolerance, or always pad to one batch size.",
+    "with a tolerance. " + _SAME_BITS,
 )
 
 SCENARIO = Scenario(
@@ -110,7 +115,7 @@ SCENARIO = Scenario(
         {"conv_tf32": False},
         "torch.backends.cudnn.allow_tf32 = False",
         "Convs that used TF32 tensor cores can run slower. The last bits may still change with "
-        "the batch size, so compare outputs with a tolerance.",
+        "the batch size, so compare outputs with a tolerance. " + _SAME_BITS,
         summary="TF32 off",
     ),
     story=story,

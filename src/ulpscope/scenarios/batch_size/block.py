@@ -10,11 +10,7 @@ from torch.nn import functional
 
 from ulpscope.lab import Flags, ParameterError, Workload, default_weights, normal
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
-from ulpscope.lab.sizes import (
-    conv_output_size,
-    require_fits,
-    require_short_call,
-)
+from ulpscope.lab.sizes import WHOLE_BATCH, conv_output_size, require_fits, require_short_call
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 LAYERS = {"block": "The reported block", "conv": "My own Conv2d", "linear": "My own Linear"}
