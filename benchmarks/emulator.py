@@ -18,6 +18,7 @@ from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied
 SIZE = 512
 MMASIM_SIZE = 256
 LARGE_SIZE = 1104  # ten times the work
+LONG_SIZE = 10**7
 
 
 def operands(size):
@@ -37,6 +38,17 @@ def emulated(size, flags):
 def warmed_up(size):
     emulated(128, ALL_TF32)()
     return emulated(size, ALL_TF32)
+
+
+def long_dot_product(terms):
+    vector = normal(np.random.default_rng(0), terms)
+
+    def multiply(count=terms):
+        with ulpscope.emulate("h100"):
+            return vector[:count] @ vector[:count]
+
+    multiply(100_000)
+    return multiply
 
 
 def mmasim_rate():
@@ -81,7 +93,7 @@ def main():
         return f"{seconds * 1e3:.1f} ms, {seconds / native:.1f}× native"
 
     table.row(f"Native float32 matmul, {SIZE}³, one thread", f"{native * 1e3:.1f} ms")
-    table.row("Emulated TF32", against_native(tf32), "at most 10×", tf32 <= 10 * native)
+    table.row("Emulated TF32", against_native(tf32), "at most 6×", tf32 <= 6 * native)
     table.row("Emulated multiply-add chain", against_native(chain))
     if find_spec("mmasim"):
         ratio = SIZE**3 / tf32 / mmasim_rate()
@@ -100,6 +112,8 @@ def main():
     share = extra_bytes(warmed_up, LARGE_SIZE) / operands(LARGE_SIZE).nbytes
     name = f"Extra memory at {LARGE_SIZE}³, the output included"
     table.row(name, f"{share:.1f}× the operands", "at most 4×", share <= 4)
+    each = extra_bytes(long_dot_product, LONG_SIZE) / LONG_SIZE
+    table.row("Extra memory for `v @ v` of 10⁷ values", f"{each:.0f} bytes a value")
     return int(not table.all_met)
 
 
