@@ -14,7 +14,7 @@ from tools.everyday_convs import call_of_row, everyday_convs, row_of_call
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.draws import normal
 from ulpscope.ops.dot.tf32_guess import guess_tf32, least_sure_guess
-from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied
+from ulpscope.traces.flags import ALL_TF32, NO_TF32, Flags, applied
 
 MEASUREMENTS = Path(__file__).parents[2] / "tools" / "tf32_choices.npz"
 
@@ -56,6 +56,12 @@ def test_a_conv_larger_than_any_measured_gets_no_confidence():
     guess = guess_tf32(call_of_row([*row[:2], 30_000, *row[3:]]))
     assert (guess.is_sure, guess.share_right) == (False, None)
     assert "may be wrong" in str(guess)
+
+
+def test_a_conv_under_cudnn_benchmark_gets_no_confidence():
+    shapes, flags = ((5, 200, 30, 30), (120, 200, 3, 3)), Flags(cudnn_benchmark=True)
+    trace = open_device("h100").first_call(functional.conv2d, *shapes, flags=flags)
+    assert least_sure_guess(trace).share_right is None
 
 
 @pytest.mark.parametrize(

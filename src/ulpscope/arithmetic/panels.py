@@ -93,8 +93,9 @@ def _gather(
             for run in range(runs):
                 j = run_starts[run]
                 v.store(target, (t + 1) * LANES + j, v.load(source, starts[j] + terms[t]))
-            for byte in range(0, LANES * source.itemsize, _CACHE_LINE):
-                v.prefetch(source, starts[0] + terms[t] + 2 * LANES + byte // source.itemsize)
+            soon = starts[0] + terms[min(t + 24, done - 1)]
+            for byte in range(0, LANES * source.itemsize + 1, _CACHE_LINE):
+                v.prefetch(source, soon + byte // source.itemsize)
     for t in range(done, len(terms)):
         for j in range(LANES):
             target[np.uint64((t + 1) * LANES + j)] = source[np.uint64(starts[j] + terms[t])]

@@ -8,6 +8,7 @@ from ulpscope.arithmetic.formats import BF16, E4M3, E5M2, FP16, TF32, round_to
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.errors import InputError
 from ulpscope.ops.dot.geometry import Bmm
+from ulpscope.ops.tensors import to_array
 
 _INPUT_FORMATS = {format.name: format for format in (TF32, FP16, BF16, E4M3, E5M2)}
 
@@ -49,7 +50,7 @@ def mma(
     if a.ndim < 2 or b.ndim < 2 or a.shape[-1] != b.shape[-2]:
         raise InputError(f"a must be (..., M, K) and b (..., K, N), but {shapes}")
 
-    left, right, start = (tensor.detach().cpu().numpy() for tensor in (a, b.mT, c))
+    left, right, start = map(to_array, (a, b.mT, c))
     try:
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         start = np.broadcast_to(start, (*batch, a.shape[-2], b.shape[-1]))

@@ -28,7 +28,7 @@ class Guess:
     uses_tf32: bool
     confidence: float  # from 0.5 to 1
     # How often guesses about this sure were right, for measured convs left out of the fit.
-    # None if the conv is larger than any that was measured.
+    # None if the conv is larger than any measured, or runs under flags such as `cudnn.benchmark`.
     share_right: float | None
 
     @property
@@ -39,7 +39,7 @@ class Guess:
         choice = "uses TF32" if self.uses_tf32 else "does not use TF32"
         guess = f"This shape was not recorded, so it is a guess that an H100 {choice} for it."
         if self.share_right is None:
-            return f"{guess} No convolution this large was measured, so the guess may be wrong."
+            return f"{guess} Nothing of this size and settings was measured, so it may be wrong."
         percent = math.floor(1000 * self.share_right) / 10  # never rounded up to 100
         return f"{guess} In tests, guesses this sure were right {percent:g}% of the time."
 
@@ -67,7 +67,7 @@ def guess_tf32(call: Any) -> Guess | None:
     trees, point = _trees(), np.array(features(call), np.float32)
     chance = chance_of_tf32(trees, point)
     confidence = max(chance, 1 - chance)
-    if (point > trees["largest"]).any():
+    if not call.is_usual or (point > trees["largest"]).any():
         return Guess(chance > 0.5, 0.5, None)
     band = np.searchsorted(trees["band_starts"], confidence, "right") - 1
     return Guess(chance > 0.5, confidence, float(trees["share_right"][band]))
