@@ -2,13 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import as_strided
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,10 +15,9 @@ from ulpscope.arithmetic.panels import Operand
 from ulpscope.arithmetic.plans import Plan
 from ulpscope.arithmetic.replay import multiply
 from ulpscope.arithmetic.schedule import Indices
+from ulpscope.ops.dot.offsets import flattened, grid, matrices
 from ulpscope.ops.tensors import Shape, to_array
 
-_LARGEST_KEPT_GRID = 1 << 16
-_NO_VALUES = np.zeros(0, np.float32)
 Lowered = tuple[Operand, Operand]  # the lines of the input, and the lines of the weight
 
 
@@ -68,7 +65,7 @@ class Geometry:
 
     def lower(self, input: Floats, weight: Floats) -> Lowered:
         """Both tensors, such that each output is one line of each, multiplied and summed."""
-        left, right = (_matrices(x if x.ndim == 3 else x[None]) for x in (input, weight))
+        left, right = (matrices(x if x.ndim == 3 else x[None]) for x in (input, weight))
         return left, right
 
     def spread_bias(self, bias: Floats) -> Floats:
@@ -181,15 +178,15 @@ class Conv2d(Geometry):
             padded = np.zeros((*input.shape[:2], *(n + 2 * pad for n, pad in axes)), input.dtype)
             padded[:, :, *(slice(pad, pad + n) for n, pad in axes)] = input
         filters = weight.reshape(self.groups, -1, self.channels * self.taps)
-        return self._windows(padded, self.stride), _matrices(filters)
+        return self._windows(padded, self.stride), matrices(filters)
 
     def spread_bias(self, bias: Floats) -> Floats:
         return np.broadcast_to(bias.reshape(-1, *[1] * (self.rank - 2)), self.output_shape)
 
     def _lines_of(self, outputs: Indices) -> tuple[Indices, ...]:
         batch, pixels = self.output_shape[0], math.prod(self.output_shape[2:])
-        grid = (batch, self.groups, self.filters // self.groups, pixels)
-        sample, group, filter, pixel = np.unravel_index(outputs, grid)
+        sizes = (batch, self.groups, self.filters // self.groups, pixels)
+        sample, group, filter, pixel = np.unravel_index(outputs, sizes)
         return group, sample * pixels + pixel, filter
 
     def _multiply(self, plan: Plan, lines: Lowered, bias: Floats | None, dtype: Format) -> Floats:
@@ -206,10 +203,10 @@ class Conv2d(Geometry):
         pixels = zip(self.output_shape[2:], np.multiply(stride, gaps), strict=True)
         taps = zip(self.weight_shape[2:], np.multiply(self.dilation, gaps), strict=True)
         return Operand(
-            _flat(padded),
-            _grid((self.groups, self.channels * plane)),
-            _grid((len(padded), sample), *pixels),
-            _grid((self.channels, plane), *taps),
+            flattened(padded),
+            grid((self.groups, self.channels * plane)),
+            grid((len(padded), sample), *pixels),
+            grid((self.channels, plane), *taps),
         )
 
 
@@ -257,7 +254,7 @@ class ConvTranspose2d(Conv2d):
         reversed_taps = windows.terms.reshape(self.channels, -1)[:, ::-1].ravel()
         grouped = weight.reshape(self.groups, self.channels, -1, self.taps)
         filters = grouped.transpose(0, 2, 1, 3).reshape(self.groups, weight.shape[1], -1)
-        return windows._replace(terms=reversed_taps), _matrices(filters)
+        return windows._replace(terms=reversed_taps), matrices(filters)
 
     def _channels_found_and_wanted(self) -> tuple[int, int]:
         return self.input_shape[1], self.weight_shape[0]
@@ -275,44 +272,3 @@ class ConvTranspose3d(ConvTranspose2d):
 GEOMETRIES: dict[str, type[Geometry]] = {
     each.op: each for each in (Linear, Bmm, Conv2d, ConvTranspose2d)
 }
-
-
-def _matrices(stack: NDArray[Any]) -> Operand:
-    """With no copy, whatever the strides. NumPy has no bfloat16, so int16 holds its bits."""
-    if not (stack.flags.writeable and stack.flags.aligned) or min(stack.strides) < 0:
-        stack = stack.copy()
-    steps = [stride // stack.itemsize for stride in stack.strides]
-    axes = list(zip(stack.shape, steps, strict=True))
-    if stack.flags.forc:
-        flat = stack.ravel("K")
-    else:
-        extent = 1 + sum((length - 1) * step for length, step in axes)
-        flat = as_strided(stack, (extent,), (stack.itemsize,))
-    groups, lines, terms = map(_grid, axes)
-    if stack.itemsize == 2:
-        return Operand(
-            _NO_VALUES, groups, lines, terms, flat.view(np.int16), flat.dtype == np.int16
-        )
-    return Operand(_flat(flat), groups, lines, terms)
-
-
-def _flat(array: Floats) -> Floats:
-    if array.dtype == np.float32 and array.flags.carray:
-        return array.ravel()
-    # Numba would compile everything a second time for a read-only array.
-    return np.require(array, np.float32, ("C", "W", "A")).ravel()
-
-
-def _grid(*axes: tuple[int, int]) -> Indices:
-    """The offsets of a grid, given each axis's length and stride. Leave them unchanged."""
-    is_small = math.prod([length for length, _ in axes]) <= _LARGEST_KEPT_GRID
-    return (_offsets if is_small else _offsets.__wrapped__)(axes)
-
-
-@lru_cache(maxsize=128)
-def _offsets(axes: tuple[tuple[int, int], ...]) -> Indices:
-    offsets = np.arange(axes[0][0], dtype=np.int64)
-    offsets *= axes[0][1]
-    for length, stride in axes[1:]:
-        offsets = (offsets[:, None] + np.arange(length) * stride).ravel()
-    return offsets

@@ -9,7 +9,13 @@ from torch import Tensor
 from ulpscope.ops.dot.call import DotCall, DotOperands, Layout
 from ulpscope.ops.dot.geometry import Bmm, Conv2d, Conv3d, ConvTranspose2d, ConvTranspose3d, Linear
 from ulpscope.ops.dot.recurrent import IN_RECURRENT_LAYER
-from ulpscope.ops.tensors import Shape, are_aligned, kernels_may_differ, shared_dtype
+from ulpscope.ops.tensors import (
+    Shape,
+    are_aligned,
+    is_channels_last,
+    kernels_may_differ,
+    shared_dtype,
+)
 from ulpscope.traces.calls import Match
 from ulpscope.traces.capture import Reader
 from ulpscope.traces.flags import tf32_allowed
@@ -129,24 +135,12 @@ def _convolution(
     is_usual = (
         cudnn.enabled and not (cudnn.benchmark or is_deterministic) and are_aligned(*operands)
     )
-    is_last = _is_channels_last(input) or _is_channels_last(weight)
+    is_last = is_channels_last(input) or is_channels_last(weight)
     # Without cuDNN, a convolution is unfolded and handed to cuBLAS.
     tf32 = dtype == "fp32" and tf32_allowed("conv" if cudnn.enabled else "matmul")
     layout: Layout = "channels_last" if is_last else ""
     match = Match(DotCall(geometry, dtype, tf32, bias is not None, layout, is_usual), operands)
     return _reshaped(match, lambda output: output.squeeze(2).contiguous()) if is_1d else match
-
-
-def _is_channels_last(tensor: Tensor) -> bool:
-    """PyTorch's test, which goes by the strides even where a dimension has length 1."""
-    least = tensor.stride(1)
-    if least == 0:
-        return False
-    for axis in (1, *range(tensor.ndim - 1, 1, -1), 0):
-        if tensor.stride(axis) < least or (axis == 0 and least == tensor.stride(1)):
-            return False
-        least = tensor.stride(axis) * tensor.shape[axis]
-    return True
 
 
 READERS: dict[Any, Reader] = {
