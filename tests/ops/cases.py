@@ -239,6 +239,21 @@ def _batch_norm(draws):
     return Case(text, functional.batch_norm, [x, mean, spread.abs(), *affine])
 
 
+def _batch_statistics(draws):
+    """Batch norm in training, with the running statistics that it leaves."""
+    draws.dtype = torch.float32
+    x = draws.values(draws.size(16), draws.size(64), 1 + draws.size(24), draws.size(24))
+    inputs = [x, *(draws.values(x.shape[1]).abs() for _ in range(4))]
+    momentum = draws.pick(0.1, 0.01, 1 / 3)
+
+    def train(x, mean, variance, *affine):
+        mean, variance = mean.clone(), variance.clone()
+        output = functional.batch_norm(x, mean, variance, *affine, True, momentum)
+        return torch.cat([output.flatten(), mean, variance])
+
+    return Case(f"{x.shape} momentum {momentum}", train, inputs)
+
+
 def _attention(draws):
     backend = draws.pick(None, None, None, "EFFICIENT_ATTENTION", "FLASH_ATTENTION")
     backend = backend if draws.dtype != torch.float32 else None
@@ -286,6 +301,7 @@ FAMILIES = {
     "layer_norm": _layer_norm,
     "group_norm": _group_norm,
     "batch_norm": _batch_norm,
+    "batch_statistics": _batch_statistics,
     "attention": _attention,
 }
 

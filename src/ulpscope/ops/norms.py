@@ -1,4 +1,4 @@
-"""Layer, RMS and group norm, and batch norm with running statistics."""
+"""Layer, RMS and group norm."""
 
 import math
 from typing import Any
@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from ulpscope.arithmetic import lanes
-from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.special_unit import fma, rsqrt
 from ulpscope.ops.rule import by_rule, filled, rounded
-from ulpscope.ops.tensors import are_plain, is_channels_last, shared_dtype, to_array
+from ulpscope.ops.tensors import shared_dtype, to_array
 from ulpscope.traces.calls import Match
 
 aten = torch.ops.aten
@@ -124,50 +123,8 @@ def _read_group_norm(
     return by_rule("group_norm", rule, (input, weight, bias), emulated, native)
 
 
-def _read_batch_norm(*args: Any) -> Match | None:
-    *operands, is_training, momentum, eps = args
-    input, _, _, mean, variance = operands
-    if is_training or mean is None or variance is None or not shared_dtype(input) or input.ndim < 2:
-        return None
-    given = [x for x in operands[1:] if x is not None]
-    if not (shared_dtype(*given) and are_plain(input, *given)):
-        return None
-    if mean.dtype not in (input.dtype, torch.float32) or {x.shape for x in given} != {
-        input.shape[1:2]
-    }:
-        return None
-    suits_cudnn = len(given) == 4 and mean.itemsize == 4 and input.dtype != torch.bfloat16
-    has_cudnn = suits_cudnn and torch.backends.cudnn.enabled
-    is_last = input.ndim == 4 and is_channels_last(input)
-    is_folded, spread = has_cudnn and is_last, (-1, *[1] * (input.ndim - 2))
-
-    def emulated(x: Tensor, *parameters: Tensor | None) -> tuple[Tensor, ...]:
-        gain, shift, centre, squares = (
-            _values(each, absent, *spread)
-            for each, absent in zip(parameters, (1, 0, 0, 1), strict=True)
-        )
-        scale = rsqrt(squares + eps)
-        values: Floats = to_array(x)
-        if is_folded:
-            values = fma(scale * gain, values, fma(scale, -gain * centre, shift))
-        else:
-            values = fma((values - centre) * gain, scale, shift)
-        layout = torch.channels_last if is_last else torch.contiguous_format
-        return filled(torch.empty_like(x, memory_format=layout), values), *x.new_empty(2, 0)
-
-    def native(*operands: Tensor | None) -> Any:
-        return aten.native_batch_norm(*operands, False, momentum, eps)
-
-    rule = "folded into a scale and a shift" if is_folded else "(x − mean) · weight, then scaled"
-    is_proved = input.is_contiguous() or (
-        is_last and input.is_contiguous(memory_format=torch.channels_last)
-    )
-    return by_rule("batch_norm", rule, tuple(operands), emulated, native, is_proved=is_proved)
-
-
 READERS = {
     aten.native_layer_norm.default: _read_layer_norm,
     aten.rms_norm.default: _read_rms_norm,
     aten.native_group_norm.default: _read_group_norm,
-    aten.native_batch_norm.default: _read_batch_norm,
 }

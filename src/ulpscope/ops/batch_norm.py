@@ -1,0 +1,101 @@
+"""Batch norm: with running statistics in any layout, and in training for small float32 batches."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope.arithmetic import lanes
+from ulpscope.arithmetic.special_unit import fma, rsqrt
+from ulpscope.ops.rule import by_rule, filled
+from ulpscope.ops.tensors import are_plain, is_channels_last, shared_dtype, to_array
+from ulpscope.traces.calls import Match
+
+_BATCH_NORM = torch.ops.aten.native_batch_norm.default
+_THREADS = 512
+# Up to this many values a channel, cuDNN was seen to train with one kernel. It has others.
+_MOST_VALUES = 10_000
+
+
+def _read(*args: Any) -> Match | None:
+    *operands, is_training, momentum, eps = args
+    input, weight, bias, mean, variance = operands
+    given = [x for x in operands[1:] if x is not None]
+    if not (shared_dtype(input) and shared_dtype(*given) and are_plain(input, *given)):
+        return None
+    if given[0].dtype not in (input.dtype, torch.float32) or (mean is None) != (variance is None):
+        return None
+    if input.ndim < 2 or {x.shape for x in given} != {input.shape[1:2]}:
+        return None
+    has_affine = weight is not None and bias is not None and weight.dtype == torch.float32
+    suits_cudnn = has_affine and input.ndim > 2 and input.dtype != torch.bfloat16
+    has_cudnn, is_last = suits_cudnn and torch.backends.cudnn.enabled, is_channels_last(input)
+    layout = torch.contiguous_format
+    if is_last:
+        layout = torch.channels_last if input.ndim == 4 else torch.channels_last_3d
+
+    def native(*operands: Tensor | None) -> Any:
+        return _BATCH_NORM(*operands, is_training, momentum, eps)
+
+    def emulated(x: Tensor, *parameters: Tensor | None) -> tuple[Tensor, ...]:
+        output = torch.empty_like(x, memory_format=layout)
+        arrays = [each if each is None else to_array(each) for each in parameters]
+        if not is_training:
+            values = _evaluated(to_array(x), arrays, eps, is_folded=has_cudnn and is_last)
+            return filled(output, values), x.new_empty(0), x.new_empty(0)
+        values, *statistics = _trained(to_array(x), arrays, np.float32(momentum), eps)
+        return filled(output, values), *(filled(x.new_empty(len(y)), y) for y in statistics)
+
+    if is_training:
+        is_small = 1 < input.numel() // input.shape[1] <= _MOST_VALUES
+        if (
+            not (has_cudnn and is_small and input.dtype == torch.float32 and input.is_cpu)
+            or is_last
+        ):
+            return None
+        rule = f"the mean, and then the variance, in {_THREADS} threads"
+    elif mean is None:
+        return None
+    else:
+        rule = (
+            "one scale and shift" if has_cudnn and is_last else "(x − mean) · weight, then scaled"
+        )
+    is_proved = input.is_contiguous(memory_format=layout) and layout != torch.channels_last_3d
+    return by_rule("batch_norm", rule, tuple(operands), emulated, native, is_proved=is_proved)
+
+
+def _by_channel(x: Any, *parameters: Any) -> list[Any]:
+    return [np.reshape(each, (-1, *[1] * (x.ndim - 2))).astype(np.float32) for each in parameters]
+
+
+def _evaluated(x: Any, parameters: list[Any], eps: float, *, is_folded: bool) -> Any:
+    weight, bias, mean, variance = parameters
+    gain, shift, mean, scale = _by_channel(
+        x, 1 if weight is None else weight, 0 if bias is None else bias, mean, rsqrt(variance + eps)
+    )
+    if is_folded:
+        return fma(scale * gain, x, fma(scale, -gain * mean, shift))
+    gaps = x - mean
+    gaps *= gain
+    return fma(gaps, scale, shift)
+
+
+def _trained(x: Any, parameters: list[Any], momentum: np.float32, eps: float) -> tuple[Any, ...]:
+    """The output, the mean and 1/σ. The running statistics are updated in place."""
+    weight, bias, running_mean, running_variance = parameters
+    rows = x.swapaxes(0, 1).reshape(x.shape[1], -1)
+    count, threads = rows.shape[1], _THREADS
+    share = np.float32(1 / count)
+    mean = lanes.by_warps(lanes.lane_totals(rows, threads)) * share
+    variance = lanes.sum_of_squares(rows - mean[:, None], threads, 1) * share
+    if running_mean is not None:
+        unbiased, kept = count / (count - 1), 1 - momentum
+        running_mean[...] = fma(kept, running_mean, momentum * mean)
+        running_variance[...] = fma(variance * momentum, unbiased, kept * running_variance)
+    scale = rsqrt(variance + eps)
+    gain, shift = _by_channel(x, weight * scale, bias - weight * scale * mean)
+    return fma(gain, x, shift), mean, scale
+
+
+READERS = {_BATCH_NORM: _read}
