@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ulpscope.arithmetic.array_operations import fma, where
 from ulpscope.arithmetic.formats import Floats
-from ulpscope.arithmetic.special_unit import ex2, fma, rcp
+from ulpscope.arithmetic.special_unit import ex2, rcp
 
 
 @cache
@@ -39,7 +40,7 @@ def _power_of_two(exponents: Any) -> Floats:
 def _split(x: Floats, least: int) -> tuple[Floats, Floats]:
     """The mantissa, from the number with the bits `least` up to twice that, and the exponent."""
     tiny = x < 2.0**-126
-    bits = np.where(tiny, x * 2**24, x).view(np.int32)
+    bits = where(tiny, x * 2**24, x).view(np.int32)
     exponents = (bits - least) >> 23
     return (bits - (exponents << 23)).view(np.float32), (exponents - 24 * tiny).astype(np.float32)
 
@@ -60,12 +61,12 @@ def exp2(x: Floats) -> Floats:
 
 def expm1(x: Floats) -> Floats:
     near, ln_2, ln_2_rest = _constants("3ED1EB85 3F317200 35BFBE8E")
-    whole = np.where(abs(x) < near, 0, np.rint(x * LOG2_E))
+    whole = where(abs(x) < near, 0, np.rint(x * LOG2_E))
     rest = fma(-whole, ln_2_rest, fma(-whole, ln_2, x))
     series = fma(
         rest * _polynomial(rest, "3AB5EBE6 3C095663 3D2AABE3 3E2AA9F6 3EFFFFFE"), rest, rest
     )
-    scale = ex2(np.where(whole == 128, 127, whole))
+    scale = ex2(where(whole == 128, 127, whole))
     result = fma(series, scale, scale - 1)
     cases = [x == 0, whole < -25, whole > 128, whole == 128]
     return np.select(cases, [x, -1, np.inf, result * 2], result)
@@ -77,7 +78,7 @@ def log(x: Floats) -> Floats:
     series = _polynomial(
         t, "BE055027 3E1039F6 BDF8CDCC 3E0F2955 BE2AD8B9 3E4CED0B BE7FFF22 3EAAAA78 BF000000"
     )
-    return np.where((x > 0) & (x < np.inf), fma(exponent, _LN_2, fma(t * series, t, t)), np.log(x))
+    return where((x > 0) & (x < np.inf), fma(exponent, _LN_2, fma(t * series, t, t)), np.log(x))
 
 
 def log1p(x: Floats) -> Floats:
@@ -90,7 +91,7 @@ def log1p(x: Floats) -> Floats:
         t, "BD39BF78 3DD80012 BE0778E0 3E146475 BE2A68DD 3E4CAF9E BE800042 3EAAAAE6 BF000000"
     )
     result = fma((shift >> 23).astype(np.float32), _LN_2, fma(t * series, t, t))
-    return np.where((x > -1) & (x < np.inf) & (x != 0), result, np.log1p(x))
+    return where((x > -1) & (x < np.inf) & (x != 0), result, np.log1p(x))
 
 
 def tanh(x: Floats) -> Floats:
@@ -98,8 +99,7 @@ def tanh(x: Floats) -> Floats:
     size = abs(x)
     small = fma(_polynomial(x * x, "3C80F082 BD563CAE 3E085941 BEAAA9ED 0"), x, x)
     large = fma(rcp(ex2(size * two_log2_e) + 1), -2, 1)
-    large[size >= far] = 1
-    return np.where(size >= near, np.copysign(large, x), small)
+    return where(size >= near, np.copysign(where(size >= far, 1, large), x), small)
 
 
 def erf(x: Floats) -> Floats:
@@ -107,7 +107,7 @@ def erf(x: Floats) -> Floats:
     small = _polynomial(x * x, "38B1E96A BA574D20 3BAAD5EA BCDC1BE7 3DE718AF BEC093AC 3E0375D3")
     large = _polynomial(size, "38EB4C3A BAAE005B 3C09919F BD24D99A 3E235519 3F69B4F9 3F210A14")
     large = np.copysign(1 - ex2(fma(large, -size, -size)), x)
-    return np.where(size >= _constants("3F8060FE")[0], large, fma(small, x, x))
+    return where(size >= _constants("3F8060FE")[0], large, fma(small, x, x))
 
 
 def sin(x: Floats, quarter_turns: int = 0) -> Floats:
@@ -122,8 +122,8 @@ def sin(x: Floats, quarter_turns: int = 0) -> Floats:
     square = rest * rest
     sine = fma(_polynomial(square, "B94D4153 3C0885E4 BE2AAAA8"), fma(square, rest, 0), rest)
     cosine = fma(_polynomial(square, "37CBAC00 BAB607ED 3D2AAABB BEFFFFFF"), square, 1)
-    result = np.where(quarters & 1, cosine, sine)
-    return np.where(quarters & 2, 0 - result, result)
+    result = where(quarters & 1 > 0, cosine, sine)
+    return where(quarters & 2 > 0, 0 - result, result)
 
 
 def cos(x: Floats) -> Floats:
@@ -160,7 +160,7 @@ def power(x: Floats, y: Floats) -> Floats:
     fraction = product_rest + (product - whole)
     size = _polynomial(fraction, "391FCB8E 3AAF85ED 3C1D9856 3D6357BB 3E75FDEC 3F317218 3F800000")
     size = np.ldexp(size, np.clip(whole, -200, 200).astype(np.int32))
-    size = np.where(abs(product) > 152, np.where(product < 0, 0, np.float32(np.inf)), size)
+    size = where(abs(product) > 152, where(product < 0, 0, np.float32(np.inf)), size)
     is_ordinary = np.isfinite(x) & np.isfinite(y) & (x != 0) & (y != 0)
     # The C standard fixes the other cases, and the sign, which is NaN for a negative x's root.
-    return np.where(is_ordinary, size * np.power(np.sign(x), y), np.power(x, y))
+    return where(is_ordinary, size * np.power(np.sign(x), y), np.power(x, y))

@@ -4,17 +4,15 @@ Terms are dealt out to lanes in turn. Each lane adds its own in order, and then 
 joined by halves: of four lanes, (0+2)+(1+3). A warp is 32 threads. Rows lie along the last axis.
 """
 
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from ulpscope.arithmetic import jit
+from ulpscope.arithmetic.array_operations import fma
 from ulpscope.arithmetic.formats import Floats
-from ulpscope.arithmetic.special_unit import fma
+from ulpscope.arithmetic.jit import compiled
 
 WARP = 32
-# Three arrays along a first axis: the count, the mean, and the sum of squared deviations from it.
-Moments = Floats
 
 
 def dealt(rows: Floats, lanes: int, run: int = 1) -> list[Floats]:
@@ -37,16 +35,16 @@ def in_order(values: Floats) -> Floats:
     return lane_totals(values, 1)[..., 0]
 
 
-def by_halves(values: Floats, join: Callable[[Any, Any], Floats] = np.add) -> Floats:
+def by_halves(values: Floats) -> Floats:
     """The number of lanes must be a power of two."""
     while (half := values.shape[-1] // 2) > 0:
-        values = join(values[..., :half], values[..., half:])
+        values = values[..., :half] + values[..., half:]
     return values[..., 0]
 
 
-def by_warps(values: Floats, join: Callable[[Any, Any], Floats] = np.add) -> Floats:
+def by_warps(values: Floats) -> Floats:
     """By halves within each warp, and then across the warps."""
-    return by_halves(by_halves(values.reshape(*values.shape[:-1], -1, WARP), join), join)
+    return by_halves(by_halves(values.reshape(*values.shape[:-1], -1, WARP)))
 
 
 def sum_of_squares(rows: Floats, lanes: int, run: int) -> Floats:
@@ -59,25 +57,50 @@ def sum_of_squares(rows: Floats, lanes: int, run: int) -> Floats:
 
 def mean_and_variance(rows: Floats, lanes: int, run: int = 1) -> tuple[Floats, Floats]:
     """By Welford's update. The kernel that reads runs of four multiplies by 1/n for speed."""
-    moments = np.zeros((3, *rows.shape[:-1], lanes), np.float32)
-    for turn, terms in enumerate(dealt(rows, lanes, run), start=1):
-        count, mean, squares = moments[..., : terms.shape[-1]]
-        count[...], gap = turn, terms - mean
-        mean[...] = fma(gap, 1 / np.float32(turn), mean) if run > 1 else mean + gap / turn
-        squares[...] = fma(gap, terms - mean, squares)
-    count, mean, squares = by_warps(moments, _join_by_weights if run > 1 else _join_by_step)
-    return mean, squares / count
+    flat = np.ascontiguousarray(rows).reshape(-1, rows.shape[-1])
+    mean, variance = _welford(flat, lanes, run).reshape(2, *rows.shape[:-1])
+    return mean, variance
 
 
-def _join_by_weights(a: Moments, b: Moments) -> Moments:
-    count, gap = a[0] + b[0], a[1] - b[1]
-    share = 1 / np.maximum(count, 1)
-    mean = fma(b[1], b[0] * share, a[0] * share * a[1])
-    return np.stack([count, mean, fma(a[0] * share, gap * gap * b[0], a[2] + b[2])])
+@compiled
+def _welford(rows: Floats, lanes: int, run: int) -> Floats:
+    results, one = np.empty((2, len(rows)), np.float32), np.float32(1)
+    # For each lane: its count, its mean, and its sum of squared gaps from that mean.
+    moments = np.empty((3, lanes), np.float32)
+    counts, means, squares = moments[0], moments[1], moments[2]
+    for row in range(len(rows)):
+        moments[:] = 0
+        for start in range(0, rows.shape[1], lanes * run):
+            for step in range(run):
+                terms = rows[row, start + step : start + lanes * run : run]
+                for i in range(len(terms)):
+                    count, gap = counts[i] + one, terms[i] - means[i]
+                    mean = (
+                        jit.fma(gap, one / count, means[i]) if run > 1 else means[i] + gap / count
+                    )
+                    counts[i], means[i] = count, mean
+                    squares[i] = jit.fma(gap, terms[i] - mean, squares[i])
+        for stride, size in ((1, WARP), (WARP, lanes // WARP)):  # as in `by_warps`
+            for first in range(0, lanes, stride * size):
+                _join_by_halves(moments, first, stride, size, run > 1)
+        results[0, row], results[1, row] = means[0], squares[0] / counts[0]
+    return results
 
 
-def _join_by_step(a: Moments, b: Moments) -> Moments:
-    count, gap = a[0] + b[0], b[1] - a[1]
-    share = b[0] / count
-    joined = [count, fma(gap, share, a[1]), fma(gap * gap * a[0], share, a[2] + b[2])]
-    return np.where(b[0] == 0, a, np.stack(joined))
+@compiled
+def _join_by_halves(moments: Floats, first: int, stride: int, size: int, by_weights: bool) -> None:
+    while size > 1:
+        size //= 2
+        for a in range(first, first + size * stride, stride):
+            b = a + size * stride
+            own, other = moments[0, a], moments[0, b]
+            count, gap = own + other, moments[1, b] - moments[1, a]
+            squares = moments[2, a] + moments[2, b]
+            if by_weights and count > 0:
+                share = np.float32(1) / count
+                moments[1, a] = jit.fma(moments[1, b], other * share, own * share * moments[1, a])
+                moments[2, a] = jit.fma(own * share, gap * gap * other, squares)
+            elif other > 0:
+                moments[1, a] = jit.fma(gap, other / count, moments[1, a])
+                moments[2, a] = jit.fma(gap * gap * own, other / count, squares)
+            moments[0, a] = count

@@ -1,36 +1,29 @@
 """The GPU's special-function unit, which gives 2^x, 1/x and 1/√x in one instruction each.
 
-Its results are not correctly rounded, but each depends on the mantissa alone. `special_unit.npz`
-holds, for every mantissa, how many ULPs an H100's result lies above the one that is computed here.
+Its results are not correctly rounded. The mantissa's top bits pick a segment, and the other bits
+go into that segment's parabola, in integers. `special_unit.json` holds the three coefficients of
+each. They were fitted to an H100's result for every mantissa, and give all of those.
 """
 
+import json
 from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
+from itertools import combinations_with_replacement
+from pathlib import Path
 from typing import Any
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpscope.arithmetic import jit
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.jit import bits_of, compiled, float_of
 
-Table = NDArray[np.int8]
-_MANTISSA, _ONE = 0x7FFFFF, 0x3F800000
+Integers = NDArray[Any]
+_MANTISSA, _ONE, _INFINITY = 0x7FFFFF, 0x3F800000, 0x7F800000
 _LEAST_NORMAL = np.float32(2.0**-126)
-# Of Taylor's series for 2^f around one half, highest first. A library's exp2 may vary by platform.
-_SERIES = (
-    *(1.4392149516e-07, 1.8689523146e-06, 2.1570623008e-05, 2.1783881591e-04, 1.8856498765e-03),
-    *(1.3602088629e-02, 7.8494663241e-02, 0.33973158418307, 0.98025814346855, 1.41421356237310),
-)
-
-
-def fma(a: Any, b: Any, c: Any) -> Floats:
-    """a · b + c in float32, rounded once."""
-    result: Floats = _fma_ufunc()(a, b, c, dtype=np.float32)
-    return result
+_PLACE_BITS = 17  # of a place within a segment
+_LEAST_SQUARE_BIT = 19
+_GUARD_BITS = 16  # that a parabola has below the result's last bit
 
 
 def ex2(x: Floats) -> Floats:
@@ -47,63 +40,73 @@ def rsqrt(x: Floats) -> Floats:
     return _applied(_rsqrt, "rsqrt", x)
 
 
-def _fused(a: Any, b: Any, c: Any) -> Any:
-    return jit.fma(a, b, c)
+@cache
+def _parabolas(name: str) -> Integers:
+    return np.array(json.loads(Path(__file__).with_suffix(".json").read_text())[name], np.int64)
 
 
 @cache
-def _fma_ufunc() -> Any:
-    try:
-        return numba.vectorize(["f4(f4, f4, f4)"], cache=True)(_fused).ufunc
-    except RuntimeError:  # no cache folder is writable
-        return numba.vectorize(["f4(f4, f4, f4)"])(_fused).ufunc
+def _squares() -> Integers:
+    """The unit squares by long multiplication, and never forms the lowest partial products."""
+    places, squares = np.arange(1 << _PLACE_BITS, dtype=np.int32), np.int32(0)
+    for i, j in combinations_with_replacement(range(_PLACE_BITS), 2):
+        if (weight := i + j + (i != j) - _LEAST_SQUARE_BIT) >= 0:
+            squares = squares + ((places >> i & places >> j & 1) << weight)
+    return np.asarray(squares, np.uint16)
 
 
-@cache
-def _table(name: str) -> Table:
-    with (files(__package__) / "special_unit.npz").open("rb") as file, np.load(file) as tables:
-        return np.asarray(tables[name])
-
-
-def _applied(kernel: Callable[[Floats, Table, Floats], None], name: str, x: Floats) -> Floats:
+def _applied(kernel: Callable[..., None], name: str, x: Floats) -> Floats:
     result = np.empty(np.shape(x), np.float32)
-    kernel(np.ascontiguousarray(x, np.float32).reshape(-1), _table(name), result.reshape(-1))
+    values = np.ascontiguousarray(x, np.float32).reshape(-1)
+    kernel(values, _parabolas(name), _squares(), result.reshape(-1))
     return result
 
 
 @compiled
-def _ex2(values: Floats, table: Table, results: Floats) -> None:
-    # Two loops, since the look-up would keep the first from becoming vector code.
+def _mantissa(bits: int, place_bits: int, parabolas: Integers, squares: Integers) -> Any:
+    segment, place = np.uint64(bits >> place_bits), bits & (1 << place_bits) - 1
+    square = squares[np.uint64(place << _PLACE_BITS - place_bits)]
+    total = parabolas[segment, 0] + parabolas[segment, 1] * place + parabolas[segment, 2] * square
+    return total >> _GUARD_BITS
+
+
+@compiled
+def _ex2(values: Floats, parabolas: Integers, squares: Integers, results: Floats) -> None:
+    # Two loops, since the look-ups would keep the first from becoming vector code.
     fixed = np.empty(len(values), np.int32)
     for i in range(len(values)):
         # The input is cut to 23 fraction bits. A negative one is complemented, unless it is whole.
         size = abs(values[i])
         steps = np.int32((size if size < 200 else np.float32(200)) * np.float32(2**23))
         fixed[i] = (~steps if steps & _MANTISSA else -steps) if values[i] < 0 else steps
-        offset, total = np.int32(fixed[i] & _MANTISSA) * 2.0**-23 - 0.5, 0.0
-        for coefficient in _SERIES:
-            total = total * offset + coefficient
-        results[i] = total
     for i in range(len(values)):
-        exponent = fixed[i] >> 23
-        bits = bits_of(results[i]) + table[np.uint32(fixed[i] & _MANTISSA)] + (exponent << 23)
-        result = float_of(0 if exponent < -126 else 0x7F800000 if exponent > 127 else bits)
+        bits = _mantissa(fixed[i] & _MANTISSA, 17, parabolas, squares)
+        bits += _ONE + (fixed[i] & ~_MANTISSA)
+        result = float_of(min(bits, _INFINITY) * (bits > _MANTISSA))
         results[i] = result if values[i] == values[i] else values[i]
 
 
 @compiled
-def _rcp(values: Floats, table: Table, results: Floats) -> None:
+def _rcp(values: Floats, parabolas: Integers, squares: Integers, results: Floats) -> None:
     for i in range(len(values)):
-        nearest = np.float32(1) / values[i]
-        results[i] = float_of(bits_of(nearest) + table[np.uint32(bits_of(values[i]) & _MANTISSA)])
+        fraction = bits_of(values[i]) & _MANTISSA
+        # The result for a mantissa lies between a half and one.
+        bits = _ONE - (1 << 23) + _mantissa(fraction, 16, parabolas, squares) if fraction else _ONE
+        results[i] = float_of(bits) / float_of(bits_of(values[i]) - fraction)
+        results[i] = results[i] if values[i] == values[i] else values[i]
 
 
 @compiled
-def _rsqrt(values: Floats, table: Table, results: Floats) -> None:
-    for i in range(len(values)):
-        results[i] = 1 / np.sqrt(np.float64(values[i]))
-        if 0 < values[i] < np.inf:
-            normal = values[i] * np.float32(2**24) if values[i] < _LEAST_NORMAL else values[i]
-            # The table covers 1 to 4, so the exponent's lowest bit is part of the index.
-            place = np.uint32((bits_of(normal) - _ONE) & 0xFFFFFF)
-            results[i] = float_of(bits_of(results[i]) + table[place])
+def _rsqrt(values: Floats, parabolas: Integers, squares: Integers, results: Floats) -> None:
+    for i, value in enumerate(values):
+        is_tiny = value < _LEAST_NORMAL
+        above_one = bits_of(value * np.float32(2**24) if is_tiny else value) - _ONE
+        # The segments cover 1 to 4, so the exponent's lowest bit helps to pick one.
+        within = above_one & 0xFFFFFF
+        if value > 0 and value < np.inf and within != 0:
+            exponent = 12 * is_tiny - (above_one >> 24) - 1
+            results[i] = float_of(
+                _ONE + (exponent << 23) + _mantissa(within, 17, parabolas, squares)
+            )
+        else:
+            results[i] = 1 / np.sqrt(value)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from ulpscope.arithmetic import lanes
-from ulpscope.arithmetic.special_unit import fma, rsqrt
+from ulpscope.arithmetic.array_operations import fma
+from ulpscope.arithmetic.special_unit import rsqrt
 from ulpscope.ops.rule import by_rule, filled
 from ulpscope.ops.tensors import are_plain, is_channels_last, shared_dtype, to_array
 from ulpscope.traces.calls import Match
@@ -78,7 +79,7 @@ def _evaluated(x: Any, parameters: list[Any], eps: float, *, is_folded: bool) ->
         return fma(scale * gain, x, fma(scale, -gain * mean, shift))
     gaps = x - mean
     gaps *= gain
-    return fma(gaps, scale, shift)
+    return fma(gaps, scale, shift, out=gaps)
 
 
 def _trained(x: Any, parameters: list[Any], momentum: np.float32, eps: float) -> tuple[Any, ...]:

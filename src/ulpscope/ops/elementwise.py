@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 
 from ulpscope.arithmetic import functions
+from ulpscope.arithmetic.array_operations import fma, where
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.functions import erf, exp, expm1, log1p, power, tanh
-from ulpscope.arithmetic.special_unit import fma, rsqrt
+from ulpscope.arithmetic.special_unit import rsqrt
 from ulpscope.ops.rule import by_rule, filled, rounded
 from ulpscope.ops.tensors import DTYPE_NAMES, are_plain, to_array
 from ulpscope.traces.calls import Match
@@ -34,11 +35,11 @@ def _gelu(x: Floats, approximate: str = "none") -> Floats:
 
 
 def _elu(x: Floats, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Floats:
-    return np.where(x > 0, x * scale, expm1(x * input_scale) * (np.float32(alpha) * scale))
+    return where(x > 0, x * scale, expm1(x * input_scale) * (np.float32(alpha) * scale))
 
 
 def _softplus(x: Floats, beta: float = 1, threshold: float = 20) -> Floats:
-    return np.where(x * beta > threshold, x, log1p(exp(x * beta)) / beta)
+    return where(x * beta > threshold, x, log1p(exp(x * beta)) / beta)
 
 
 def _lerp(start: Floats, end: Floats, weight: float) -> Floats:
@@ -79,7 +80,7 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.mish.default: lambda x: x * tanh(log1p(exp(x))),
     aten.softplus.default: _softplus,
     aten.elu.default: _elu,
-    aten.leaky_relu.default: lambda x, slope=0.01: np.where(x > 0, x, x * slope),
+    aten.leaky_relu.default: lambda x, slope=0.01: where(x > 0, x, x * slope),
     aten.hardsigmoid.default: lambda x: np.clip(x + 3, 0, 6) * (1 / 6),
     aten.hardswish.default: lambda x: x * np.clip(x + 3, 0, 6) * (1 / 6),
     aten.addcmul.default: _add_product,
@@ -94,7 +95,11 @@ def _match(
     """The formula takes the operation's arguments, with arrays for tensors."""
     tensors, name = [x for x in args if isinstance(x, Tensor)], operation.overloadpacket.__name__
     dtype = _result_dtype(args, tensors, name)
-    if dtype not in DTYPE_NAMES or not are_plain(*tensors) or not _broadcast(tensors):
+    if (
+        dtype not in DTYPE_NAMES
+        or not are_plain(*tensors)
+        or not (len(tensors) == 1 or _broadcast(tensors))
+    ):
         return None
     numbers = [None if isinstance(x, Tensor) else x for x in args]
     if any(isinstance(x, complex) for x in (*numbers, *kwargs.values())):
@@ -105,18 +110,13 @@ def _match(
         return [next(remaining) if number is None else number for number in numbers]
 
     def emulated(*operands: Tensor) -> Tensor:
-        # The output lies in memory as it would for any other operation on these tensors.
-        output = torch.empty_like(reduce(torch.mul, operands), dtype=dtype)
-        if operation is aten.pow.Scalar:
-            output = output.contiguous()
-        order = np.argsort(output.stride())[::-1]
-        arrays = [np.broadcast_to(to_array(x.to(dtype)), output.shape) for x in operands]
-        flat = [array.transpose(order).reshape(-1) for array in arrays]
+        output = _laid_out_for(operands, dtype, is_contiguous=operation is aten.pow.Scalar)
+        order = sorted(range(output.ndim), key=output.stride, reverse=True)
+        flat = [_flattened(to_array(x.to(dtype)), output.shape, order) for x in operands]
         values = np.empty(output.numel(), np.float32)
         for at in range(0, len(values), _CHUNK):
-            values[at : at + _CHUNK] = formula(
-                *arguments(x[at : at + _CHUNK] for x in flat), **kwargs
-            )
+            chunks = (x[at : at + _CHUNK] for x in flat)
+            values[at : at + _CHUNK] = formula(*arguments(chunks), **kwargs)
         filled(output.as_strided((len(values),), (1,)), values)
         return output
 
@@ -126,6 +126,17 @@ def _match(
     # A tensor of one number may have been on the CPU, and a GPU then takes it as a plain number.
     is_proved = all(x.ndim or x.dtype == dtype for x in tensors)
     return by_rule(name, rule, tuple(tensors), emulated, native, is_proved=is_proved, dtype=dtype)
+
+
+def _laid_out_for(operands: Any, dtype: torch.dtype | None, *, is_contiguous: bool) -> Tensor:
+    """An output that lies in memory as it would for any other operation on these tensors."""
+    layout = torch.contiguous_format if is_contiguous else torch.preserve_format
+    return torch.empty_like(reduce(torch.mul, operands), dtype=dtype, memory_format=layout)
+
+
+def _flattened(array: Floats, shape: tuple[int, ...], order: list[int]) -> Floats:
+    whole = array if array.shape == shape else np.broadcast_to(array, shape)
+    return whole.transpose(order).reshape(-1)
 
 
 def _result_dtype(args: Any, tensors: list[Tensor], name: str) -> torch.dtype | None:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ulpscope.arithmetic import lanes
-from ulpscope.arithmetic.special_unit import fma, rsqrt
+from ulpscope.arithmetic.array_operations import fma
+from ulpscope.arithmetic.special_unit import rsqrt
 from ulpscope.ops.rule import by_rule, filled, rounded
 from ulpscope.ops.tensors import shared_dtype, to_array
 from ulpscope.traces.calls import Match

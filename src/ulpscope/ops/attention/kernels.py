@@ -16,10 +16,11 @@ import torch
 
 from ulpscope.arithmetic import lanes
 from ulpscope.arithmetic.architectures import TensorCore
+from ulpscope.arithmetic.array_operations import fma
 from ulpscope.arithmetic.formats import FP32, TF32, Floats
 from ulpscope.arithmetic.functions import LOG2_E, exp2
 from ulpscope.arithmetic.plans import Plan
-from ulpscope.arithmetic.special_unit import ex2, fma, rcp
+from ulpscope.arithmetic.special_unit import ex2, rcp
 from ulpscope.ops.dot.geometry import Bmm
 from ulpscope.ops.rule import rounded
 
