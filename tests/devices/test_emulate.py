@@ -126,8 +126,9 @@ def test_a_recurrent_layer_follows_cudnns_flag():
 
 
 def test_the_recording_covers_resnet18():
+    model = resnet18()
     with torch.no_grad(), ulpscope.emulate("h100") as log:
-        resnet18()(torch.zeros(1, 3, 224, 224))
+        model(torch.zeros(1, 3, 224, 224))
     assert (len(log.emulated), log.exact) == (18, True)  # 12 dot products, 5 norms and a mean
 
 

@@ -27,12 +27,12 @@ _PLUMBING = _names("""
 """)
 # These pick values, or change them in a way that has one right answer.
 _SELECTIONS = _names("""
-    _to_copy abs neg sign sgn copysign relu threshold hardtanh clamp clamp_min clamp_max floor ceil
+    _to_copy abs neg sign sgn copysign relu hardtanh clamp clamp_min clamp_max floor ceil
     trunc maximum minimum max min amax amin aminmax where masked_fill masked_select masked_scatter
     tril triu eye flip roll repeat embedding index index_select index_fill gather take nan_to_num
     max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d pixel_shuffle im2col
     pixel_unshuffle channel_shuffle reflection_pad1d reflection_pad2d replication_pad1d
-    replication_pad2d upsample_nearest1d upsample_nearest2d threshold_backward hardtanh_backward
+    replication_pad2d upsample_nearest1d upsample_nearest2d threshold_backward
     select_backward slice_backward slice_scatter select_scatter
 """)
 # IEEE 754 fixes the result of one addition, multiplication or division.
