@@ -117,14 +117,15 @@ def _filled(_: Any, number: Any) -> Any:
 
 def _load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.load(_pointer(context, builder, array, *arguments, LANES), align=1)
+        pointer = _pointer(context, builder, array, arguments[0], arguments[1], LANES)
+        return builder.load(pointer, align=1)
 
     return _Vector(array.dtype)(array, types.intp), generate
 
 
 def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, array, *arguments[:2], LANES)
+        pointer = _pointer(context, builder, array, arguments[0], arguments[1], LANES)
         builder.store(arguments[2], pointer, align=1)
 
     return types.void(array, types.intp, _Vector(array.dtype)), generate
@@ -134,7 +135,7 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for an element's cache line ahead of its use. Any index is safe."""
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        pointer = _pointer(context, builder, array, *arguments, 1)
+        pointer = _pointer(context, builder, array, arguments[0], arguments[1], 1)
         address = builder.bitcast(pointer, cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(2), _I32(1))
 
