@@ -94,7 +94,7 @@ def make_inputs(params: Params, batch: int) -> tuple[torch.Tensor, ...]:
 
 def run_block(params: Params, x: torch.Tensor, *weights: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """The values after each stage. The last is the output."""
-    first, second = (*weights, None)[:2]
+    first, second = weights[0], weights[1] if len(weights) > 1 else None
     if params.layer == "linear":
         return (functional.linear(x, first, second),)
     step = params.stride, params.padding

@@ -112,7 +112,7 @@ def _in_float64(params: Params, x: torch.Tensor, weights: list[torch.Tensor]) ->
     samples = max(1, 50_000_000 // block.multiply_adds_per_sample(params))
     yield Progress(0, "In float64")
     wide, parts = [weight.double() for weight in weights], []
-    for part in x.split(samples):
+    for part in torch.split(x, samples):
         yield Progress(0, "In float64")
         parts.append(in_float64(partial(block.run_block, params), part, *wide))
     return tuple(map(torch.cat, zip(*parts, strict=True)))

@@ -44,7 +44,7 @@ def judge_by_name(
 ) -> Judged:
     """A verdict for each name. The charts' tables are those of the worst."""
     comparison, gaps = compare_with_gaps(*files, precision=precision, scale=scale)
-    worst = [file[comparison.name] for file in files if comparison.name in file]
+    worst = [side for file in files for name, side in file.items() if name == comparison.name]
     return _judged(comparison, gaps, worst)
 
 

@@ -61,17 +61,19 @@ def gaps_by_setting(
         .encode(y=y),
         *(
             layer
-            for rows, shift, label in (
-                (drawn[is_mean], -10, {"align": "right", "dx": -10}),
-                (drawn[~is_mean & ~is_beside], -10, {"align": "left", "dx": 10}),
-                (drawn[is_beside], 13, {"align": "left", "dx": 10}),
+            for rows, shift, side in (
+                (drawn[is_mean], -10, -1),
+                (drawn[~is_mean & ~is_beside], -10, 1),
+                (drawn[is_beside], 13, 1),
             )
             for layer in (
                 Plot(rows)
                 .mark_point(filled=True, size=130, opacity=1, yOffset=shift)
                 .encode(x=x, y=y, **cues),
                 Plot(rows)
-                .mark_text(dy=shift, color=theme.INK, **label)
+                .mark_text(
+                    dy=shift, dx=10 * side, align="left" if side > 0 else "right", color=theme.INK
+                )
                 .encode(x=x, y=y, text="label:N"),
             )
         ),

@@ -32,12 +32,12 @@ def check(params: Params) -> None:
 def _story(params: Params) -> Story:
     format = ALL_FORMATS[params.format]
     rounding = Operation(f"Round to {format.label}", f"{format.fraction_bits} fraction bits", True)
-    row = [
+    row: list[Data | Operation] = [
         Data("Your number", params.number),
         Operation("Store"),
         Data("float32", "23 fraction bits"),
     ]
-    row += [rounding, Data("What is multiplied")] * (params.format != "fp32")
+    row += [rounding, Data("What is multiplied")] if params.format != "fp32" else []
     if params.topic == "step":
         core = None if params.format == "fp32" else core_of_gpu(params.gpu, format)
         row = [Data("float32 factors", (2, core.block if core else one_step.CHAIN_LENGTH))]

@@ -29,7 +29,7 @@ _PROBLEMS = {
 
 def story(params: Params) -> Story:
     start, first, second, end = _runs(params)
-    rows = [[start, step, end] for step in (first, second)]
+    rows = [(start, step, end) for step in (first, second)]
     caption = "A dashed step is where the two runs can part." * (first.marked or second.marked)
     return Story(_PROBLEMS[params.cause], rows, caption)
 
