@@ -15,7 +15,7 @@ import ulpscope
 from benchmarks.measuring import Table, extra_bytes
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TOKENS = (32, 320)  # for `diagnose`
+TOKENS = (16, 160)  # for `diagnose`
 # Reading the weights takes the same time for any input, so the shortest has no target.
 TRACED_TOKENS = (32, 100, 1000)
 

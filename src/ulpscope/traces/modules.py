@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from torch.nn.utils.parametrize import ParametrizationList
 from ulpscope.torch_internals import compiles_its_hooks, is_compiled, is_scripted
 from ulpscope.traces import randomness
 from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
-from ulpscope.traces.values import tensors_in
+from ulpscope.traces.values import named_tensors, tensors_in
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -23,9 +24,19 @@ class Keeper:
 
     def __init__(self) -> None:
         self._copies: dict[int, Tensor] = {}
+        self._met: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
     def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
-        return [self._copy(tensor) for tensor in tensors_in(value)]
+        return [self._copy(tensor) for tensor in self.tensors_at(value)]
+
+    def tensors_at(self, value: object) -> list[Tensor]:
+        """A cache is handed to every layer, so each tensor in such an object counts only once."""
+        direct = {id(tensor) for tensor in named_tensors(value, in_objects=False).values()}
+        found = [
+            x for x in tensors_in(value) if not direct or id(x) in direct or id(x) not in self._met
+        ]
+        self._met.update({id(tensor): tensor for tensor in found if id(tensor) not in direct})
+        return found
 
     def passed_on(self, boundary: Boundary, arguments: Arguments) -> Arguments:
         """What the module is then called with."""

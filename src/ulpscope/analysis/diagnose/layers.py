@@ -19,7 +19,7 @@ from ulpscope.analysis.verdicts import beyond_fp32, severity
 from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
 from ulpscope.traces.flags import Flags
 from ulpscope.traces.modules import Keeper, is_same
-from ulpscope.traces.values import alike, is_narrow, tensors_in
+from ulpscope.traces.values import alike, is_narrow
 
 # Below this error, which is a few steps of float32, no closer look is needed.
 _PLAINLY_ROUNDING = 2.0**-21
@@ -46,9 +46,9 @@ class _Scorer(Keeper):
         self._on_device, self._on_cpu = on_device, on_cpu
 
     def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
+        truth = self.tensors_at(value)
         if not (found := self._on_device.handovers.get(boundary)):
             return []
-        truth = tensors_in(value)
         self.errors[boundary] = error = error_of(found.tensors, truth)
         if self._on_cpu:
             on_cpu = self._on_cpu.handovers.pop(boundary, None)
@@ -76,9 +76,9 @@ class _Guided(Keeper):
         self._guide = guide
 
     def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
-        own, handover = tensors_in(value), self._guide.handovers.get(boundary)
+        own, handover = self.tensors_at(value), self._guide.handovers.get(boundary)
         if not handover or not alike(own, handover.tensors):
-            return super().keep(boundary, value)
+            return [tensor.clone() for tensor in own]
         pairs = zip(own, handover.tensors, strict=True)
         kept = [wanted if is_same(x, wanted) else x.clone() for x, wanted in pairs]
         _overwrite(own, handover.tensors)

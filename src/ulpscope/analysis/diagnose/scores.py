@@ -1,6 +1,8 @@
 """Verdicts and errors for lists of tensors, such as a layer's outputs."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator
+from itertools import chain, starmap
 from typing import NamedTuple
 
 import torch
@@ -15,6 +17,8 @@ from ulpscope.analysis.measures import relative_l2
 from ulpscope.analysis.verdicts import Verdict, severity
 from ulpscope.traces.values import Tensors, alike
 
+_PART, _BLOCK = 2**18, 2**21  # elements
+
 
 class Score(NamedTuple):
     verdict: Verdict = "identical"
@@ -27,12 +31,21 @@ def score(first: Tensors, second: Tensors, *, against_float64: bool = False) -> 
     if not alike(first, second):
         return Score("not-rounding")
     scores = [Score()]
-    for a, b in _unequal(first, second):
+    for a, b in chain.from_iterable(starmap(_in_blocks, _unequal(first, second))):
         if against_float64 and not (is_known := b.isfinite() | ~a.isfinite()).all():
             b = b.where(is_known, a.to(b.dtype))  # a NaN in our own reference is not the model's
         found = judge(Gaps(as_side(a, "a tensor"), as_side(b, "a tensor")))
         scores.append(Score(found.verdict, found.certain, found.cause))
     return max(scores, key=lambda each: (severity(each.verdict), each.certain))
+
+
+def _in_blocks(a: Tensor, b: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+    """Whole rows at a time. Judging takes many times a tensor's own memory."""
+    if a.numel() <= _BLOCK or a.ndim < 2:
+        return [(a, b)]
+    a, b = a.flatten(0, -2), b.flatten(0, -2)
+    count = min(-(-a.numel() // _BLOCK), len(a))
+    return zip(a.tensor_split(count), b.tensor_split(count), strict=True)
 
 
 def verdict_of(first: Tensors, second: Tensors) -> Verdict:
@@ -43,7 +56,17 @@ def error_of(values: Tensors, truth: Tensors) -> float:
     """The largest relative L2 error among corresponding tensors."""
     if not alike(values, truth):
         return float("inf")
-    return max((relative_l2(a, b) for a, b in _unequal(values, truth)), default=0.0)
+    return max((_relative_l2(a, b) for a, b in _unequal(values, truth)), default=0.0)
+
+
+def _relative_l2(values: Tensor, truth: Tensor) -> float:
+    """In parts where that is safe, since float64 copies of a model's logits are large."""
+    gap = size = 0.0
+    for part, true in zip(values.view(-1).split(_PART), truth.view(-1).split(_PART), strict=True):
+        true = true.double()
+        gap, size = math.hypot(gap, (part.double() - true).norm()), math.hypot(size, true.norm())
+    is_usual = 1e-100 < gap < math.inf and 1e-100 < size < math.inf
+    return gap / size if is_usual else relative_l2(values, truth)
 
 
 def is_broken(values: Tensors, error: float) -> bool:

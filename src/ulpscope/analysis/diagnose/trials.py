@@ -135,6 +135,8 @@ class Bench:
         device = self.on_device.device
         if device.is_emulated and change in (known.REDUCTIONS, known.DETERMINISTIC, known.NO_CUDNN):
             return "needs a real GPU"
+        if not device.is_gpu and change in (known.REDUCTIONS, known.NO_CUDNN):
+            return "needs a real GPU"
         if change in known.TF32_CHANGES and not device.has_tf32:
             return "this device has no TF32"
         return None
