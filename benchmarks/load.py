@@ -1,9 +1,11 @@
-"""Twenty visitors at once, one of them training, against a real server on loopback.
+"""Many visitors, and greedy ones, against a real server on loopback. Linux only.
 
-Run `python -m benchmarks.load` from the clone's root. Each visitor speaks Streamlit's WebSocket
-protocol as a browser does. A second, fresh server then answers the same links one at a time. The
-exit status is 1 unless no page shows an error, every page is the same both times, and the
-server's memory levels off.
+Run `python -m benchmarks.load [crowd|greedy]` from the clone's root. It exits 1 on a missed target.
+
+crowd: twenty visitors at once, one of them training. A fresh server then answers the same links
+one at a time. No page may show an error or differ, and the server's memory must level off.
+
+greedy: one visitor asks for the most that a page allows, while another opens ordinary pages.
 """
 
 import argparse
@@ -12,20 +14,22 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from urllib.parse import urlencode
+from itertools import count
+from pathlib import Path
 
 import psutil
-from streamlit.proto.Alert_pb2 import Alert
-from streamlit.proto.BackMsg_pb2 import BackMsg
-from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
-from websockets.sync.client import connect
 
+from benchmarks.largest_requests import largest_requests
+from benchmarks.measuring import Table
+from benchmarks.visitor import SERVER_SETTINGS, Visitor
 from tests.browser.harness import serving
 from tests.load.mix import VISITORS, requests
 from ulpscope.lab.links import write_link
-from ulpscope.registry import module_name
+from ulpscope.registry import load_scenario, module_name
 
 LEVEL_GROWTH = 0.05  # over the second half of the rounds
+MOST_SLOWDOWN = 3
+MOST_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -35,45 +39,48 @@ class Visit:
     seconds: float
 
 
-def is_last(message):
-    is_rerun = message.script_finished == ForwardMsg.FINISHED_EARLY_FOR_RERUN
-    return message.HasField("script_finished") and not is_rerun
-
-
 def visit(server, scenario, params):
     # Presentation mode leaves out the timings, which never repeat.
-    request = BackMsg()
-    request.rerun_script.page_name = module_name(scenario.name)
-    request.rerun_script.query_string = urlencode(write_link(params) | {"present": "1"})
-    elements, started = {}, time.perf_counter()
-    address = f"ws://127.0.0.1:{server.port}/_stcore/stream"
-    with connect(address, max_size=None, proxy=None, open_timeout=120, ping_interval=None) as link:
-        link.send(request.SerializeToString())
-        while not is_last(message := ForwardMsg.FromString(link.recv(300))):
-            path = tuple(message.metadata.delta_path)
-            if message.delta.HasField("new_element"):
-                elements[path] = message.delta.new_element
-            elif message.delta.HasField("add_block"):
-                elements.pop(path, None)  # such as a chart of the result so far
-
-    content, errors = [], []
-    for _, element in sorted(elements.items()):
-        if "ulp-finding" in element.html.body:
-            content.append(element.html.body)
-        content += [dataset.data.data for dataset in element.vega_lite_chart.datasets]
-        if element.HasField("exception") or element.alert.format in (Alert.ERROR, Alert.WARNING):
-            errors.append(element.exception.message or element.alert.body)
-    if len(content) < 2:
-        errors.append(f"{scenario.name} lacks its finding or its chart")
-    return Visit(content, errors, time.perf_counter() - started)
+    query, started = write_link(params) | {"present": "1"}, time.perf_counter()
+    with Visitor(server, module_name(scenario.name), query) as visitor:
+        visitor.run()
+    is_whole = visitor.findings and visitor.chart_data
+    errors = visitor.errors + [f"{scenario.name} lacks its finding or its chart"] * (not is_whole)
+    return Visit(visitor.findings + visitor.chart_data, errors, time.perf_counter() - started)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=40, help="13 fill the cache")
-    parser.add_argument("--epochs", type=int, default=30)
-    parser.add_argument("--device", default="h100")
-    arguments = parser.parse_args()
+def greedy(arguments):
+    scenario, seeds, table = load_scenario("linear-vs-conv"), count(1), Table()
+
+    def ordinary_page(server):
+        seconds = visit(server, scenario, scenario.params(seed=next(seeds))).seconds
+        time.sleep(0.1)  # as a person would, which lets the greedy run go on
+        return seconds
+
+    env = {"ULPSCOPE_DEVICE": arguments.device, **SERVER_SETTINGS}
+    with serving(env=env) as server, ThreadPoolExecutor(1) as other:
+        alone = statistics.median([ordinary_page(server) for _ in range(25)][5:])
+        table.row("An ordinary page, alone", f"{alone:.2f} s")
+        for label, ask in largest_requests():
+            if arguments.only not in label:
+                continue
+            Path(f"/proc/{server.pid}/clear_refs").write_text("5")  # forgets the peak so far
+            asking = other.submit(ask, server, arguments.seconds)
+            times = [ordinary_page(server)]
+            while not asking.done():
+                times.append(ordinary_page(server))
+            status = Path(f"/proc/{server.pid}/status").read_text()
+            peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+            # A run that outlasts `seconds` is left, as a visitor might leave it.
+            errors = [] if isinstance(asking.exception(), TimeoutError) else asking.result().errors
+            slowdown = statistics.median(times) / alone
+            result = f"{slowdown:.1f}× (slowest {max(times):.2f} s), {peak / 10**9:.2f} GB"
+            is_met = slowdown <= MOST_SLOWDOWN and peak < MOST_BYTES and not errors
+            table.row(label, " ".join([result, *errors]), f"{MOST_SLOWDOWN}×, 2 GB", is_met)
+    return int(not table.all_met)
+
+
+def crowd(arguments):
     rounds = [list(requests(number, arguments.epochs)) for number in range(arguments.rounds)]
     env = {"ULPSCOPE_DEVICE": arguments.device}
 
@@ -98,6 +105,19 @@ def main():
     print(f"Memory after each round, in MiB: {' '.join(f'{each:.0f}' for each in memory)}")
     print(f"Growth over the second half: {growth:.1%}")
     return int(bool(errors) or equal < len(solo) or growth > LEVEL_GROWTH)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=["crowd", "greedy"], help="both, by default")
+    parser.add_argument("--rounds", type=int, default=40, help="13 fill the cache")
+    parser.add_argument("--epochs", type=int, default=30)
+    parser.add_argument("--seconds", type=float, default=10, help="to wait for a greedy run")
+    parser.add_argument("--only", default="", help="the greedy requests with this in their label")
+    parser.add_argument("--device", default="h100")
+    arguments = parser.parse_args()
+    parts = [part for part in (crowd, greedy) if arguments.part in (None, part.__name__)]
+    return max([part(arguments) for part in parts])
 
 
 if __name__ == "__main__":
