@@ -12,16 +12,16 @@ import ulpscope
 from benchmarks.visitor import Visitor
 from ulpscope.lab.links import write_link
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.lab.running import check_size
 from ulpscope.readers import limits
 from ulpscope.registry import load_scenario, module_name
 from ulpscope.service.settings import Settings
 
 # A scenario, its starting values, and the parameters to raise, in turn, as far as it allows.
 CORNERS = [
-    ("batch-size", {"in_channels": 1, "out_channels": 1, "kernel": 7, "padding": 3}, "size depth batch"),
-    ("batch-size", {}, "in_channels out_channels depth size batch"),
-    ("fuzzed-conv", {"trials": 1}, "max_channels out_channels max_size min_size min_channels trials"),
+    ("batch-size", {"in_channels": 1, "out_channels": 1, "kernel": 7}, "size depth batch"),
+    ("batch-size", {"layer": "conv"}, "size in_channels out_channels batch"),
+    ("batch-size", {"layer": "linear"}, "in_channels out_channels batch"),
+    ("fuzzed-conv", {"trials": 1}, "max_channels max_size min_size min_channels trials"),
     ("linear-vs-conv", {}, "channels hidden batch"),
     ("tf32", {"distribution": "wide"}, "k m n"),
     ("tf32", {"operation": "conv"}, "channels out_channels size batch"),
@@ -32,16 +32,18 @@ CORNERS = [
     ("reduction-order", {"topic": "real", "operation": "matmul", "length": "256"}, ""),
     ("mantissa", {"topic": "step"}, "spread"),
     ("other-causes", {"cause": "near-tie"}, ""),
-]  # fmt: skip
+]
 
 
 def largest_params(scenario, values, names):
     def is_allowed(trial):
         try:
-            check_size(scenario, scenario.params(**trial), Settings.max_work)
+            params = scenario.params(**trial)
+            if scenario.check_steps:
+                scenario.check_steps(params)
         except ulpscope.InputError:
             return False
-        return True
+        return not scenario.work or scenario.work(params) <= Settings.max_work
 
     for name in names.split():
         low = getattr(scenario.params(**values), name)
@@ -95,9 +97,7 @@ def largest_files():
     with tempfile.TemporaryDirectory() as folder:
         paths = {f"trace:{side}": Path(folder, side) for side in "ab"}
         for scale, path in zip((1, 1 + 1e-6), paths.values(), strict=True):
-            ulpscope.trace(model, torch.from_numpy(a[:2000]) * scale, budget=98 * 10**6).save(
-                path
-            )
+            ulpscope.trace(model, torch.from_numpy(a[:2000]) * scale, budget=98 * 10**6).save(path)
         yield "two traces", "traces", {key: path.read_bytes() for key, path in paths.items()}
 
 
