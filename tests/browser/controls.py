@@ -10,6 +10,7 @@ TYPED = {
     "mantissa": "mantissa:number",
 }
 del TYPED["training_drift"]  # another seed trains for minutes
+del TYPED["language_model"]  # it has no seed
 
 # What the main chart draws, as text. It is empty until there are marks. Streamlit keeps a
 # replaced chart hidden for a while.

@@ -12,7 +12,12 @@ from ulpscope.scenarios.tour.slides import SLIDES
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
 
-CLICKED = {"training_drift": "Same weights", "diagnose": "A planted bug", "tour": "Next →"}
+CLICKED = {
+    "training_drift": "Same weights",
+    "language_model": "In float32",
+    "diagnose": "A planted bug",
+    "tour": "Next →",
+}
 
 
 def query(page):

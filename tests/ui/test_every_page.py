@@ -128,4 +128,4 @@ def test_every_page_is_whole_on_the_real_gpu(open_page, name):
     source = next(each.value for each in app.markdown if "-badge[" in each.value).replace("\\", "")
     print(f"{name} ({time.perf_counter() - started:.1f} s) {source} {words(app, 'finding')[0]}")
     assert_whole(app)
-    assert ("recorded" if name == "training-drift" else "measured") in source
+    assert ("recorded" if name in ("training-drift", "language-model") else "measured") in source

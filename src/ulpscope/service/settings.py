@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 from ulpscope.errors import InputError
 
+DEFAULT_LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_OFF = ("off", "0", "false", "no", "none")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -15,6 +18,8 @@ class Settings:
     max_work: float = 5e10  # multiply-adds in one experiment
     max_seconds: float = 600.0  # on the worker, for one run
     gpu_memory: float = 1.0  # this process's share
+    # For visitors' own prompts: a name on Hugging Face, or a folder. None allows no live run.
+    language_model: str | None = DEFAULT_LANGUAGE_MODEL
 
 
 def read_settings(variables: Mapping[str, str] = os.environ) -> Settings:
@@ -31,10 +36,12 @@ def read_settings(variables: Mapping[str, str] = os.environ) -> Settings:
             raise InputError(f"{name} must be a number above 0{bound}, not {text[:40]!r}")
         return number
 
+    model = variables.get("ULPSCOPE_LANGUAGE_MODEL", "").strip() or DEFAULT_LANGUAGE_MODEL
     return Settings(
         device=variables.get("ULPSCOPE_DEVICE", "").strip() or Settings.device,
         recording=variables.get("ULPSCOPE_RECORDING") or None,
         max_work=positive("ULPSCOPE_MAX_WORK", Settings.max_work),
         max_seconds=positive("ULPSCOPE_MAX_SECONDS", Settings.max_seconds),
         gpu_memory=positive("ULPSCOPE_GPU_MEMORY", Settings.gpu_memory, most=1),
+        language_model=None if model.lower() in _OFF else model,
     )

@@ -120,6 +120,14 @@ SLIDES = (
         title="Can two runs on one CPU drift apart?",
     ),
     Slide(
+        "language-model",
+        "language-model",
+        "padded-batch",
+        "A language model takes its top choice each time. Rounding can turn a close call.",
+        "With sampling off, a language model continues “Once upon a time there was a”: "
+        "alone, and then in a padded batch. Is it the same story?",
+    ),
+    Slide(
         "fix-the-flag",
         "batch-size",
         "shows-it",
@@ -131,6 +139,13 @@ SLIDES = (
         "fuzzed-conv",
         "quick-look",
         "The second fix: order still differs, so let the tolerance grow with the outputs' size.",
+        with_fix=True,
+    ),
+    Slide(
+        "fix-the-batch",
+        "language-model",
+        "padded-batch",
+        "The third fix, when runs must repeat: add in an order that the batch can't change.",
         with_fix=True,
     ),
     Slide(

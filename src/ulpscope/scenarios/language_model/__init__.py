@@ -1,0 +1,171 @@
+"""A language model's greedy text changes with the batch, when a close call flips."""
+
+from ulpscope.lab import (
+    Data,
+    Device,
+    Fix,
+    InputError,
+    Operation,
+    Preset,
+    Result,
+    Scenario,
+    Source,
+    Steps,
+    Story,
+    metric,
+)
+from ulpscope.scenarios.language_model import weights
+from ulpscope.scenarios.language_model.findings import as_partial_result, as_result
+from ulpscope.scenarios.language_model.live import compare_live
+from ulpscope.scenarios.language_model.params import TILE_ROWS, Params, run_labels, two_runs
+from ulpscope.scenarios.language_model.stored import stored_comparison
+from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL, read_settings
+
+_FIX_LINE = f"with ulpscope.batch_invariant(tile_rows={TILE_ROWS}):"
+_ESTIMATED = (
+    "Some of its operations follow an assumed plan, so a real {} may write other words, or part "
+    "at another token."
+)
+
+
+def experiment(params: Params, device: Device) -> Steps[Result]:
+    if params.live:
+        found = yield from compare_live(params, device, lambda x: as_partial_result(x, params))
+        note = f"This is a live run of {found.model}."
+    elif stored := stored_comparison(params):
+        found = stored
+        note = (
+            f"This is a stored run of {stored.model}, whichever device is chosen. A live run uses "
+            "that device, and may write other words."
+        )
+        if params.stored == "h100" and found.provenance.source is Source.RECORDED:
+            note += " The emulated H100 has no stored run in this dtype, so this one is a CPU's."
+    else:
+        raise _not_stored()
+    if found.provenance.source is Source.ESTIMATED:
+        note += f" {_ESTIMATED.format(found.provenance.device_name)}"
+    return as_result(found, params, (note,))
+
+
+def _check(params: Params) -> None:
+    if params.live:
+        weights.model_source()
+    elif stored_comparison(params) is None:
+        raise _not_stored()
+
+
+def _not_stored() -> InputError:
+    remedy = "set live=true to run the model, which is downloaded if need be"
+    if read_settings().language_model == DEFAULT_LANGUAGE_MODEL:
+        remedy += f" ({weights.DEFAULT_MEGABYTES} MB)"
+    obstacle = weights.why_not_live()
+    ending = f", and {obstacle}" if obstacle else f": {remedy}"
+    return InputError(f"no stored run has this prompt and these sizes{ending}")
+
+
+def _check_on_a_page(params: Params) -> None:
+    """Only the button that states the size may start a download. A link may not."""
+    if params.live and weights.local_folder(weights.model_source()) is None:
+        raise InputError("the model has not been downloaded yet, which the page's button does")
+
+
+def _story(params: Params) -> Story:
+    second = two_runs(params)[1]
+    given = "the prompt"
+    if second.batch > 1:
+        padding = f"{second.padding} pads, then " * bool(second.padding)
+        given = f"{padding}the prompt; and {second.batch - 1} more prompts"
+    rows: list[list[Data | Operation]] = [
+        [
+            Data(label, what),
+            Operation("The model", "the same weights", marked=True),
+            Data("Logits", "a score for each token"),
+            Operation("Take the highest", "no randomness"),
+            Data("Next token", "added to the text"),
+        ]
+        for label, what in zip(run_labels(params), ("the prompt", given), strict=True)
+    ]
+    return Story(
+        "A language model writes one **token**, a word or part of one, at a time. With sampling "
+        "off it always takes its top choice, so the same prompt should give the same text. Yet a "
+        "server puts your prompt in a batch with others, padded on the left to one length, and "
+        "the answer can change.",
+        rows,
+        "Both runs repeat these steps for each token. The dashed step is where they can round "
+        "differently.",
+    )
+
+
+def _texts_differ(result: Result) -> bool:
+    return result.metrics["first_differing_token"] is not None
+
+
+def _logits_differ(result: Result) -> bool:
+    return metric(result, "differing_logits") > 0
+
+
+SCENARIO = Scenario(
+    name="language-model",
+    question="Why does my model say something else in a batch?",
+    params_type=Params,
+    experiment=experiment,
+    presets=(
+        Preset(
+            "padded-batch",
+            "A padded batch",
+            {},
+            "Sampling is off and the padding is masked, yet rounding alone changes the story.",
+            _texts_differ,
+        ),
+        Preset(
+            "no-padding",
+            "No padding",
+            {"change": "batch"},
+            "A small BF16 model can keep every bit in a batch, by luck.",
+            lambda result: not _logits_differ(result),
+        ),
+        Preset(
+            "float32",
+            "In float32",
+            {"dtype": "fp32"},
+            "In float32 the logits still differ, but by so little that a flip is rare.",
+            lambda result: _logits_differ(result) and not _texts_differ(result),
+        ),
+        Preset(
+            "no-cache",
+            "No KV cache",
+            {"change": "cache"},
+            "Reusing earlier tokens' work, or doing it again, is the same maths with other bits.",
+            _logits_differ,
+        ),
+        Preset(
+            "eager",
+            "Eager attention",
+            {"change": "attention"},
+            "Attention in one kernel, or in several steps, rounds in different places.",
+            _logits_differ,
+        ),
+        Preset(
+            "other-dtype",
+            "BF16 against float32",
+            {"change": "dtype"},
+            "BF16's logits are thousands of times further from float64's than float32's are.",
+            lambda result: (
+                metric(result, "first_rms_error") > 2000 * metric(result, "second_rms_error")
+            ),
+        ),
+    ),
+    fix=Fix(
+        {"invariant": True},
+        f"{_FIX_LINE}\n    output = model.generate(**inputs, do_sample=False)",
+        "Inside the block, a prompt gets the same bits alone and in any batch, padded or not, with "
+        "the KV cache or without. **It makes results repeat. It does not make them more "
+        "accurate**, and the text may be neither of those written outside it. It is also slower. "
+        "On a server, use the engine's own mode: `VLLM_BATCH_INVARIANT=1` in vLLM, or "
+        "`--enable-deterministic-inference` in SGLang.",
+        summary="batch-invariant",
+    ),
+    story=_story,
+    check=_check,
+    check_steps=_check_on_a_page,
+)

@@ -1,0 +1,59 @@
+"""The margin against the gap, token by token."""
+
+import altair as alt
+import pandas as pd
+
+from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.errors import layered, marked_lines
+from ulpscope.ui.charts.plot import Plot, nominal, quantitative
+
+_HEIGHT = 320  # the two texts take the rest of the main chart's place
+_SERIES = {
+    "margin": "Margin: the top token's lead",
+    "gap": "Gap: lead lost in the second run",
+}
+
+
+def margin_and_gap(steps: pd.DataFrame, tokens: int) -> theme.Chart:
+    steps = steps.astype({"gap": float})
+    points = steps.melt(["token"], list(_SERIES), "series", "logits").dropna()
+    points["series"] = points["series"].map(_SERIES)
+    low, high = min(-0.25, points["logits"].min()), max(10, points["logits"].max())
+    x = quantitative(
+        "token",
+        title="Token",
+        scale={"domain": [0.5, tokens + 0.5], "nice": False, "zero": False},
+        axis={"format": "d", "tickMinStep": 1, "grid": False},
+    )
+    y = quantitative(
+        "logits",
+        title="Difference in logits",
+        # Linear near zero, where the gaps are, and logarithmic above.
+        scale={"type": "symlog", "constant": 0.1, "domain": [low, high], "nice": False},
+        axis={"values": [-1, -0.25, 0, 0.25, 1, 3, 10], "labelExpr": "datum.value"},
+    )
+    layers = list(marked_lines(points, list(_SERIES.values()), x, y))
+    if not (flip := steps[steps["flips"]]).empty:
+        token = int(flip["token"].iloc[0])
+        layers = [*_after_flip(token, tokens, x), *layers, _ring(flip, x, y)]
+    ties = int(((steps["margin"] == steps["gap"]) & ~steps["flips"]).sum())
+    notes = ["Where the marks meet without a flip, a tie went the first run's way"] * bool(ties)
+    return layered(*layers, height=_HEIGHT, notes=notes)
+
+
+def _ring(flip: pd.DataFrame, x: object, y: object) -> alt.Chart:
+    place = pd.DataFrame({"token": flip["token"], "logits": flip["margin"]})
+    return Plot(place).mark_point(size=700, color=theme.INK, strokeWidth=2).encode(x=x, y=y)
+
+
+def _after_flip(token: int, tokens: int, x: object) -> list[alt.Chart]:
+    """Shade the tokens for which there is no gap, since the runs have read different text."""
+    shaded = pd.DataFrame({"token": [token + 0.5], "end": [tokens + 0.5]})
+    words = pd.DataFrame({"token": [token], "words": [f"Flip at token {token}"]})
+    is_late = token > 0.7 * tokens
+    return [
+        Plot(shaded).mark_rect(color=theme.GREY, opacity=0.15).encode(x=x, x2="end"),
+        Plot(words)
+        .mark_text(align="right" if is_late else "left", dx=-8, dy=-6, color=theme.INK)
+        .encode(x=x, y=alt.value("height"), text=nominal("words")),
+    ]

@@ -1,0 +1,181 @@
+"""Two greedy runs of a language model: live on a tiny random one, and stored for the real one."""
+
+import json
+import subprocess
+import sys
+import threading
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+
+from tests.steps import finish
+from tests.tiny_language_model import save_tiny_model
+from ulpscope.devices.catalog import open_device
+from ulpscope.errors import InputError
+from ulpscope.lab import Progress, Source
+from ulpscope.lab.parameters import values_of
+from ulpscope.scenarios.language_model import SCENARIO, generation, live, weights
+from ulpscope.scenarios.language_model.params import FIXABLE, Params, two_runs
+from ulpscope.scenarios.language_model.pausing import in_steps
+from ulpscope.scenarios.language_model.store import stored_params
+from ulpscope.scenarios.language_model.stored import stored_costs
+from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL, read_settings
+from ulpscope.torch_internals import active_modes
+
+VARIABLE = "ULPSCOPE_LANGUAGE_MODEL"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def tiny(folder, monkeypatch):
+    monkeypatch.setenv(VARIABLE, folder)
+    return folder
+
+
+def run(device="cpu", **values):
+    return finish(SCENARIO.experiment(SCENARIO.params(**values), open_device(device)))
+
+
+def test_a_stored_preset_shows_two_texts_and_the_fix_makes_them_one():
+    def texts(result):
+        return {"".join(rows["text"]) for _, rows in result.tables["texts"].groupby("run")}
+
+    assert len(texts(run())) == 2
+    assert len(texts(run(**SCENARIO.fix.values))) == 1
+
+
+@pytest.mark.parametrize(("machine", "source"), [("cpu", "recorded")])
+def test_every_stored_run_flips_just_where_the_gap_reaches_the_margin(machine, source):
+    for params in stored_params(machine):
+        result = run(**values_of(params))
+        steps = result.tables["steps"].dropna()
+        assert (steps["gap"] >= steps["margin"])[steps["flips"]].all()
+        assert (steps["gap"] <= steps["margin"])[~steps["flips"]].all()
+        assert ("texts part" in result.finding) == steps["flips"].any()
+        assert ("origin" in result.tables) == (result.metrics["differing_logits"] > 0)
+        assert not (params.invariant and result.metrics["differing_logits"])
+        assert result.provenance.source in (source, "estimated")
+        assert machine.upper() in result.provenance.device_name
+    assert all(cost.provenance.source is Source.RECORDED for cost in stored_costs())
+
+
+def test_the_command_needs_no_transformers():
+    code = (
+        "import sys; sys.modules['transformers'] = sys.modules['huggingface_hub'] = None;"
+        "from ulpscope.cli import main; sys.exit(main(['run', 'language-model', '--json']))"
+    )
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["metrics"]["first_differing_token"] > 0
+
+
+@pytest.mark.parametrize("change", FIXABLE)
+def test_each_step_gives_the_logits_that_generate_gives(tiny, change):
+    second = two_runs(Params(change, "fp32", tokens=4))[1]
+    model, prompt = weights.load_model(tiny, "fp32", torch.device("cpu")), [5, 9, 33, 7, 12]
+    with torch.no_grad():
+        found = torch.stack([*islice(generation.greedy_logits(model, prompt, second), 4)])
+    output = model.generate(
+        torch.tensor([prompt]), max_new_tokens=4, output_logits=True, return_dict_in_generate=True
+    )
+    torch.testing.assert_close(found, torch.cat(output.logits), atol=1e-4, rtol=0)
+    exact = generation.float64_logits(model, output.sequences[0, :-1].tolist(), 4)
+    torch.testing.assert_close(found.double(), exact, atol=1e-4, rtol=0)
+
+
+def test_the_reference_rounds_nothing_to_float32(tiny):
+    model = weights.load_model(tiny, "bf16", torch.device("cpu"))
+    seen = []
+    model.model.norm.register_forward_hook(lambda _, args, output: seen.extend([args[0], output]))
+    generation.float64_logits(model, [5, 9, 33], 1)
+    before, after = (each.numpy() for each in seen)
+    wanted = before / np.sqrt((before**2).mean(-1, keepdims=True) + model.config.rms_norm_eps)
+    weight = model.model.norm.weight.detach().double().numpy()
+    np.testing.assert_allclose(after, wanted * weight, rtol=1e-13)
+
+
+@pytest.mark.parametrize("device", ["cpu", "h100", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_live_run_names_the_operation_and_the_fix_holds(tiny, device):
+    eager = run(device, live=True, tokens=3, change="attention")
+    assert eager.tables["origin"]["module"][0] == "model.layers.0.self_attn"
+    calls = eager.tables["plans"].groupby("run")["call"].sum()
+    assert "attention" in calls["With fused attention"]
+    assert "softmax" in calls["With eager attention"]
+    assert (eager.provenance.source is Source.MEASURED) == (device != "h100")
+    assert 0 < eager.metrics["first_rms_error"] < 0.1
+    fixed = run(device, live=True, tokens=3, invariant=True)
+    assert (fixed.metrics["differing_logits"], len(fixed.notes)) == (0, 1)
+
+
+def test_a_step_follows_the_token_that_the_second_run_chose():
+    first = np.array([1, 5, 4.5, 4], np.float32)
+    assert live._step(first, first + np.float32([0, 0, 0.25, 0])) == live.Step(0.5, 0.25, 0.25, 1)
+    assert live._step(first, first + np.float32([0, 0, 0, 2])) == live.Step(1, 2, 2, 1)
+
+
+def test_a_live_run_yields_inside_each_token_and_stops_cleanly(tiny, monkeypatch):
+    monkeypatch.setattr(live, "_PAUSE_EVERY", 0)
+    steps = SCENARIO.experiment(SCENARIO.params(live=True, invariant=True), open_device("h100"))
+    labels = []
+    while not labels or not labels[-1].startswith("Token 2"):
+        labels.append(next(steps).label)
+        assert (active_modes(), torch.is_grad_enabled()) == ((0, 0), True)
+    assert labels.count("Token 1 of 16, alone") > 10
+    steps.close()
+    for thread in threading.enumerate():
+        if thread.name == "ulpscope-language-model":
+            thread.join(5)
+            assert not thread.is_alive()
+
+
+def test_paused_work_hands_on_its_error():
+    def work(pause):
+        pause(Progress(0.5, "half"))
+        raise InputError("no good")
+
+    with pytest.raises(InputError, match="no good"):
+        finish(in_steps(work))
+
+
+def test_a_character_that_spans_tokens_stays_whole(tiny):
+    tokenizer = weights.load_tokenizer(tiny)
+    chosen = tokenizer("é!").input_ids
+    assert generation.token_texts(tokenizer, tokenizer("caf").input_ids, chosen) == ["", "é", "!"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "values", "message"),
+    [
+        ("", {"prompt": "Hello"}, r"no stored run .* live=true .*\(272 MB\)"),
+        ("off", {"prompt": "Hello"}, "no stored run .* turned off here"),
+        ("OFF", {"live": True}, r"turned off here \(ULPSCOPE_LANGUAGE_MODEL\)"),
+        ("", {"live": True, "prompt": "a" * 201}, "prompt must be 1 to 200 characters"),
+        ("", {"model": "gpt2"}, "unknown parameter 'model'"),
+    ],
+)
+def test_what_cannot_run_says_why(monkeypatch, setting, values, message):
+    pytest.importorskip("transformers")
+    monkeypatch.setenv(VARIABLE, setting)
+    with pytest.raises(InputError, match=message):
+        SCENARIO.params(**values)
+
+
+def test_a_live_run_is_refused_past_its_limits(tiny, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match="the prompt has 65 tokens, and may have 1 to 64"):
+        run(live=True, prompt="a" * 65)
+    with pytest.raises(InputError, match="needs 128 positions, and the model has 100"):
+        run(live=True, prompt="a" * 64, tokens=64)
+    monkeypatch.setenv(VARIABLE, str(tmp_path))
+    with pytest.raises(InputError, match="the model can't be loaded") as raised:
+        run(live=True)
+    assert str(tmp_path) not in str(raised.value)
+
+
+def test_the_operator_names_the_model():
+    assert read_settings({VARIABLE: "/models/mine"}).language_model == "/models/mine"
+    assert read_settings({VARIABLE: " "}).language_model == DEFAULT_LANGUAGE_MODEL
