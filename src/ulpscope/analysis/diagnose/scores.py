@@ -62,7 +62,7 @@ def error_of(values: Tensors, truth: Tensors) -> float:
 def _relative_l2(values: Tensor, truth: Tensor) -> float:
     """In parts where that is safe, since float64 copies of a model's logits are large."""
     gap = size = 0.0
-    for part, true in zip(values.view(-1).split(_PART), truth.view(-1).split(_PART), strict=True):
+    for part, true in zip(*(torch.split(x.view(-1), _PART) for x in (values, truth)), strict=True):
         true = true.double()
         gap, size = math.hypot(gap, (part.double() - true).norm()), math.hypot(size, true.norm())
     is_usual = 1e-100 < gap < math.inf and 1e-100 < size < math.inf

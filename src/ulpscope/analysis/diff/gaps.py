@@ -154,7 +154,7 @@ def _spread(gaps: Tensor, size: float, differing: int, clashes: int) -> Spread:
     if not differing or not 0 < size < math.inf:
         return Spread(equal=equal, non_finite=clashes)
     counts = np.zeros(2 * _FARTHEST_BIN + 1, np.int64)
-    for part in gaps.reshape(-1).split(_SAMPLE):  # in parts, to bound the memory
+    for part in torch.split(gaps.reshape(-1), _SAMPLE):  # in parts, to bound the memory
         sizes = np.abs(part.numpy())
         bins = np.floor((np.log10(sizes[sizes > 0]) - math.log10(size)) * BINS_PER_DECADE)
         bins = bins.clip(-_FARTHEST_BIN, _FARTHEST_BIN).astype(np.int64) + _FARTHEST_BIN

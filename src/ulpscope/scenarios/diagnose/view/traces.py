@@ -112,7 +112,7 @@ def _show_layers(
             st.caption(_BAND)
     if frame.presenting and not clicked:
         return
-    chosen = clicked.get("position")
+    chosen = clicked.get("position", first)
     chosen = st.selectbox(
         "Click a layer in the chart, or choose one here",
         positions,
