@@ -14,14 +14,15 @@ from ulpscope.traces.events import Trace
 
 @contextmanager
 def emulate(gpu: str | os.PathLike[str] = "h100") -> Iterator[Trace]:
-    """In the block, compute this thread's matrix products and convolutions as `gpu` would.
+    """In the block, compute this thread's PyTorch operations as `gpu` would.
 
     `gpu` is v100, t4, a100, l40s, h100 or b200, or the path of a file from `ulpscope record`.
-    PyTorch's TF32 flags are honoured and never changed. Blocks nest, and the innermost wins.
+    PyTorch's TF32 flags, `sdpa_kernel` and a `torch.autocast("cuda")` made inside the block are
+    honoured. Blocks nest, and the innermost wins.
 
-    The object that the block gives has `emulated`, `estimated` and `left_to_cpu`, and prints as
-    a summary of them. Gradients work: in a backward pass inside the block, matrix products are
-    computed as the GPU's, and the gradients of convolutions are left to the CPU.
+    The object that the block gives says whether everything was `exact`, and if not, what was
+    `inexact`. It also lists what was `emulated`, `estimated` and `left_to_cpu`, and prints as a
+    summary. Gradients work, but most backward kernels other than matrix products are the CPU's.
     """
     with _open(gpu).emulating() as log:
         yield log
