@@ -4,6 +4,7 @@ Terms are dealt out to lanes in turn. Each lane adds its own in order, and then 
 joined by halves: of four lanes, (0+2)+(1+3). A warp is 32 threads. Rows lie along the last axis.
 """
 
+import math
 
 import numpy as np
 
@@ -22,9 +23,21 @@ def dealt(rows: Floats, lanes: int, run: int = 1) -> list[Floats]:
 
 
 def add_to_lanes(totals: Floats, rows: Floats, run: int = 1) -> Floats:
-    for terms in dealt(rows, totals.shape[-1], run):
-        totals[..., : terms.shape[-1]] += terms
+    """`totals` must be contiguous."""
+    count = math.prod(rows.shape[:-1])
+    flat = np.ascontiguousarray(rows).reshape(count, rows.shape[-1])
+    _add_to_lanes(totals.reshape(count, -1), flat, run)
     return totals
+
+
+@compiled
+def _add_to_lanes(totals: Floats, rows: Floats, run: int) -> None:
+    for row in range(len(rows)):
+        for start in range(0, rows.shape[1], totals.shape[1] * run):
+            for step in range(run):
+                terms = rows[row, start + step : start + totals.shape[1] * run : run]
+                for lane in range(len(terms)):
+                    totals[row, lane] += terms[lane]
 
 
 def lane_totals(rows: Floats, lanes: int) -> Floats:

@@ -95,5 +95,5 @@ def _vector_totals(rows: Floats, threads: int, vector: int, unaligned: int) -> F
     end = rows.shape[1] - (rows.shape[1] - start) % vector
     totals[:, unaligned : unaligned + start, 0] += rows[:, :start]
     add_to_lanes(totals.reshape(len(rows), -1), rows[:, start:end])
-    add_to_lanes(totals[..., 0], rows[:, end:])
+    totals[:, : rows.shape[1] - end, 0] += rows[:, end:]
     return totals

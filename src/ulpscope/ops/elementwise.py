@@ -23,7 +23,7 @@ from ulpscope.traces.calls import Match
 from ulpscope.traces.capture import Reader
 
 aten = torch.ops.aten
-_CHUNK = 1 << 15  # values at a time, so that a formula's temporary arrays stay in the cache
+_CHUNK = 1 << 14  # values at a time, so that a formula's temporary arrays stay in the cache
 _OWN_FORMULA = "CUDA's own formula, in float32"
 _FUSED = "one fused multiply-add in float32"
 
@@ -110,6 +110,15 @@ def _match(
         return [next(remaining) if number is None else number for number in numbers]
 
     def emulated(*operands: Tensor) -> Tensor:
+        first = operands[0]
+        if (
+            len(operands) == 1
+            and first.dtype == dtype
+            and first.is_contiguous()
+            and first.ndim > 0
+            and first.numel() <= _CHUNK
+        ):
+            return filled(torch.empty_like(first), formula(*arguments([to_array(first)]), **kwargs))
         output = _laid_out_for(operands, dtype, is_contiguous=operation is aten.pow.Scalar)
         order = sorted(range(output.ndim), key=output.stride, reverse=True)
         flat = [_flattened(to_array(x.to(dtype)), output.shape, order) for x in operands]

@@ -49,18 +49,18 @@ def by_rule(
 
 def filled(tensor: Tensor, values: Floats) -> Tensor:
     """Write values into a new tensor, rounded once to its dtype."""
-    values = np.reshape(values, tensor.shape)
+    values = np.asarray(values).reshape(tensor.shape)
     if tensor.dtype == torch.float32 and tensor.is_cpu:
         to_array(tensor)[...] = values
         return tensor
-    return tensor.copy_(torch.from_numpy(np.require(values, np.float32, "W")))
+    return tensor.copy_(torch.from_numpy(values.astype(np.float32)))
 
 
 def rounded(values: Any, dtype: torch.dtype) -> Floats:
     """As they would be after a stay in a tensor of this dtype."""
     if dtype == torch.float32:
         return np.asarray(values, np.float32)
-    return to_array(torch.from_numpy(np.require(values, np.float32, "W")).to(dtype))
+    return to_array(torch.from_numpy(np.array(values, np.float32)).to(dtype))
 
 
 def _as_tuple(outputs: Any) -> Outputs:

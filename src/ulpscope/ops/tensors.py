@@ -25,14 +25,11 @@ _ALIGNMENT = 16  # bytes; the fastest kernels need it
 def are_plain(*tensors: Tensor) -> bool:
     """Whether all are dense, not empty, and hold their values on one device."""
     device = tensors[0].device
-    return all(
-        x.layout == torch.strided
-        and not (x.is_nested or x.is_meta)
-        and holds_own_values(x)
-        and x.device == device
-        and x.numel()
-        for x in tensors
-    )
+    for x in tensors:
+        is_dense = x.layout is torch.strided and not (x.is_nested or x.is_meta)
+        if not (is_dense and x.device == device and x.numel() and holds_own_values(x)):
+            return False
+    return True
 
 
 def shared_dtype(*arguments: Any) -> str | None:
@@ -66,7 +63,9 @@ def kernels_may_differ(dtype: str) -> bool:
 def to_array(tensor: Tensor) -> Floats:
     """It shares the memory of a float32 tensor on the CPU."""
     is_ready = tensor.dtype == torch.float32 and tensor.is_cpu and not tensor.is_neg()
-    return np.asarray(_Memory(tensor if is_ready else tensor.detach().cpu().resolve_neg().float()))
+    return np.asarray(
+        _Memory(tensor if is_ready else tensor.detach().to("cpu", torch.float32, copy=True))
+    )
 
 
 class _Memory:
@@ -78,7 +77,7 @@ class _Memory:
             "version": 3,
             "typestr": "f4",
             "shape": tuple(tensor.shape),
-            "strides": tuple(4 * stride for stride in tensor.stride()),
+            "strides": None if tensor.is_contiguous() else tuple([4 * x for x in tensor.stride()]),
             "data": (tensor.data_ptr() or 4, False),  # NumPy refuses an empty tensor's 0
         }
 

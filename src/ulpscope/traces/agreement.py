@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ulpscope.torch_internals import holds_own_values
+from ulpscope.torch_internals import holds_own_values, is_composite
 
 Finding = Literal["same", "may differ", "atomics"]
 
@@ -54,6 +54,13 @@ _EXTREMES = _names("maximum minimum max min amax amin aminmax clamp clamp_min cl
 _FUSED = _names("_transformer_encoder_layer_fwd _native_multi_head_attention")
 
 
+@cache
+def only_moves_values(operation: Any) -> bool:
+    is_moving = operation.is_view or _name(operation) in _PLUMBING
+    # A composite one, such as `to` or `reshape`, may turn out to be more than a view.
+    return (is_moving or operation.namespace == "profiler") and not is_composite(operation)
+
+
 def is_fused_on_gpu(operation: Any) -> bool:
     return _name(operation) in _FUSED
 
@@ -69,7 +76,7 @@ def cuts_at_zero(operation: Any, args: Any) -> bool:
 def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None:
     """None if the operation is not worth noting: it only moves values, or works on integers."""
     name = _name(operation)
-    if operation.is_view or name in _PLUMBING or operation.namespace == "profiler":
+    if operation.is_view or name in _PLUMBING:
         return None
     if _is_random(operation):
         return "may differ"
@@ -132,8 +139,7 @@ def _rounds_once(name: str, args: Any, kwargs: Any, output: Tensor) -> bool:
     if output.is_complex() or is_scaled or kwargs.get("rounding_mode"):
         return False
     # A GPU multiplies by a number's reciprocal, and does not round a number to half precision.
-    numbers = [x for x in args[:2] if not isinstance(x, Tensor) or x.ndim == 0]
-    if name == "div" and any(x is args[1] for x in numbers):
+    if name == "div" and getattr(args[1], "ndim", 0) == 0:
         return False
     if output.itemsize < 4:
         return all(getattr(x, "dtype", None) == output.dtype for x in args[:2])

@@ -109,6 +109,8 @@ class _Capture(torch_internals.DispatchMode):
         if is_compiled and trace.is_emulated:
             # Here the model runs one operation at a time. On a GPU, the compiler fuses them.
             trace.note_guess("torch.compile")
+        if agreement.only_moves_values(operation):  # most of a transformer's operations
+            return operation(*args, **kwargs)
         if match := table.match(operation, args, kwargs):
             return self._make(operation, match, args, kwargs)
         if trace.is_emulated and operation in table.routes:
