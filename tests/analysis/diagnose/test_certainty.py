@@ -93,6 +93,21 @@ def test_an_operation_left_to_the_cpu_is_named_and_never_identical_for_certain()
     assert diagnose(layer(lambda x: x.relu() + x), torch.randn(4, 300)).certain
 
 
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.Conv2d(64, 128, 1, bias=False), (8, 64, 16, 16)),
+        (lambda: nn.Conv3d(16, 32, 3), (2, 16, 8, 8, 8)),
+    ],
+)
+def test_convs_that_used_tf32_on_an_h100_are_found_by_a_guess_that_is_named(make, shape):
+    report = diagnose(make(), torch.randn(shape))
+
+    assert (report.verdict, report.cause) == ("reduced-precision", "tf32")
+    assert any("H100" in note and "TF32" in note for note in report.notes)
+    assert str(report).isascii()
+
+
 @pytest.mark.parametrize("name", ["index_add_", "scatter_add_"])
 def test_atomics_do_not_pass_the_repeat_check(name):
     bins = torch.randint(5, (3000,))

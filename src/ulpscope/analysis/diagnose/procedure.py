@@ -19,10 +19,11 @@ from ulpscope.analysis.diagnose.report import Report
 from ulpscope.analysis.diagnose.runner import Runner, fast_path, uncompiled
 from ulpscope.analysis.diagnose.scores import error_of, score, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench, Changes
-from ulpscope.analysis.running import Conclusion, Inputs, check_model, listed_layers
+from ulpscope.analysis.running import Conclusion, Inputs, check_model
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device, open_device
+from ulpscope.ops.dot.tf32_guess import least_sure_guess
 from ulpscope.torch_internals import is_compiled
 from ulpscope.traces import randomness
 from ulpscope.traces.flags import current_flags
@@ -205,7 +206,10 @@ def _notes(bench: Bench, found: Evidence, verdict: Verdict) -> Iterator[str]:
             "random numbers, its atomics or its timings."
         )
     if not trace.exact:
-        yield f"Guessed, or left to the CPU where a GPU may differ: {listed_layers(trace.inexact)}."
+        names = ", ".join(dict.fromkeys(event.name for event in trace.inexact_events))
+        yield f"Guessed, or left to the CPU where a GPU may differ: {names}."
+    if guess := least_sure_guess(trace):
+        yield str(guess)
     if verdict not in ("not-rounding", "non-finite") and bench.batch_changes_bits():
         yield (
             "Rounding gives a sample other bits alone than in this batch. To keep them the same, "

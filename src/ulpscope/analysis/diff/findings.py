@@ -38,10 +38,11 @@ class LayerGap:
 
     @property
     def outcome(self) -> str:
-        """The verdict, or "inherited" where only the gap before the layer explains its own."""
-        is_explained = self.gap <= self.allowed and self.gap > own_rounding(self.precision)
+        """The verdict, or what explains a gap that is too large for the layer's own rounding."""
         is_rounding = self.verdict in ("fp32-rounding", "reduced-precision")
-        return "inherited" if is_explained and is_rounding else self.verdict
+        if not is_rounding or self.gap <= own_rounding(self.precision):
+            return self.verdict
+        return "inherited" if self.gap <= self.allowed else "no fault: see the notes"
 
     @property
     def title(self) -> str:
