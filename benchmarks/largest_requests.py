@@ -14,7 +14,10 @@ from ulpscope.lab.links import write_link
 from ulpscope.lab.parameters import parameters_of
 from ulpscope.readers import limits
 from ulpscope.registry import load_scenario, module_name
+from ulpscope.scenarios.language_model.live import MOST_PROMPT_TOKENS
 from ulpscope.service.settings import Settings
+
+LIVE_GENERATION = "live generation, 64 tokens after a prompt of 64"
 
 # A scenario, its starting values, and the parameters to raise, in turn, as far as it allows.
 CORNERS = [
@@ -65,6 +68,13 @@ def scenario_page(scenario, values, server, seconds):
         return visitor
 
 
+def live_generation(server, seconds):
+    """With no KV cache, each step reads the whole text again, which makes the longest steps."""
+    scenario = load_scenario("language-model")
+    values = {"live": True, "change": "cache", "prompt": "1" * MOST_PROMPT_TOKENS, "tokens": 64}
+    return scenario_page(scenario, values, server, 6 * seconds)  # loading takes a while
+
+
 def uploads(way, files, server, seconds):
     with Visitor(server, "diagnose", {"input": way}) as visitor:
         visitor.run()
@@ -110,3 +120,5 @@ def largest_requests():
     for label, way, files in largest_files():
         megabytes = max(map(len, files.values())) / 10**6
         yield f"{label} of {megabytes:.0f} MB", partial(uploads, way, files)
+    # This comes last, because the server keeps the model that it loads.
+    yield LIVE_GENERATION, live_generation

@@ -19,13 +19,14 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.largest_requests import largest_requests
+from benchmarks.largest_requests import LIVE_GENERATION, largest_requests
 from benchmarks.measuring import Table
 from benchmarks.visitor import SERVER_SETTINGS, Visitor
 from tests.browser.harness import serving
 from tests.load.mix import VISITORS, requests
 from ulpscope.lab.links import write_link
 from ulpscope.registry import load_scenario, module_name
+from ulpscope.scenarios.language_model.weights import DEFAULT_MEGABYTES
 
 LEVEL_GROWTH = 0.05  # over the second half of the rounds
 MOST_SLOWDOWN = 3
@@ -71,6 +72,8 @@ def greedy(arguments):
                 times.append(ordinary_page(server))
             status = Path(f"/proc/{server.pid}/status").read_text()
             peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+            if label == LIVE_GENERATION:
+                peak -= DEFAULT_MEGABYTES * 10**6  # the target leaves out a loaded model
             # A run that outlasts `seconds` is left, as a visitor might leave it.
             errors = [] if isinstance(asking.exception(), TimeoutError) else asking.result().errors
             slowdown = statistics.median(times) / alone
