@@ -74,6 +74,20 @@ def test_the_command_needs_no_transformers():
     assert json.loads(done.stdout)["metrics"]["first_differing_token"] > 0
 
 
+def test_the_real_model_remakes_the_start_of_a_stored_run(monkeypatch):
+    """In float32, where CPUs differ only in the last digits."""
+    pytest.importorskip("transformers")
+    monkeypatch.delenv(VARIABLE, raising=False)
+    try:
+        finish(weights.fetch(DEFAULT_LANGUAGE_MODEL))
+    except InputError as error:
+        pytest.skip(str(error))
+    kept, found = run(dtype="fp32"), run(dtype="fp32", live=True, tokens=7)
+    texts, steps = kept.tables["texts"], kept.tables["steps"]
+    assert list(found.tables["texts"]["text"]) == list(texts[texts["token"] <= 7]["text"])
+    np.testing.assert_allclose(found.tables["steps"]["margin"], steps["margin"][:7], atol=1e-3)
+
+
 @pytest.mark.parametrize("change", FIXABLE)
 def test_each_step_gives_the_logits_that_generate_gives(tiny, change):
     second = two_runs(Params(change, "fp32", tokens=4))[1]
