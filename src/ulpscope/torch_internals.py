@@ -49,6 +49,10 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # Otherwise torch.compile would spend minutes on compiling ulpscope itself.
         compiler = _frames.set_eval_frame(None)
+        # With fullgraph=True, newer releases raise unless they have counted a compiled frame.
+        if compiler and (count := getattr(_frames, "set_fullgraph_compiled_frame_count", None)):
+            found = count(-1)
+            count(found or 1)
         try:
             return self.dispatch(func, args, kwargs or {}, compiler is not None)
         finally:
@@ -196,7 +200,15 @@ def kernel_made_of_parts(operation: Any, args: Any, with_layers: bool) -> Callab
     is_for_cpu = key != _KEYS.CompositeImplicitAutograd
     if key is None or (is_for_cpu and not tensors[0].is_cpu):
         return None
+    if name == "aten::linear" and not is_for_cpu:
+        return partial(_with_tracked_views, operation)
     return partial(operation._op_dk, key)
+
+
+def _with_tracked_views(operation: Any, *args: Any, **kwargs: Any) -> Any:
+    """`linear` picks mm or bmm by whether a view of its weight requires a gradient."""
+    with _C._SetExcludeDispatchKeyGuard(_KEYS.ADInplaceOrView, False):
+        return run_in_parts(operation, *args, **kwargs)
 
 
 def attention_backends_in_order() -> list[int]:

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import ulpscope
+from ulpscope.devices import autocast
 from ulpscope.lab.draws import normal
 from ulpscope.traces.flags import ALL_TF32, applied
 
@@ -92,9 +93,13 @@ def test_the_fast_path_has_the_tanh_form_of_gelu_as_on_cuda():
     torch.testing.assert_close(found, layer(draw(2, 9, 32)), atol=3e-6, rtol=0)
 
 
-def test_a_compiled_model_runs_uncompiled_and_is_not_exact():
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_a_compiled_model_runs_uncompiled_and_is_not_exact(fullgraph):
+    torch.compiler.reset()
     graphs, model, x = [], nn.Sequential(nn.Linear(8, 8), nn.RMSNorm(8), nn.GELU()), draw(4, 8)
-    compiled = torch.compile(model, backend=lambda graph, _: graphs.append(graph) or graph)
+    compiled = torch.compile(
+        model, fullgraph=fullgraph, backend=lambda graph, _: graphs.append(graph) or graph
+    )
     with torch.no_grad(), ulpscope.emulate("h100") as log:
         assert torch.equal(compiled(x), model(x))
     assert graphs == []
@@ -124,3 +129,32 @@ def test_a_jagged_tensor_passes_under_inference_mode():
         found = functional.linear(torch.nested.nested_tensor(rows, layout=torch.jagged), weight)
     torch.testing.assert_close(found.values(), torch.cat(rows) @ weight.T)
     assert not log.exact
+
+
+def test_linear_makes_the_same_call_under_inference_mode():
+    layer, x = nn.Linear(8, 5, bias=False), draw(3, 4, 8).transpose(0, 1)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode(), ulpscope.emulate("h100") as log:
+            layer(x).relu_()
+        assert [event.name for event in log.calls] == ["mm"]
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # forward mode uses it
+def test_complex_numbers_and_forward_gradients_are_left_whole():
+    x, forward = draw(4, 8), torch.autograd.forward_ad
+
+    def results():
+        with forward.dual_level():
+            normed = functional.rms_norm(forward.make_dual(x, x + 1), (8,))
+            return forward.unpack_dual(normed).tangent, torch.complex(x, x) / 3
+
+    with ulpscope.emulate("h100") as log:
+        found = results()
+    torch.testing.assert_close(found, results())
+    assert {"rms_norm", "div"} <= {*log.inexact}
+
+
+def test_autocast_can_be_ignored():
+    x = draw(4, 4)
+    with ulpscope.emulate("h100"), autocast.ignored(), torch.autocast("cuda"):
+        assert (x @ x).dtype == torch.float32

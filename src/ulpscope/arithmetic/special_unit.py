@@ -48,10 +48,11 @@ def _parabolas(name: str) -> Integers:
 @cache
 def _squares() -> Integers:
     """The unit squares by long multiplication, and never forms the lowest partial products."""
-    places, squares = np.arange(1 << _PLACE_BITS, dtype=np.int32), np.int32(0)
+    places = np.arange(1 << _PLACE_BITS, dtype=np.int32)
+    squares = np.zeros_like(places)
     for i, j in combinations_with_replacement(range(_PLACE_BITS), 2):
         if (weight := i + j + (i != j) - _LEAST_SQUARE_BIT) >= 0:
-            squares = squares + ((places >> i & places >> j & 1) << weight)
+            squares += (places >> i & places >> j & 1) << weight
     return np.asarray(squares, np.uint16)
 
 

@@ -154,7 +154,8 @@ def _result_dtype(args: Any, tensors: list[Tensor], name: str) -> torch.dtype | 
         return tensors[0].dtype
     if len(args) > 1 and name in ("add", "sub", "rsub", "mul", "div", "pow"):
         dtype = torch.result_type(*args[:2])
-        return torch.get_default_dtype() if name == "div" and not dtype.is_floating_point else dtype
+        is_whole = not (dtype.is_floating_point or dtype.is_complex)
+        return torch.get_default_dtype() if name == "div" and is_whole else dtype
     return None
 
 

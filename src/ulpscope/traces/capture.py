@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from ulpscope import torch_internals
 from ulpscope.traces import agreement
@@ -142,13 +143,16 @@ class _Capture(torch_internals.DispatchMode):
             output = match and self._make(operation, match, args, kwargs)
         if not match:
             return in_parts(*args, **kwargs)
+        name = operation.overloadpacket.__name__
+        if any(unpack_dual(x).tangent is not None for x in _tensors(args)):  # forward-mode autograd
+            trace.note_guess(name)
+            return in_parts(*args, **kwargs)
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in _tensors(args))):
             return output
         # Autograd never saw the call. So let PyTorch make it too, and swap the values in.
         with trace.paused():
             tracked = _WithValues.apply(in_parts(*args, **kwargs), output)  # type: ignore[no-untyped-call]
-        name = f"{operation.overloadpacket.__name__}_backward"
-        tracked.register_hook(lambda _: trace.note_guess(name))
+        tracked.register_hook(lambda _: trace.note_guess(f"{name}_backward"))
         return tracked
 
     def _make(self, operation: Any, match: Match, args: Any, kwargs: Any) -> Any:
