@@ -155,3 +155,12 @@ def test_recording_observes_plain_data_for_every_stage():
     finish(SCENARIO.record(device))
     for stage, kind, conv_tf32 in product(every_stage(), ("cost", "trace"), (True, False)):
         assert stage.key(kind, conv_tf32) in device.figures
+
+
+def test_only_a_layer_whose_bits_are_unknown_makes_the_result_an_estimate():
+    def placed(**values):
+        params = SCENARIO.params("all-on-gpu", **values)
+        return finish(SCENARIO.experiment(params, open_device("h100")))
+
+    assert placed(conv3="cpu").provenance.source == "emulated"
+    assert placed().notes[0].startswith("For conv3, ")
