@@ -144,7 +144,8 @@ class _Capture(torch_internals.DispatchMode):
         if not match:
             return in_parts(*args, **kwargs)
         name = operation.overloadpacket.__name__
-        if any(unpack_dual(x).tangent is not None for x in _tensors(args)):  # forward-mode autograd
+        duals: Any = map(unpack_dual, _tensors(args))
+        if any(dual.tangent is not None for dual in duals):  # forward-mode autograd
             trace.note_guess(name)
             return in_parts(*args, **kwargs)
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in _tensors(args))):
