@@ -204,6 +204,22 @@ def test_a_relu_that_rounding_tips_is_no_wrong_gradient():
     assert diff(a, b, x, backward=True).culprit is None
 
 
+def test_nor_is_one_that_is_tipped_outside_the_sample():
+    x, mixing = torch.randn(700, 1500), torch.eye(1500) + torch.randn(1500, 1500) / 40
+    noise = 3e-7 * torch.randn(700, 1500)
+    tipped = (x @ mixing)[0, 77]
+    models = []
+    for sign in (1, -1):
+        shift = sign * noise
+        shift[0, 77] = sign * 1e-5 - tipped
+        add = layer(lambda y, shift=shift: y + shift)
+        models.append(nn.Sequential(layer(lambda y: y @ mixing), add, nn.ReLU()))
+    report = diff(*models, x, backward=True, budget=300_000)
+
+    assert report.culprit is None
+    assert any("tipped" in note for note in report.notes)
+
+
 @pytest.mark.parametrize(
     "function", [torch.reciprocal, lambda x: x.topk(20).indices, lambda x: torch.sin(60 * x)]
 )

@@ -71,7 +71,7 @@ class Walk:
         self.pairing = pairing
         self.steps: list[Step] = []
         self.inherited = self.forward_gap = 0.0
-        self.has_gradients = False
+        self.has_gradients = self._may_have_missed_a_tie = False
         self._seen: set[Keys] = set()
         # The largest values that each call has been handed, in this direction.
         self._terms: dict[ModuleCall, float] = {}
@@ -114,6 +114,8 @@ class Walk:
         if step:
             self.steps.append(step)
         self._seen.add(keys)
+        if backward and not self._may_have_missed_a_tie:
+            self._may_have_missed_a_tie = self._is_sample_behind_threshold(keys)
         if step and step.excuse == "healed":
             return
         # Values far from zero that vary little lose their low bits in the next subtraction.
@@ -123,6 +125,14 @@ class Walk:
         )
         if reader and not found.is_whole:
             self._terms[reader] = max(self._terms.get(reader, 0), found.size)
+
+    def _is_sample_behind_threshold(self, keys: Keys) -> bool:
+        """A gradient that has passed a ReLU or a maximum is zero in many places."""
+        traces = zip((self.pairing.a, self.pairing.b), keys, strict=True)
+        if not any(trace.contents.wholes[key].is_sampled for trace, key in traces):
+            return False
+        values = self.pairing.overlap.shared(*keys)[0]
+        return 0 < int(values.double().count_nonzero()) < 0.9 * values.numel()
 
     def _visit_weight(self, keys: Keys, weight: Weight, entry: Moment) -> None:
         """A weight's gradient is a sum, whose error follows its terms even if they cancel."""
@@ -180,6 +190,9 @@ class Walk:
         noise = (own_rounding(step.precision) + self.inherited) * self._terms.get(step.author, 0)
         if not found.is_whole and found.size * found.relative <= noise and found.size <= 16 * noise:
             return "cancelled"
+        # An element that was tipped outside the sample shows only once a later layer has spread it.
+        if self._may_have_missed_a_tie and step.gap <= 4 * math.sqrt(self.forward_gap):
+            return "tie"
         # In the forward pass, a few wrong values are as likely to be a bug at an edge.
         can_tie = step.backward or found.is_whole
         return "tie" if can_tie and self.is_in_few_elements(step) else None
