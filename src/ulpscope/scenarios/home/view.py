@@ -20,7 +20,7 @@ _TAGLINE = (
 )
 _NOT_SURE = [
     ("Judge my own outputs: rounding or a bug?", "diagnose", None),
-    ("Take the 15-minute tour", "tour", None),
+    ("Take the tour", "tour", None),
     ("Is TF32 in effect on this machine?", "environment", None),
 ]
 
