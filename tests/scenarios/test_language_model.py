@@ -50,7 +50,7 @@ def test_a_stored_preset_shows_two_texts_and_the_fix_makes_them_one():
     assert len(texts(run(**SCENARIO.fix.values))) == 1
 
 
-@pytest.mark.parametrize(("machine", "source"), [("cpu", "recorded")])
+@pytest.mark.parametrize(("machine", "source"), [("cpu", "recorded"), ("h100", "emulated")])
 def test_every_stored_run_flips_just_where_the_gap_reaches_the_margin(machine, source):
     for params in stored_params(machine):
         result = run(**values_of(params))
@@ -63,6 +63,12 @@ def test_every_stored_run_flips_just_where_the_gap_reaches_the_margin(machine, s
         assert result.provenance.source in (source, "estimated")
         assert machine.upper() in result.provenance.device_name
     assert all(cost.provenance.source is Source.RECORDED for cost in stored_costs())
+
+
+def test_a_run_that_stands_in_for_the_h100s_says_so():
+    result = run(stored="h100", dtype="fp32")
+    assert result.provenance.device_name.startswith("CPU")
+    assert "this one is a CPU's" in result.notes[0]
 
 
 def test_the_command_needs_no_transformers():

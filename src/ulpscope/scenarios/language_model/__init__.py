@@ -118,9 +118,16 @@ SCENARIO = Scenario(
             _texts_differ,
         ),
         Preset(
+            "h100",
+            "The same on an H100",
+            {"stored": "h100"},
+            "An H100's kernels round in their own way, and happen to keep this text.",
+            lambda result: not _texts_differ(result),
+        ),
+        Preset(
             "no-padding",
             "No padding",
-            {"change": "batch"},
+            {"stored": "h100", "change": "batch"},
             "A small BF16 model can keep every bit in a batch, by luck.",
             lambda result: not _logits_differ(result),
         ),
@@ -141,7 +148,7 @@ SCENARIO = Scenario(
         Preset(
             "eager",
             "Eager attention",
-            {"change": "attention"},
+            {"stored": "h100", "change": "attention"},
             "Attention in one kernel, or in several steps, rounds in different places.",
             _logits_differ,
         ),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from ulpscope.lab.parameters import choice, integer, switch, text
 
 DTYPE_LABELS = {"bf16": "BF16", "fp32": "float32"}
-MACHINES = {"cpu": "A CPU"}
+MACHINES = {"cpu": "A CPU", "h100": "The emulated H100"}
 CHANGES = {
     "padding": "Is in a padded batch",
     "batch": "Is in a batch, unpadded",

@@ -143,7 +143,7 @@ def _first_operation(page: Page[Params]) -> None:
             ", each real term has another place, and may meet other terms first."
         )
     if not all(plans["plan"]) and page.result.provenance.device_name.startswith("CPU"):
-        page.text("ulpscope knows few of a CPU's plans. A live run on an emulated GPU shows both.")
+        page.text("ulpscope knows few of a CPU's plans. The emulated H100's runs show both.")
 
 
 def _plan_in_words(plan: str, source: str) -> str:
@@ -169,14 +169,14 @@ def _hidden(params: Params) -> tuple[str, ...]:
     """Stored runs have one size, so sizes are offered for live runs only."""
     unused = {"padding": (), "batch": ("padding",)}.get(params.change, ("batch", "padding"))
     others = ("stored", *unused) if params.live else ("tokens", "batch", "padding")
-    return ("prompt", "live", "invariant", "stored", *others)
+    return ("prompt", "live", "invariant", *others)
 
 
 VIEW = View(
     SCENARIO,
     chart=_chart,
     main=_texts_and_chart,
-    controls=("change", "dtype"),
+    controls=lambda params: ("change", "dtype" if params.live else "stored"),
     custom_controls=_own_prompt,
     sections=(
         Section("The cost of batch_invariant(), beside float32", _cost),
