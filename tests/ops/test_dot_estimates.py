@@ -114,6 +114,29 @@ def test_an_infinite_weight_of_a_transposed_conv_spoils_only_what_it_reaches():
     torch.testing.assert_close(found, exact.float(), rtol=1e-3, atol=0)
 
 
+RECORDED_CONVS = {
+    "transposed": (partial(functional.conv_transpose2d, stride=2), (1, 32, 4, 4), (32, 32, 6, 6)),
+    "padded": (partial(functional.conv2d, padding=1, groups=18), (1, 18, 4, 4), (18, 1, 3, 3)),
+}
+
+
+@pytest.mark.parametrize("value", [torch.inf, torch.nan])
+@pytest.mark.parametrize("after_a_finite_call", [False, True])
+@pytest.mark.parametrize("name", RECORDED_CONVS)
+def test_a_recorded_conv_with_a_non_finite_weight_is_estimated(name, after_a_finite_call, value):
+    conv, *shapes = RECORDED_CONVS[name]
+    x, weight = (uniform(*shape) for shape in shapes)
+    spoiled = weight.clone()
+    spoiled[0, 0, 0, 0] = value
+    with ulpscope.emulate("h100") as log:
+        if after_a_finite_call:
+            conv(x, weight)
+            assert log.exact
+        conv(x, spoiled)
+    assert not log.exact
+    assert (len(log.estimated), log.emulated) == (1, [])
+
+
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
 @pytest.mark.parametrize("function", [functional.conv3d, functional.conv_transpose3d])
 def test_a_3d_conv_is_estimated_and_agrees_with_torch_on_small_integers(function, layout):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from ulpscope.arithmetic.formats import TF32
 from ulpscope.devices.autocast import as_on_cuda
 from ulpscope.devices.base import Device, T, Timing
 from ulpscope.invariance import kept_innermost
+from ulpscope.ops.dot.call import DotCall
 from ulpscope.ops.table import TABLE
 from ulpscope.recordings.recording import Recording
 from ulpscope.torch_internals import unseen_by_modes
@@ -69,13 +71,18 @@ class EmulatedGpu(Device):
     def emulating(self, trace: Trace | None = None) -> Iterator[Trace]:
         """As `active`, under whatever flags are set."""
         trace = trace or Trace(self.name, is_emulated=True, keeps_repeats=False)
-        with as_on_cuda(), capturing(trace, TABLE, self._replay), kept_innermost():
+        with as_on_cuda(), capturing(trace, TABLE, partial(self._replay, trace)), kept_innermost():
             yield trace
 
-    def _replay(self, match: Match, _natively: object) -> tuple[Any, Event]:
-        event = self.foresee(match.call)
+    def _replay(self, trace: Trace, match: Match, _natively: object) -> tuple[Any, Event]:
+        call, event = match.call, self.foresee(match.call)
         with unseen_by_modes():  # an enclosing emulation must not take this work over
-            return match.returned(*match.call.replay(event.plan, match.operands)), event
+            if isinstance(call, DotCall) and call.may_turn_padding_into_nan(match.operands):
+                # In a trace that drops repeats, an earlier event stands for this call too.
+                earlier = [] if trace.keeps_repeats else [x for x in trace.calls if x.call == call]
+                for each in (event, *earlier):
+                    each.source, each.checked = Source.ESTIMATED, None
+            return match.returned(*call.replay(event.plan, match.operands)), event
 
     def uses_tf32(self, call: Call) -> Labelled[bool]:
         answer = self.foresee(call).used_tf32

@@ -86,6 +86,14 @@ class DotCall(calls.RecordedCall):
         shape, is_plain = self.geometry, self.dtype == "fp32" and not (self.tf32 or self.bias)
         return is_plain and shape.op == "bmm" and shape.channels == shape.input_shape[0] == 1
 
+    def may_turn_padding_into_nan(self, operands: Any) -> bool:
+        """Some kernels skip a conv's padding, and others multiply by it: 0 times inf is NaN.
+
+        A recording is made with finite values, so it does not show which kind a kernel is.
+        """
+        has_padding = self.geometry.is_transposed or any(self.geometry.padding)
+        return has_padding and not bool(operands[1].isfinite().all())
+
     def replay(self, plan: Plan, operands: Any) -> Outputs:
         input, weight, bias = operands
         arrays = (
