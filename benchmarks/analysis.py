@@ -14,8 +14,10 @@ import pandas as pd
 import ulpscope
 from benchmarks.measuring import Table, extra_bytes, median_seconds
 from tests.analysis.explain.captured import CASES, arguments_of
+from ulpscope.analysis.compare.sides import as_side
 from ulpscope.arithmetic.formats import TF32, round_to
 from ulpscope.readers import open_bytes
+from ulpscope.scenarios.diagnose.judged import judge_sides
 
 ELEMENTS = 10**7
 
@@ -29,6 +31,11 @@ def comparing(elements, kind):
     sides = (a, b, exact) if kind == "with a reference" else (a, b)
     ulpscope.compare(*(each[:10] for each in sides))
     return partial(ulpscope.compare, *sides)
+
+
+def judging_for_the_page(kind):
+    sides = [as_side(each, "a side") for each in comparing(ELEMENTS, kind).args]
+    return partial(judge_sides, sides)
 
 
 # For each file: its size in bytes, its number of columns, and how pandas writes and reads it.
@@ -77,6 +84,10 @@ def main():
     result = f"{half:.0f} and {whole:.0f} bytes an element"
     name = "`compare`: extra memory at 5×10⁶ and 10⁷"
     table.row(name, result, "in proportion", whole < 1.25 * half)
+    for kind in ("a bug", "with a reference"):
+        each = extra_bytes(judging_for_the_page, kind) / ELEMENTS
+        name = f"`compare` and the page's charts, extra memory: {kind}"
+        table.row(name, f"{each:.0f} bytes an element", "at most 40", each <= 40)
 
     for name in TABLES:
         ours, theirs = (median_seconds(way(name), 7) for way in (reading, reading_with_pandas))

@@ -1,6 +1,7 @@
 """Error statistics. Every side of a comparison is scored against float64, not against the CPU."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -19,6 +20,7 @@ BINS_PER_DECADE = 4
 # sums and deep networks reach, yet 1/64 of one step of TF32.
 FP32_LIMIT = 2.0**-16
 _LARGEST_EDGE = 308 * BINS_PER_DECADE  # the next would overflow float64
+_PIECE = 2**14
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,11 @@ def doubles(values: Values) -> Doubles:
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu().double().numpy()
     return np.asarray(values, np.float64).ravel()
+
+
+def pieces(length: int) -> list[slice]:
+    """Working on a long array piece by piece keeps the temporary arrays small and in the cache."""
+    return [slice(start, start + _PIECE) for start in range(0, length, _PIECE)]
 
 
 def in_float64(function: Callable[..., Any], *inputs: torch.Tensor) -> Any:
@@ -116,21 +123,24 @@ def log_histogram(sizes: Mapping[str, Values]) -> pd.DataFrame:
     """
     rows: list[tuple[str, str, float, float, int, float]] = []
     for series, values in sizes.items():
-        magnitudes = np.abs(doubles(values))
-        finite = magnitudes[np.isfinite(magnitudes)]
-        positive = finite[finite > 0]
+        flat, zeros = doubles(values), 0
+        counts: Counter[int] = Counter()
+        for piece in pieces(flat.size):
+            finite = np.abs(flat[piece][np.isfinite(flat[piece])])
+            bins = np.floor(np.log10(finite[finite > 0]) * BINS_PER_DECADE).astype(np.int64)
+            zeros += finite.size - bins.size
+            first = int(bins.min(initial=_LARGEST_EDGE))
+            counts.update(dict(enumerate(np.bincount(bins - first).tolist(), first)))
         found = [
-            ("zero", 0.0, 0.0, finite.size - positive.size),
-            ("non-finite", math.nan, math.nan, magnitudes.size - finite.size),
+            ("zero", 0.0, 0.0, zeros),
+            ("non-finite", math.nan, math.nan, flat.size - zeros - counts.total()),
         ]
-        if positive.size:
-            bins = np.floor(np.log10(positive) * BINS_PER_DECADE).astype(np.int64)
-            first = int(bins.min())
-            found += [
-                ("bin", _edge(index), _edge(index + 1), int(count))
-                for index, count in enumerate(np.bincount(bins - first), first)
-            ]
-        rows += [(series, *row, ratio(row[-1], magnitudes.size)) for row in found]
+        filled = [index for index, count in counts.items() if count]
+        found += [
+            ("bin", _edge(index), _edge(index + 1), counts[index])
+            for index in range(min(filled, default=0), max(filled, default=-1) + 1)
+        ]
+        rows += [(series, *row, ratio(row[-1], flat.size)) for row in found]
     return pd.DataFrame(rows, columns=["series", "kind", "low", "high", "count", "share"])
 
 

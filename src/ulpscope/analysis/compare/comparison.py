@@ -17,7 +17,7 @@ from ulpscope.analysis.compare.rules import judge
 from ulpscope.analysis.compare.sides import Side, as_side, check_comparable
 from ulpscope.analysis.compare.tolerance import tolerance_for
 from ulpscope.analysis.compare.yardsticks import Yardsticks
-from ulpscope.analysis.measures import relative_l2
+from ulpscope.analysis.measures import doubles, relative_l2
 from ulpscope.analysis.verdicts import PRECISIONS, Precision, Verdict, severity
 from ulpscope.errors import InputError
 from ulpscope.storage import json_data
@@ -267,15 +267,15 @@ def _bits(gaps: Gaps, judgement: Judgement) -> float | None:
 
 def _closer(first: Side, second: Side, reference: Side) -> tuple[Closer, str]:
     check_comparable(first, reference, ("a", "reference"))
-    truth = np.asarray(reference.values, np.float64)
+    truth = reference.values
     if not np.isfinite(truth).any():
         return "neither", "The reference has no finite value, so it cannot say which is closer."
-    values = [np.asarray(side.values, np.float64) for side in (first, second)]
+    values = first.values, second.values
     measure = "relative L2 error"
     a, b = (relative_l2(each, truth) for each in values)
     if not truth.any():
         measure = "largest error"
-        a, b = (float(np.nan_to_num(np.abs(each), nan=np.inf).max()) for each in values)
+        a, b = (float(np.nan_to_num(np.abs(doubles(each)), nan=np.inf).max()) for each in values)
     errors = f"the {measure} is {number(a)} for A and {number(b)} for B"
     if a * _CLEARLY_CLOSER < b:
         return "a", f"A is closer to the reference: {errors}."

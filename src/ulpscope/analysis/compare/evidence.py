@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps
+from ulpscope.analysis.measures import pieces
 
 _MAP_CELLS = (24, 48)
 
@@ -32,12 +33,10 @@ def worst_elements(gaps: Gaps, count: int = 5) -> tuple[Element, ...]:
     """Those that are not finite on one side, or else those with the largest gaps."""
     chosen = gaps.clashes[:count]
     if not len(chosen):
-        # Partitioning is slow among many equal gaps, so start from a bound that few exceed.
-        bound = np.sort(gaps.gap[:: max(1, gaps.gap.size // 4096)])[-count:][0]
-        near = np.flatnonzero(gaps.gap > bound)
-        if bound and len(near) < count:
-            near = np.append(near, np.flatnonzero(gaps.gap == bound)[:count])
-        chosen = near[np.argsort(-gaps.gap[near], kind="stable")[:count]]
+        for piece in pieces(gaps.gap.size):
+            bound = gaps.gap[chosen[-1]] if len(chosen) == count else 0.0
+            near = np.append(chosen, piece.start + np.flatnonzero(gaps.gap[piece] > bound))
+            chosen = near[np.argsort(-gaps.gap[near], kind="stable")[:count]]
     first, second = (side.values for side in gaps.sides)
     positions = (gaps.position(int(index)) for index in chosen)
     return tuple(Element(at, _number(first[at]), _number(second[at])) for at in positions)
@@ -45,14 +44,15 @@ def worst_elements(gaps: Gaps, count: int = 5) -> tuple[Element, ...]:
 
 def gap_map(gaps: Gaps) -> pd.DataFrame:
     """The largest gap in each block of the tensor, with all dimensions but the last as rows."""
-    grid = gaps.gap.copy() if len(gaps.clashes) else gaps.gap
-    grid[gaps.clashes] = np.inf
-    grid = grid.reshape(-1, gaps.shape[-1] if gaps.shape else 1)
+    grid = gaps.gap.reshape(-1, gaps.width)
     rows, columns = (
         np.append(np.arange(0, length, math.ceil(length / most)), length)
         for length, most in zip(grid.shape, _MAP_CELLS, strict=True)
     )
     blocks = np.maximum.reduceat(np.maximum.reduceat(grid, columns[:-1], 1), rows[:-1], 0)
+    for piece in pieces(len(gaps.clashes)):
+        y, x = np.divmod(gaps.clashes[piece], gaps.width)
+        blocks[y // rows[1], x // columns[1]] = np.inf
     row, column = np.indices(blocks.shape).reshape(2, -1)
     return pd.DataFrame(
         {
@@ -126,7 +126,7 @@ def argmax_flips(gaps: Gaps) -> Flips | None:
         side[rows, own].astype(np.float64) - side[rows, other]
         for side, own, other in ((a, top_a, top_b), (b, top_b, top_a))
     ]
-    return Flips(len(rows), len(a), float(np.max(margins, initial=0.0)))
+    return Flips(len(rows), len(a), float(np.max([each.max(initial=0.0) for each in margins])))
 
 
 def _number(value: np.generic) -> float:

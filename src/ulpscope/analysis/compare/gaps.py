@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.sides import Doubles, Mask, Side, Storage, storage_of
+from ulpscope.analysis.measures import pieces
 
 SAMPLE_SIZE = 2**16
-_PIECE = 2**14
 FEW = 8  # fewer elements than this have no median worth the name
 # A value that both sides share in this many places is a mask, a ReLU's zero or a clamp.
 _PLATEAU_SHARE = 1 / 50
@@ -27,9 +27,15 @@ def common_part(a: Doubles, b: Doubles) -> Doubles:
     return np.asarray(np.clip(0.0, np.minimum(a, b), np.maximum(a, b)))
 
 
-def pieces(length: int) -> list[slice]:
-    """Working on a long array piece by piece keeps the temporary arrays small and in the cache."""
-    return [slice(start, start + _PIECE) for start in range(0, length, _PIECE)]
+def apart(a: NDArray[Any], b: NDArray[Any]) -> Doubles:
+    """`abs(a - b)` in float64, without a wide copy of either."""
+    gap: Doubles = np.subtract(a, b, dtype=np.float64)
+    return np.abs(gap, out=gap)
+
+
+def _flat_floats(values: NDArray[Any]) -> NDArray[Any]:
+    dtype = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+    return np.asarray(values, dtype).reshape(-1)
 
 
 def ratio(top: NDArray[Any], bottom: NDArray[Any] | float) -> Doubles:
@@ -72,23 +78,24 @@ class Sample:
 
 
 class Gaps:
-    """Two sides of one shape, flattened. Places where either is not finite count as zeros."""
+    """Two sides of one shape, flattened. Places where either is not finite count as zeros.
+
+    To save memory, `a` and `b` stay in float32 if that holds them. Calculate with `pair` or `at`.
+    """
 
     def __init__(self, first: Side, second: Side) -> None:
         self.sides = (first, second)
         self.shape = first.values.shape
         self.width = self.shape[-1] if self.shape else 1  # a row runs along the last dimension
-        a, b = (np.asarray(side.values, np.float64).reshape(-1) for side in self.sides)
+        a, b = (_flat_floats(side.values) for side in self.sides)
         self.finite: Mask = np.isfinite(a) & np.isfinite(b)
         # Flat indices where only one side is finite, or NaN meets infinity, or +inf meets -inf.
         self.clashes = np.empty(0, np.intp)
         if not self.finite.all():
             self.clashes = np.flatnonzero(~self.finite & (a != b) & ~(np.isnan(a) & np.isnan(b)))
             a, b = np.where(self.finite, a, 0.0), np.where(self.finite, b, 0.0)
-        self.a: Doubles = a
-        self.b: Doubles = b
-        self.gap: Doubles = a - b
-        np.abs(self.gap, out=self.gap)
+        self.a, self.b = a, b
+        self.gap = apart(a, b)
         if first.is_whole and second.is_whole:
             # float64 cannot tell neighbouring integers apart beyond 2^53.
             np.maximum(self.gap, (first.values != second.values).reshape(-1), out=self.gap)
@@ -110,20 +117,26 @@ class Gaps:
     @cached_property
     def storage(self) -> tuple[Storage, ...]:
         first, second = self.sides
-        a, b = self.a[self._drawn], self.b[self._drawn]
+        a, b = self.pair(self._drawn)
         return storage_of(first.dtype, a, b), storage_of(second.dtype, b, a)
 
-    @cached_property
-    def excess(self) -> Doubles:
+    def pair(self, index: NDArray[np.intp] | slice) -> tuple[Doubles, Doubles]:
+        return np.asarray(self.a[index], np.float64), np.asarray(self.b[index], np.float64)
+
+    def excess(self, index: NDArray[np.intp] | slice) -> Doubles:
         """The part of each gap that printing, or storing a subnormal number, cannot account for."""
-        excess = self.gap - max(storage.least for storage in self.storage)
+        excess = self.gap[index] - max(storage.least for storage in self.storage)
         if self.print_error is not None:
-            excess -= self.print_error * (1 + 1e-6)  # decimal steps are not exact in binary
+            excess -= self.print_error[index] * (1 + 1e-6)  # decimal steps are not exact in binary
         return np.maximum(excess, 0.0, out=excess)
+
+    @cached_property
+    def largest_excess(self) -> float:
+        return max(float(self.excess(piece).max()) for piece in pieces(self.gap.size))
 
     def at(self, index: NDArray[np.intp]) -> Sample:
         print_error = np.zeros(len(index)) if self.print_error is None else self.print_error[index]
-        return Sample(index, self.a[index], self.b[index], self.excess[index], print_error)
+        return Sample(index, *self.pair(index), self.excess(index), print_error)
 
     @cached_property
     def sample(self) -> Sample:
@@ -167,8 +180,8 @@ class Gaps:
     @cached_property
     def peak(self) -> float:
         """The largest magnitude that both sides reach, masks apart."""
-        worst = [int(self.gap.argmax())]
-        reached = np.append(self.informative.common, common_part(self.a[worst], self.b[worst]))
+        worst = np.array([self.gap.argmax()])
+        reached = np.append(self.informative.common, common_part(*self.pair(worst)))
         return float(np.abs(reached).max())
 
     def position(self, flat_index: int) -> tuple[int, ...]:

@@ -11,12 +11,13 @@ from ulpscope.analysis.verdicts import Precision, Verdict
 def judge_integers(gaps: Gaps, precision: Precision | None) -> Judgement:
     """Integers are never rounded, but rounding can tip the argmax or sort that chose them."""
     first, second = gaps.sides
-    size, shifts = gaps.gap.size, gaps.a - gaps.b
+    size, shifts = gaps.gap.size, np.subtract(gaps.a, gaps.b, dtype=np.float64)
     if size >= FEW and (pattern := rearrangement(gaps)):
         return Judgement("not-rounding", "pattern", pattern=pattern)
     if size >= FEW and shifts[0] and not np.ptp(shifts) and np.ptp(gaps.a):
         pattern = Pattern("offset", f"B is A plus {-shifts[0]:.0f} in every element.")
         return Judgement("not-rounding", "pattern", pattern=pattern)
+    del shifts  # the sorts below need the memory
     rounding: Verdict = "fp32-rounding" if precision in ("fp32", "fp64") else "reduced-precision"
     if np.array_equal(np.sort(first.values, axis=None), np.sort(second.values, axis=None)):
         sentence = "The same indices come in another order, as sorting equal values may give."

@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpscope.analysis.compare.gaps import FEW, Gaps, Sample
+from ulpscope.analysis.compare.gaps import FEW, Gaps
 from ulpscope.analysis.compare.judgement import Pattern
 from ulpscope.analysis.compare.sides import Doubles
 from ulpscope.analysis.compare.yardsticks import Yardsticks
-from ulpscope.analysis.measures import FP32_LIMIT
+from ulpscope.analysis.measures import FP32_LIMIT, pieces
 from ulpscope.arithmetic.formats import FP16
 from ulpscope.text import number
 
@@ -26,10 +26,11 @@ CANCELLATION = Pattern(
 
 def overflow(gaps: Gaps) -> Pattern | None:
     """Whether one side is not finite where the other is too large for the format."""
-    a, b = (np.asarray(side.values.flat[gaps.clashes], np.float64) for side in gaps.sides)
+    a, b = (side.values.flat[gaps.clashes] for side in gaps.sides)
     for name, values, other in (("A", a, b), ("B", b, a)):
-        is_met = np.isfinite(other) & (np.isnan(values) | (np.sign(values) == np.sign(other)))
-        largest = np.abs(other[is_met]).max(initial=0.0)
+        is_met = np.isfinite(other) & (np.isnan(values) | ((values > 0) == (other > 0)))
+        met = other[is_met]
+        largest = max(float(met.max(initial=0)), -float(met.min(initial=0)))
         # An overflow inside a sum leaves NaN, and the total may end up a little under the limit.
         if largest > FP16.largest / 2:
             limit = "float16 ends at 65,504" if largest < 1e30 else "float32 ends at 3.4e38"
@@ -106,7 +107,7 @@ def stalled_total(gaps: Gaps) -> Pattern | None:
     return None
 
 
-def root_of_cancellation(sticks: Yardsticks, outliers: Sample) -> Pattern | None:
+def root_of_cancellation(sticks: Yardsticks, outliers: NDArray[np.intp]) -> Pattern | None:
     """A square root turns a remainder of 1e-6 into 1e-3. The squares show the gap as it was."""
     gaps = sticks.gaps
     if min(gaps.a.min(), gaps.b.min()) < 0 or 2 * len(outliers) > gaps.gap.size:
@@ -114,7 +115,7 @@ def root_of_cancellation(sticks: Yardsticks, outliers: Sample) -> Pattern | None
     typical = np.median(gaps.informative.common)
     # Off the diagonal there is less to go by, so the squares must agree more closely.
     limit = FP32_LIMIT * (64 if is_on_the_diagonal(gaps, outliers) else 1)
-    if not np.maximum(outliers.a, outliers.b).max() <= np.sqrt(limit) * typical:
+    if not max(gaps.a[outliers].max(), gaps.b[outliers].max()) <= np.sqrt(limit) * typical:
         return None
     return Pattern(
         "root-of-cancellation",
@@ -123,11 +124,11 @@ def root_of_cancellation(sticks: Yardsticks, outliers: Sample) -> Pattern | None
     )
 
 
-def is_on_the_diagonal(gaps: Gaps, sample: Sample) -> bool:
+def is_on_the_diagonal(gaps: Gaps, index: NDArray[np.intp]) -> bool:
     if len(gaps.shape) < 2:
         return False
-    *_, rows, columns = np.unravel_index(sample.index, gaps.shape)
-    return len(sample) > 1 and bool((rows == columns).all())
+    places = (np.unravel_index(index[piece], gaps.shape) for piece in pieces(len(index)))
+    return len(index) > 1 and all((rows == columns).all() for *_, rows, columns in places)
 
 
 def log_probabilities(gaps: Gaps) -> tuple[Doubles, Doubles] | None:
@@ -136,11 +137,10 @@ def log_probabilities(gaps: Gaps) -> tuple[Doubles, Doubles] | None:
         return None
     height = gaps.gap.size // gaps.width
     rows = slice(0, height, max(1, height // _PROBED_ROWS))
-    a, b = (np.asarray(s.values.reshape(height, -1)[rows], np.float64) for s in gaps.sides)
-    both = np.stack([a, b])
-    if both.min() >= 0 and np.allclose(both.sum(-1), 1, atol=1 / 64):
-        return np.log(a), np.log(b)
-    if both.max() <= 0 and np.allclose(np.exp(both).sum(-1), 1, atol=1 / 64):
+    a, b = (np.array(s.values.reshape(height, -1)[rows], np.float64) for s in gaps.sides)
+    if all(x.min() >= 0 and np.allclose(x.sum(-1), 1, atol=1 / 64) for x in (a, b)):
+        return np.log(a, out=a), np.log(b, out=b)
+    if all(x.max() <= 0 and np.allclose(np.exp(x).sum(-1), 1, atol=1 / 64) for x in (a, b)):
         return a, b
     return None
 
@@ -148,18 +148,22 @@ def log_probabilities(gaps: Gaps) -> tuple[Doubles, Doubles] | None:
 def rounded_logits(logs: tuple[Doubles, Doubles]) -> tuple[Pattern, float] | None:
     """Softmax keeps the differences between logits, so a grid that they lay on shows in the logs.
 
-    The number returned is the largest gap between the logits, in steps of that grid.
+    The number returned is the largest gap between the logits, in steps of that grid. To save
+    memory, this overwrites `logs`.
     """
+    a, b = logs
     # Below this, a probability is subnormal in float32 and has lost its bits.
-    a, b = (np.where((logs[0] > -87) & (logs[1] > -87), side, np.nan) for side in logs)
-    rows = np.count_nonzero(~np.isnan(a), axis=1) >= FEW
-    if np.count_nonzero(~np.isnan(a[rows])) < 2 * FEW:
+    is_known = (a > -87) & (b > -87)
+    rows = np.count_nonzero(is_known, axis=1) >= FEW
+    is_known &= rows[:, None]
+    if np.count_nonzero(is_known) < 2 * FEW:
         return None
-    a, b = a[rows], b[rows]
+    a[~is_known] = b[~is_known] = np.nan
     step = max(_grid_of(a), _grid_of(b))
     if not step:
         return None
-    widest = float((np.nanmax(a - b, axis=1) - np.nanmin(a - b, axis=1)).max()) / 2
+    a -= b
+    widest = float((np.fmax.reduce(a, axis=1) - np.fmin.reduce(a, axis=1))[rows].max()) / 2
     sentence = (
         f"These are probabilities of logits that one side rounded to steps of {step:g}. A softmax "
         "turns a logit's absolute error into a relative one."
@@ -169,11 +173,17 @@ def rounded_logits(logs: tuple[Doubles, Doubles]) -> tuple[Pattern, float] | Non
 
 def _grid_of(logs: Doubles) -> float:
     """The largest power of two that most differences within a row are multiples of, or 0."""
-    differences = np.diff(logs, axis=1)
-    differences = differences[~np.isnan(differences)]
     for step in 2.0 ** np.arange(1, -9, -1):
-        multiples = np.rint(differences / step)
-        on_grid = np.abs(differences / step - multiples) < 1 / 16
-        if len(np.unique(multiples[on_grid])) >= FEW / 2 and on_grid.mean() > 0.8:
+        fitting = total = 0
+        seen = np.empty(0)
+        for piece in pieces(logs.shape[1] - 1):
+            steps = (logs[:, 1:][:, piece] - logs[:, :-1][:, piece]) / step
+            multiples = np.rint(steps)
+            on_grid = np.abs(steps - multiples) < 1 / 16
+            fitting += int(np.count_nonzero(on_grid))
+            total += int(np.count_nonzero(~np.isnan(steps)))
+            if len(seen) < FEW / 2:
+                seen = np.union1d(seen, multiples[on_grid])
+        if len(seen) >= FEW / 2 and fitting > 0.8 * total:
             return float(step)
     return 0.0

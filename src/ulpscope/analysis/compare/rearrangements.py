@@ -7,9 +7,8 @@ from itertools import combinations, permutations
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpscope.analysis.compare.gaps import FEW, Gaps
+from ulpscope.analysis.compare.gaps import FEW, Gaps, apart
 from ulpscope.analysis.compare.judgement import Pattern
-from ulpscope.analysis.compare.sides import Doubles
 
 # Undoing a rearrangement must leave no more than this part of the gap. The rest may be rounding.
 _REMAINDER = 1 / 16
@@ -18,10 +17,9 @@ _PROBES = 4096
 
 
 def rearrangement(gaps: Gaps) -> Pattern | None:
-    a, b = gaps.a.reshape(gaps.shape), gaps.b.reshape(gaps.shape)
-    if a.size < 2:
+    if gaps.gap.size < 2:
         return None
-    return _transposed(gaps) or _shifted(gaps) or _flipped_signs(gaps, a, b)
+    return _transposed(gaps) or _shifted(gaps) or _flipped_signs(gaps)
 
 
 def _probes(gaps: Gaps) -> tuple[NDArray[np.intp], float]:
@@ -34,7 +32,7 @@ def _transposed(gaps: Gaps) -> Pattern | None:
     index, allowed = _probes(gaps)
     for shape, order, sentence in _layouts(gaps.shape):
         for x, y in ((gaps.a, gaps.b), (gaps.b, gaps.a)):
-            if np.abs(x.reshape(shape).transpose(order).flat[index] - y[index]).mean() < allowed:
+            if apart(x.reshape(shape).transpose(order).flat[index], y[index]).mean() < allowed:
                 return Pattern("transposed", sentence)
     return None
 
@@ -64,24 +62,24 @@ def _shifted(gaps: Gaps) -> Pattern | None:
             if min(len(np.unique(side[inside])) for side in (gaps.a, gaps.b)) < 3:
                 continue
             for x, y in ((gaps.a, gaps.b), (gaps.b, gaps.a)):
-                left = np.abs(x[inside + shift * stride] - y[inside]).mean()
+                left = apart(x[inside + shift * stride], y[inside]).mean()
                 if left < _REMAINDER * gaps.gap[inside].mean():
                     sentence = f"One side is the other moved by {shift} along dimension {axis}."
                     return Pattern("shifted", sentence)
     return None
 
 
-def _flipped_signs(gaps: Gaps, a: Doubles, b: Doubles) -> Pattern | None:
+def _flipped_signs(gaps: Gaps) -> Pattern | None:
     index, allowed = _probes(gaps)
-    if not np.abs(np.abs(gaps.a[index]) - np.abs(gaps.b[index])).mean() < allowed:
+    if not apart(np.abs(gaps.a[index]), np.abs(gaps.b[index])).mean() < allowed:
         return None
     why = "An eigenvector, SVD or QR routine may choose such signs freely."
-    if np.abs(gaps.a[index] + gaps.b[index]).mean() < allowed:
+    if apart(gaps.a[index], -gaps.b[index]).mean() < allowed:
         return Pattern("flipped-signs", f"One side is the other with every sign flipped. {why}")
-    votes = np.sign(a) * b
+    a, b = gaps.a.reshape(gaps.shape), gaps.b.reshape(gaps.shape)
     for axis, lines in ((-2, "columns"), (-1, "rows")) if a.ndim > 1 else ():
-        signs = np.sign(votes.sum(axis, keepdims=True))
-        if a.shape[axis] > 1 and np.abs(a * signs - b).mean() < _REMAINDER * gaps.gap.mean():
+        signs = np.sign((np.sign(a) * b).sum(axis, np.float64, keepdims=True)).astype(a.dtype)
+        if a.shape[axis] > 1 and apart(a * signs, b).mean() < _REMAINDER * gaps.gap.mean():
             sentence = f"The sides are equal but for the signs of whole {lines}. {why}"
             return Pattern("flipped-signs", sentence)
     return None
@@ -89,7 +87,8 @@ def _flipped_signs(gaps: Gaps, a: Doubles, b: Doubles) -> Pattern | None:
 
 def permutation(gaps: Gaps) -> Pattern | None:
     """Whether sorting closes the gap: along one dimension, or over the whole tensor."""
-    total, drift = float(gaps.gap.sum()), abs(float((gaps.a - gaps.b).sum()))
+    total = float(gaps.gap.sum())
+    drift = abs(float(np.subtract(gaps.a, gaps.b, dtype=np.float64).sum()))
     ways = [(gaps.shape, axis, f" along dimension {axis}") for axis in range(len(gaps.shape))]
     for shape, axis, where in [*(ways if len(ways) > 1 else ()), ((gaps.gap.size,), 0, "")]:
         # Sorting brings n unrelated values about sqrt(n) times closer, so it must do far better.
@@ -97,8 +96,9 @@ def permutation(gaps: Gaps) -> Pattern | None:
         if shape[axis] < 2 or not drift < allowed:
             continue
         a, b = gaps.a.reshape(shape), gaps.b.reshape(shape)
-        if not np.abs((a - b).sum(axis)).sum() < allowed:  # a cheap test that must also hold
+        # This test is cheap, and must also hold.
+        if not np.abs(np.subtract(a, b, dtype=np.float64).sum(axis)).sum() < allowed:
             continue
-        if np.abs(np.sort(a, axis) - np.sort(b, axis)).sum() < allowed:
+        if apart(np.sort(a, axis), np.sort(b, axis)).sum() < allowed:
             return Pattern("permuted", f"The sides hold the same values in another order{where}.")
     return None

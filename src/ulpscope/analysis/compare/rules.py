@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ulpscope.analysis.compare import magnified, trends
-from ulpscope.analysis.compare.gaps import FEW, Gaps, pieces, ratio
+from ulpscope.analysis.compare.gaps import FEW, Gaps, ratio
 from ulpscope.analysis.compare.integers import judge_integers
 from ulpscope.analysis.compare.judgement import Doubt, Judgement, Pattern
 from ulpscope.analysis.compare.limits import LIMITS, Limits, limits_for
 from ulpscope.analysis.compare.rearrangements import permutation, rearrangement
 from ulpscope.analysis.compare.sides import Doubles
 from ulpscope.analysis.compare.yardsticks import Yardsticks, flipped_digits
-from ulpscope.analysis.measures import FP32_LIMIT
+from ulpscope.analysis.measures import FP32_LIMIT, pieces
 from ulpscope.analysis.verdicts import Precision, Verdict
 
 # An outlier's relative gap is this many typical ones, and its gap is this many median gaps.
@@ -139,9 +139,9 @@ class _Floats:
 
     def _as_float64(self, found: Judgement) -> Judgement:
         are_doubles = all(storage.bits == 53 for storage in self.gaps.storage)
-        largest = self.gaps.excess.max() / (self.gaps.peak + self.sticks.terms)
+        largest = self.gaps.largest_excess / (self.gaps.peak + self.sticks.terms)
         fits = max(found.to_variation, largest / _OUTLIER_FACTOR) <= LIMITS["fp64"].line
-        if found.verdict == "fp32-rounding" and are_doubles and fits and self.gaps.excess.any():
+        if found.verdict == "fp32-rounding" and are_doubles and fits and self.gaps.largest_excess:
             sentence = "The gap is float64 rounding, far below anything that float32 would leave."
             return replace(found, pattern=Pattern("float64-rounding", sentence))
         return found
@@ -184,25 +184,25 @@ class _Floats:
         gaps, limits = self.gaps, self.limits
         least = _OUTLIER_MEDIANS * float(np.median(gaps.informative.gap))
         least = max(least, limits.element * self.sticks.spread / 64)
-        printed = 0.0 if gaps.print_error is None else 4 * gaps.print_error
-        suspects = np.flatnonzero(gaps.excess > least + printed)
-        if not len(suspects):
-            return found
-        parts = (gaps.at(suspects[piece]) for piece in pieces(len(suspects)))
-        relative = np.concatenate(
-            [ratio(self.sticks.beyond_storage(part), self.sticks.local(part)) for part in parts]
-        )
         bound = max(_OUTLIER_FACTOR * found.to_variation, limits.element)
-        stand_out = relative > bound
+        stand_out, furthest = np.zeros(gaps.gap.size, bool), 0.0
+        for piece in pieces(gaps.gap.size):
+            printed = 0.0 if gaps.print_error is None else 4 * gaps.print_error[piece]
+            suspects = piece.start + np.flatnonzero(gaps.excess(piece) > least + printed)
+            if len(suspects):
+                part = gaps.at(suspects)
+                relative = ratio(self.sticks.beyond_storage(part), self.sticks.local(part))
+                stand_out[suspects] = relative > bound
+                furthest = np.maximum(furthest, relative.max())
         if not stand_out.any():
             return found
-        is_sure = relative.max() > max(4 * bound, 4 * limits.usual, limits.bug / 2)
+        is_sure = furthest > max(4 * bound, 4 * limits.usual, limits.bug / 2)
         return replace(
             found,
             verdict="not-rounding",
             rule="outliers",
             doubt=None if is_sure else "uneven",
-            outliers=suspects[stand_out],
+            outliers=np.flatnonzero(stand_out),
         )
 
     def _by_trend(self, found: Judgement) -> Judgement | None:
@@ -227,7 +227,7 @@ class _Floats:
     def _unless_magnified(self, found: Judgement) -> Judgement:
         gaps, is_large = self.gaps, found.rule == "large"
         if found.outliers is not None and found.to_variation <= FP32_LIMIT:
-            outliers = gaps.at(found.outliers)
+            outliers = found.outliers
             if pattern := magnified.root_of_cancellation(self.sticks, outliers):
                 doubt: Doubt | None = "magnified"
                 doubt = None if magnified.is_on_the_diagonal(gaps, outliers) else doubt

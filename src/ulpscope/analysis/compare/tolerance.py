@@ -6,10 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from ulpscope.analysis.compare.gaps import FEW, Gaps, common_part, pieces
+from ulpscope.analysis.compare.gaps import FEW, Gaps, common_part
 from ulpscope.analysis.compare.judgement import Judgement
 from ulpscope.analysis.compare.sides import Side
 from ulpscope.analysis.compare.yardsticks import Yardsticks
+from ulpscope.analysis.measures import pieces
 
 # The relative tolerances that assert_close has for float64, float32, float16 and bfloat16, with
 # looser ones between and after them.
@@ -61,7 +62,7 @@ def tolerance_for(sticks: Yardsticks, judgement: Judgement) -> Tolerance | None:
 def _atol_needed(gaps: Gaps, margin: float, rtol: float) -> float:
     needed = 0.0
     for piece in pieces(gaps.gap.size):
-        over = margin * gaps.gap[piece] - rtol * np.abs(common_part(gaps.a[piece], gaps.b[piece]))
+        over = margin * gaps.gap[piece] - rtol * np.abs(common_part(*gaps.pair(piece)))
         if gaps.print_error is not None:
             over += gaps.print_error[piece]
         needed = max(needed, float(over.max()))

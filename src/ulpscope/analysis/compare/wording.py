@@ -136,7 +136,7 @@ def _finding(
                 f"For their size, {count:,} of {size:,} elements have a far larger gap than the "
                 "rest, whereas rounding treats all alike."
             )
-    if printed and judgement.verdict == "fp32-rounding" and not gaps.excess.any():
+    if printed and judgement.verdict == "fp32-rounding" and not gaps.largest_excess:
         return "No gap is larger than printing alone could make it."
     if bits is None:
         return f"Only {gaps.differing:,} of {size:,} elements differ, and by a rounding's worth."

@@ -105,10 +105,14 @@ class Yardsticks:
 
     @cached_property
     def _row_levels(self) -> Doubles:
+        if self.gaps.width < FEW:
+            return np.broadcast_to(np.nan, self._height)
         return np.concatenate([self._levels(each) for each in self._rows()])
 
     @cached_property
     def _column_levels(self) -> Doubles:
+        if self._height < FEW:
+            return np.broadcast_to(np.nan, self.gaps.width)
         return np.concatenate([self._levels(each) for each in self._columns()])
 
     def _rows(self) -> Iterator[NDArray[np.intp]]:
@@ -120,13 +124,11 @@ class Yardsticks:
         return _lines(np.arange(width), _thinned(self._height) * width)
 
     def _levels(self, lines: NDArray[np.intp]) -> Doubles:
-        if lines.shape[1] < FEW:
-            return np.full(len(lines), np.nan)
         return _quantiles(np.abs(self._values(lines) - self._centres(lines)), _LEVEL_QUANTILE)
 
     def _values(self, index: NDArray[np.intp]) -> Doubles:
         gaps = self.gaps
-        return np.where(gaps.is_inert(index), np.nan, common_part(gaps.a[index], gaps.b[index]))
+        return np.where(gaps.is_inert(index), np.nan, common_part(*gaps.pair(index)))
 
 
 def _lines(starts: NDArray[np.intp], offsets: NDArray[np.intp]) -> Iterator[NDArray[np.intp]]:
