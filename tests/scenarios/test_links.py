@@ -87,3 +87,9 @@ def test_each_value_and_device_has_its_own_cache_key():
     }
     assert len(keys) == 8
     assert values_of(TOY.params(seed=1))["seed"] == 1
+
+
+def test_the_size_limit_suggests_no_change_that_leaves_a_range_empty():
+    scenario = load_scenario("fuzzed-conv")
+    with pytest.raises(InputError, match=r"change trials and min_size$"):
+        check_size(scenario, scenario.params(trials=20_000, min_size=64, max_size=64), 1000)

@@ -136,6 +136,7 @@ def check(params: Params) -> None:
 
 def work(params: Params) -> int:
     """Multiply-adds, on average."""
+    check(params)  # an empty range has no average
 
     def mean_of_power(name: str, power: int) -> float:
         low, high = getattr(params, f"min_{name}"), getattr(params, f"max_{name}")
