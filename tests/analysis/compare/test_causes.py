@@ -178,6 +178,33 @@ def test_storing_a_float32_result_in_half_precision_is_still_rounding():
     assert compare(a, (a + 0.004 * a.T).half(), precision="fp32").verdict == BUG
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("outlier", [0, 200])
+def test_two_wrong_values_among_equal_half_precision_ones_are_not_cleared(dtype, outlier):
+    a = torch.from_numpy(np.random.default_rng(0).standard_normal((64, 48))).to(dtype)
+    a[:, 0] += outlier
+    a[8, 8:10] = 1
+    b = a.clone()
+    b[8, 8:10] += 12 * torch.finfo(dtype).eps
+
+    for result in (compare(a, b), compare(b, a)):
+        assert not result.certain
+        assert result.assert_close is None
+
+
+@pytest.mark.parametrize("power", [1, 2])
+@pytest.mark.parametrize("precision", [None, "fp32"])
+def test_a_running_total_of_a_million_terms_is_not_surely_a_bug(power, precision):
+    terms = np.random.default_rng(0).random((12, 10**6), np.float32) ** power
+    running, pairwise = terms.cumsum(1)[:, -1], terms.sum(1)
+
+    result = compare(running, pairwise, precision=precision)
+
+    assert not (result.certain and result.verdict == "not-rounding")
+    mean_for_sum = compare(running, pairwise / 10**6, precision=precision)
+    assert mean_for_sum.verdict == "not-rounding"
+
+
 def test_the_size_of_the_terms_settles_a_result_near_zero():
     a, b = cancelled(normal(0, 300, 64))
 

@@ -32,7 +32,17 @@ Cause = Literal[
     "float64-rounding",
 ]
 # Why the evidence can't decide.
-Doubt = Literal["integers", "near-zero", "few", "printing", "borderline", "uneven", "magnified"]
+Doubt = Literal[
+    "integers",
+    "near-zero",
+    "few",
+    "printing",
+    "borderline",
+    "uneven",
+    "stray",
+    "magnified",
+    "long-sums",
+]
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps
-from ulpscope.analysis.compare.judgement import Pattern
+from ulpscope.analysis.compare.judgement import Judgement, Pattern
 from ulpscope.analysis.compare.sides import Doubles
 from ulpscope.analysis.compare.yardsticks import Yardsticks
 from ulpscope.analysis.measures import FP32_LIMIT, pieces
@@ -105,6 +105,27 @@ def stalled_total(gaps: Gaps) -> Pattern | None:
                 "16,777,216 on, adding 1 changes nothing. Half precision stalls far sooner.",
             )
     return None
+
+
+def may_be_long_sums(sticks: Yardsticks, judgement: Judgement) -> bool:
+    """Whether a gap that passed for a sure fault is within a float32 running total's error.
+
+    Sums of n like terms of one sign vary by about 1/sqrt(n) of their size, which gives n away.
+    Each addition rounds by up to u of the total. That leaves noise of under sqrt(n) u, and a drift
+    of under (n u)^2, as ever more terms are too small to count.
+    """
+    is_about_size = judgement.rule in ("large", "swamped") or judgement.cause in ("scale", "offset")
+    sample = sticks.gaps.informative
+    if not (judgement.certain and is_about_size) or sticks.is_narrow or len(sample) < FEW:
+        return False
+    size, drift = np.median(np.abs(sample.common)), np.median(sample.signed)
+    # Values that are all equal give no n, and a total that lost much of itself has stalled.
+    if not sticks.spread or abs(drift) > size / 8:
+        return False
+    root_n, u = size / sticks.spread, 2.0**-24
+    noise = root_n * u / 2
+    is_quiet = np.median(np.abs(sample.signed - drift)) / size <= noise
+    return bool(is_quiet and abs(drift) / size <= noise + (root_n**2 * u / 2) ** 2)
 
 
 def root_of_cancellation(sticks: Yardsticks, outliers: NDArray[np.intp]) -> Pattern | None:

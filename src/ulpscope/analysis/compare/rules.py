@@ -42,6 +42,8 @@ def judge(gaps: Gaps, precision: Precision | None = None, scale: float | None = 
         judgement = _Floats(gaps, sticks, precision, limits_for(gaps, precision)).judge()
     if _are_digits_too_coarse(sticks, judgement):
         return replace(judgement, doubt="printing")
+    if precision != "fp64" and magnified.may_be_long_sums(sticks, judgement):
+        return replace(judgement, doubt="long-sums")
     return judgement
 
 
@@ -185,6 +187,9 @@ class _Floats:
         least = _OUTLIER_MEDIANS * float(np.median(gaps.informative.gap))
         least = max(least, limits.element * self.sticks.spread / 64)
         bound = max(_OUTLIER_FACTOR * found.to_variation, limits.element)
+        # Half-precision results that mostly agree to the last bit were computed far more closely
+        # than the format's limit. Then an element that is several steps off is in doubt.
+        usual = max(_OUTLIER_FACTOR * found.to_variation, limits.usual)
         stand_out, furthest = np.zeros(gaps.gap.size, bool), 0.0
         for piece in pieces(gaps.gap.size):
             printed = 0.0 if gaps.print_error is None else 4 * gaps.print_error[piece]
@@ -195,7 +200,8 @@ class _Floats:
                 stand_out[suspects] = relative > bound
                 furthest = np.maximum(furthest, relative.max())
         if not stand_out.any():
-            return found
+            is_uneven = self.sticks.is_narrow and furthest > usual
+            return replace(found, doubt=found.doubt or "stray") if is_uneven else found
         is_sure = furthest > max(4 * bound, 4 * limits.usual, limits.bug / 2)
         return replace(
             found,

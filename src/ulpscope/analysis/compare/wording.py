@@ -67,6 +67,15 @@ _DOUBTS: dict[Doubt, tuple[str, str]] = {
         "why the gap is uneven",
         "Run both sides in float64: rounding then all but vanishes, and a bug stays.",
     ),
+    "stray": (
+        "why a few elements are further apart",
+        "Run both sides in float64: rounding then all but vanishes, and a bug stays.",
+    ),
+    "long-sums": (
+        "whether these are very long sums",
+        "The values are nearly alike, as sums of very many terms of one sign are, and a float32 "
+        "running total of that many can be this far off. Run both sides in float64.",
+    ),
     "magnified": (
         "how much the last step magnified the gap",
         "Compare the values before that step, or run both sides in float64.",
@@ -138,6 +147,8 @@ def _finding(
             )
     if printed and judgement.verdict == "fp32-rounding" and not gaps.largest_excess:
         return "No gap is larger than printing alone could make it."
+    if judgement.doubt == "stray":
+        return "Most agree closely, but those few differ by more than rounding usually leaves."
     if bits is None:
         return f"Only {gaps.differing:,} of {size:,} elements differ, and by a rounding's worth."
     if judgement.doubt == "uneven":
