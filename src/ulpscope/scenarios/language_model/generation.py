@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
+from ulpscope.analysis.diagnose.widening import InFloat64
 from ulpscope.invariance import batch_invariant
 from ulpscope.lab import Device
 from ulpscope.scenarios.language_model.params import TILE_ROWS, Run
@@ -58,27 +58,9 @@ def greedy_logits(model: Any, prompt: list[int], run: Run) -> Iterator[Tensor]:
 
 def float64_logits(model: Any, tokens: list[int], count: int) -> Tensor:
     """The logits after each of the last `count` tokens, from a model on the CPU."""
-    with torch.no_grad(), _InFloat64():
+    with torch.no_grad(), InFloat64(Trace("CPU", is_emulated=False)):
         logits: Tensor = model(input_ids=torch.tensor([tokens]), use_cache=False).logits
     return logits[0, -count:]
-
-
-class _InFloat64(TorchFunctionMode):
-    """`model.double()` would copy every weight, and norms would still ask for float32."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is Tensor.float:
-            return args[0].double()
-        name = func.__name__
-        kept = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        options = {key: _widened(value) for key, value in (kwargs or {}).items()}
-        return func(*args[:kept], *map(_widened, args[kept:]), **options)
-
-
-def _widened(value: Any) -> Any:
-    if isinstance(value, torch.dtype) and value.is_floating_point:
-        return torch.float64
-    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 def token_texts(tokenizer: Any, prompt: list[int], chosen: list[int]) -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
+from zlib import crc32
 
 import torch
 from torch import Tensor
@@ -28,6 +29,15 @@ _MOST_OPERATIONS = 3
 _Place = tuple[int, str, bool]
 
 
+@dataclass
+class _Seen:
+    """Only the latest token keeps its values, since all of them could take gigabytes."""
+
+    shape: torch.Size
+    checksum: int
+    values: Tensor | None
+
+
 @dataclass(frozen=True)
 class Search:
     device: Device
@@ -38,34 +48,40 @@ class Search:
         """Look through the first `steps` tokens."""
         first, second = (self._values(run, steps) for run in runs)
         before = None
-        for place, values in first.items():
-            if place not in second or values.shape != second[place].shape:
+        for place, seen in first.items():
+            if place not in second or seen.shape != second[place].shape:
                 continue
-            if differing := int((values != second[place]).sum()):
+            if seen.checksum != second[place].checksum:
                 step, module, is_leaving = place
+                values, others = seen.values, second[place].values
+                if values is None or others is None:
+                    return self.origin(runs, step + 1)
                 one, other = (self._operations(run, before, place) for run in runs)
                 return Origin(
                     token=step + 1,
                     # Between two of its children, it is the parent's own code that runs.
                     module=module if is_leaving else module.rpartition(".")[0],
                     is_attention=any("attention" in each.call for each in one),
-                    differing=differing,
+                    differing=int((values != others).sum()),
                     values=values.numel(),
-                    largest_gap=float((values - second[place]).abs().max()),
+                    largest_gap=float((values.double() - others.double()).abs().max()),
                     operations=(one, other),
                 )
             before = place
         return None
 
-    def _values(self, run: Run, steps: int) -> dict[_Place, Tensor]:
-        found: dict[_Place, Tensor] = {}
+    def _values(self, run: Run, steps: int) -> dict[_Place, _Seen]:
+        found: dict[_Place, _Seen] = {}
 
         def keep(place: _Place, values: Tensor) -> None:
             step, module, is_leaving = place
-            own = values[0, -(len(self.prompt) + step) :].cpu().double()
-            # With a KV cache, earlier tokens keep the values that they were given before.
-            earlier = found.get((step - 1, module, is_leaving)) if len(own) == 1 else None
-            found[place] = own if earlier is None else torch.cat([earlier, own])
+            own = values[0, -(len(self.prompt) + step) :].cpu() + 0  # a copy, in which −0 is 0
+            if earlier := found.get((step - 1, module, is_leaving)):
+                # With a KV cache, earlier tokens keep the values that they were given before.
+                if len(own) == 1 and earlier.values is not None:
+                    own = torch.cat([earlier.values, own])
+                earlier.values = None
+            found[place] = _Seen(own.shape, crc32(own.float().numpy().tobytes()), own)
 
         self._visit(run, steps, keep)
         return found
