@@ -14,7 +14,7 @@ from tests.damage import with_one_wrong_value
 from ulpscope import InputError
 from ulpscope.analysis.diff import files
 from ulpscope.analysis.diff.report import parse_diff
-from ulpscope.analysis.diff.sampling import places
+from ulpscope.analysis.diff.sampling import checksum, places
 from ulpscope.cli import main
 
 # Files of version 1, which must open for good: never edit them. B has the tanh GELU in layer 1.
@@ -111,3 +111,10 @@ def test_the_command(capsys):
     assert json.loads(capsys.readouterr().out)["culprit"] == "1"
     assert main(["diff", A, "missing.trace"]) == 2
     assert "can't read the trace missing.trace" in capsys.readouterr().err
+
+
+def test_a_stored_checksum_still_matches_the_same_values():
+    trace = files.load_trace(A)
+    whole = {key: each for key, each in trace.contents.wholes.items() if not each.is_sampled}
+    assert whole
+    assert all(checksum(TENSORS[key]) == each.checksum for key, each in whole.items())

@@ -1,7 +1,6 @@
 """Keeping a run's tensors within a size budget, by sampling every trace at the same places."""
 
 import math
-import zlib
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,6 +11,7 @@ import torch
 from msgspec import Meta
 from numpy.typing import NDArray
 from torch import Tensor
+from xxhash import xxh3_64_intdigest
 
 from ulpscope.errors import InputError
 from ulpscope.storage import Count
@@ -75,9 +75,9 @@ def plain(tensor: Tensor) -> Tensor:
 
 
 def checksum(tensor: Tensor) -> int:
-    """Of a `plain` tensor's bytes. A cryptographic hash would cost more than a forward pass."""
+    """Of a `plain` tensor's bytes. CRC-32 or SHA would cost more than a short forward pass."""
     flat = tensor.as_strided((tensor.numel(),), (1,))
-    return zlib.crc32(flat.view(torch.uint8).numpy().data)
+    return xxh3_64_intdigest(flat.view(torch.uint8).numpy().data) >> 32
 
 
 class Store:
