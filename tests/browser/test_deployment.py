@@ -12,6 +12,7 @@ from urllib.error import HTTPError
 
 import pytest
 
+from tests.browser.controls import unfold
 from tests.browser.harness import MAIN_MARKS, ROOT, ULPSCOPE, direct, free_port, running, settle
 
 pytestmark = pytest.mark.browser
@@ -134,6 +135,7 @@ def test_a_first_deep_link_works_through_the_site_and_names_the_missing_gpu(brow
         expect(page.get_by_text("Using the emulated NVIDIA H100")).to_be_visible()
         expect(page.get_by_role("link", name="Diagnose")).to_be_visible()
         settle(page)
+        unfold(page, "Downloads")
         with page.expect_download() as download:
             page.get_by_role("button", name="JSON").click()
         assert '"batch": 8' in download.value.path().read_text()

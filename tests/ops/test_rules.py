@@ -42,9 +42,9 @@ def test_fresh_calls_have_this_h100s_bits(family):
     if not (is_known and torch.__version__.startswith("2.11.")):
         pytest.skip("the rules are those of an H100 with PyTorch 2.11")
     first = secrets.randbelow(10**9)
-    check(
-        family, {seed: digest(case(family, seed).run("cuda")) for seed in range(first, first + 45)}
-    )
+    # About 76% of selections are exact, so a small sample would often fall short by chance.
+    seeds = range(first, first + (1000 if family == "selection" else 45))
+    check(family, {seed: digest(case(family, seed).run("cuda")) for seed in seeds})
 
 
 @pytest.mark.parametrize(
