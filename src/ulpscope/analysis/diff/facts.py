@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import torch
@@ -31,11 +30,8 @@ def module_facts(
     events: dict[str, list[Event]] = {}
     for event in trace.events:
         events.setdefault(stored_name(event.module or ""), []).append(event)
-    # Reading every weight takes as long as a short forward pass, so it gets as many threads.
     tensors = {id(each): each for each in chain(model.parameters(), model.buffers())}
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        weights = pool.map(_weight, tensors.values(), map(gradients.get, tensors))
-        described = dict(zip(tensors, weights, strict=True))
+    described = {key: _weight(each, gradients.get(key)) for key, each in tensors.items()}
 
     facts: dict[str, ModuleFacts] = {}
     for path, module in model.named_modules():
