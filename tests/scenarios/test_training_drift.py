@@ -116,7 +116,9 @@ def test_a_run_streams_and_leaves_no_state_changed_between_steps():
         progress.append(step)
     fractions = [step.fraction for step in progress]
     assert fractions == sorted(fractions)
-    assert [len(step.partial.tables["distances"]) for step in progress[1:]] == [*range(1, 15)]
+    rows = [len(step.partial.tables["distances"]) for step in progress if step.partial]
+    assert rows == sorted(rows)
+    assert set(rows) == {*range(1, 15)}
 
 
 def test_seeds_are_compared_only_when_there_are_several():

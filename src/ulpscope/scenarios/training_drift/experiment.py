@@ -73,17 +73,18 @@ def _train_live(params: Params, device: Device) -> Steps[Result]:
         runs = [Run(setup, params, seed, device) for setup in pair]
         histories.append(History(seed))
         for epoch in range(params.epochs + 1):
-            if epoch:
-                for run in runs:
-                    run.train_one_epoch()
+            fraction = (index + epoch / params.epochs) / params.seeds
+            label = f"Seed {seed}: epoch {epoch:,} of {params.epochs:,}"
+            # Other visitors wait for a step, so each twin's work is a step of its own.
+            for run in runs if epoch else ():
+                run.train_one_epoch()
+                yield Progress(fraction, label, partial)
             if epoch in checkpoints:
-                histories[-1].add(*(run.checkpoint() for run in runs))
+                first = runs[0].checkpoint()
+                yield Progress(fraction, label, partial)
+                histories[-1].add(first, runs[1].checkpoint())
                 partial = result_so_far(histories, setting)
-            yield Progress(
-                (index + epoch / params.epochs) / params.seeds,
-                f"Seed {seed}: epoch {epoch:,} of {params.epochs:,}",
-                partial,
-            )
+                yield Progress(fraction, label, partial)
     return final_result(histories, setting)
 
 
