@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from ulpscope.analysis.verdicts import VERDICTS
 from ulpscope.service.settings import read_settings
 
 if TYPE_CHECKING:
@@ -53,3 +54,13 @@ def run_with_progress(host: "Host", work: "Work") -> Any:
             if in_place:
                 sys.stderr.write("\r\x1b[K")
         return job.outcome()
+
+
+def add_verdict_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--fail-on",
+        choices=VERDICTS[1:],
+        metavar="VERDICT",
+        help=f"exit 1 on this verdict or a later one of: {', '.join(VERDICTS[1:])}",
+    )

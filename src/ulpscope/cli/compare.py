@@ -4,7 +4,8 @@ import argparse
 import json
 import sys
 
-from ulpscope.analysis.verdicts import PRECISIONS, VERDICTS, severity
+from ulpscope.analysis.verdicts import PRECISIONS, severity
+from ulpscope.cli.common import add_verdict_arguments
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,13 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scale", type=float, help="the size of the summed terms, for results near zero"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument(
-        "--fail-on",
-        choices=VERDICTS[1:],
-        metavar="VERDICT",
-        help=f"exit 1 on this verdict or a later one of: {', '.join(VERDICTS[1:])}",
-    )
+    add_verdict_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:

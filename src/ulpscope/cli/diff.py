@@ -2,7 +2,8 @@
 
 import argparse
 
-from ulpscope.analysis.verdicts import VERDICTS, severity
+from ulpscope.analysis.verdicts import severity
+from ulpscope.cli.common import add_verdict_arguments
 from ulpscope.errors import InputError
 
 
@@ -16,13 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="IN_A=IN_B",
         help="match this module of A, and those in it, with that one of B; may be repeated",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON")
-    parser.add_argument(
-        "--fail-on",
-        choices=VERDICTS[1:],
-        metavar="VERDICT",
-        help=f"exit 1 on this verdict or a later one of: {', '.join(VERDICTS[1:])}",
-    )
+    add_verdict_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
