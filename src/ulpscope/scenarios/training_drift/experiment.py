@@ -75,10 +75,10 @@ def _train_live(params: Params, device: Device) -> Steps[Result]:
         for epoch in range(params.epochs + 1):
             fraction = (index + epoch / params.epochs) / params.seeds
             label = f"Seed {seed}: epoch {epoch:,} of {params.epochs:,}"
-            # Other visitors wait for a step, so each twin's work is a step of its own.
+            # Other visitors wait for a step, so each twin's work is cut into steps of its own.
             for run in runs if epoch else ():
-                run.train_one_epoch()
-                yield Progress(fraction, label, partial)
+                for _ in run.epoch_in_halves():
+                    yield Progress(fraction, label, partial)
             if epoch in checkpoints:
                 first = runs[0].checkpoint()
                 yield Progress(fraction, label, partial)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ulpscope.lab import InputError
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 
-# A live run holds the device for an epoch at a time, so an epoch must stay short.
+# A live run holds the device for half an epoch at a time, so an epoch must stay short.
 LARGEST_SIZE = 80_000_000
 
 TWINS = {

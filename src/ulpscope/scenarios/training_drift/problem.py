@@ -104,12 +104,21 @@ class Training:
         self.epoch = 0
 
     def train_one_epoch(self) -> None:
+        self.learn_from(self.next_loss())
+
+    @property
+    def learner(self) -> Player:
         """u learns in two epochs out of three, and v in the third."""
-        if self.epoch % 3 < 2:
-            self.u.minimise(self.loss_of_u())
-        else:
-            residual, size = self._residual(learner=self.v)
-            self.v.minimise((size - 1) ** 2 - residual)
+        return self.u if self.epoch % 3 < 2 else self.v
+
+    def next_loss(self) -> Tensor:
+        if self.learner is self.u:
+            return self.loss_of_u()
+        residual, size = self._residual(learner=self.v)
+        return (size - 1) ** 2 - residual
+
+    def learn_from(self, loss: Tensor) -> None:
+        self.learner.minimise(loss)
         self.epoch += 1
 
     def loss_of_u(self) -> Tensor:

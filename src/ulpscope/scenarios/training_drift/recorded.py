@@ -92,6 +92,6 @@ def _train_alone(setup: Setup, seed: int, params: Params, device_key: str) -> li
     checkpoints = [run.checkpoint()]
     for epoch in twins.checkpoint_epochs(params.epochs)[1:]:
         for _ in range(checkpoints[-1].epoch, epoch):
-            run.train_one_epoch()
+            list(run.epoch_in_halves())
         checkpoints.append(run.checkpoint())
     return checkpoints

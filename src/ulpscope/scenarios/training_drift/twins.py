@@ -1,5 +1,6 @@
 """Twins: two runs of one problem that differ in one thing."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
@@ -79,7 +80,7 @@ class Checkpoint:
 
 
 class Run:
-    """One twin. Each method sets the device's flags and puts them back before it returns."""
+    """One twin. Each method sets the device's flags and puts them back before it returns or pauses."""
 
     def __init__(self, setup: Setup, params: Params, seed: int, device: Device) -> None:
         self._device = device if setup.on_device else cpu_device()
@@ -101,9 +102,14 @@ class Run:
             return torch.Generator().manual_seed(seed ^ STAND_IN_SEED_MASK)
         return torch.Generator(self._device.torch_device).manual_seed(seed)
 
-    def train_one_epoch(self) -> None:
+    def epoch_in_halves(self) -> Iterator[None]:
+        """Train for one epoch, with a pause after the loss and another after the update."""
         with torch.enable_grad(), self._device.active(self._flags):
-            self._training.train_one_epoch()
+            loss = self._training.next_loss()
+        yield
+        with torch.enable_grad(), self._device.active(self._flags):
+            self._training.learn_from(loss)
+        yield
 
     def checkpoint(self) -> Checkpoint:
         side = torch.linspace(0, 1, MAP_SIDE)
