@@ -2,12 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import shipped_recording
-from ulpscope.scenarios.reduction_order import SCENARIO, revealing
+from ulpscope.scenarios.reduction_order import LOOP_FIX, SCENARIO, TOLERANCE_FIX, revealing
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS, ORDERS
 from ulpscope.traces.provenance import Source
 
@@ -114,3 +115,35 @@ def test_a_gpu_with_no_fixed_order_is_reported():
 def test_a_damaged_recording_is_refused(figure):
     with pytest.raises(InputError, match="damaged"):
         run("real-sum", h100_with({"reduction-order/sum-tree/32": figure}))
+
+
+def test_the_tolerance_accepts_a_float32_rounding():
+    a, b, c = torch.tensor([1, 2.0**-24, 2.0**-24])
+    assert (a + b) + c != a + (b + c)
+    exec(TOLERANCE_FIX.code, {"torch": torch, "a": a, "b": b, "c": c})
+
+
+def test_the_loops_fix_counts_past_the_stall():
+    start, step = LOOP_FIX.code.splitlines()
+    names = {"losses": torch.tensor([2.0**24, 1])}
+    exec(f"{start}\nfor loss in losses:\n    {step}", names)
+    assert float(names["total"]) == 2**24 + 1
+
+
+@pytest.mark.parametrize(("addend", "drifts"), [(0.1, True), (255, True), (1, False)])
+def test_a_drift_is_explained_only_where_there_is_one(addend, drifts):
+    words = " ".join(run("stalled-total", addend=addend, millions=18).explanation)
+    assert ("drifts" in words) == drifts
+    assert ("stored as 0.1000000015" in words) == (addend == 0.1)
+
+
+def test_the_two_sums_that_a_tree_quotes_differ_by_its_error():
+    result = run("tree", order="lanes", data="wide")
+    assert "is -212.166098281, and this order gives -212.166107178." in result.explanation[-1]
+    assert result.metrics["error"] == pytest.approx(212.166098281 - 212.166107178, rel=1e-3)
+
+
+def test_an_order_is_never_contrasted_with_itself():
+    findings = [run("many-numbers", count=3, seed=seed).finding for seed in range(12)]
+    assert any("in all five orders" in each for each in findings)
+    assert all(each.count("in sequence") < 2 for each in findings)

@@ -11,9 +11,20 @@ _TOPICS = {"three": three, "tree": orders, "many": orders, "stall": stall, "real
 # For three numbers that float64 does not bring to agree.
 TOLERANCE_FIX = Fix(
     {},
-    "math.isclose((a + b) + c, a + (b + c))  # a tolerance, and never ==",
-    "No precision makes every grouping agree, so compare with a tolerance. If large terms cancel, "
-    "give it an `abs_tol` that suits their size.",
+    "torch.testing.assert_close((a + b) + c, a + (b + c))  # a tolerance, and never ==",
+    "No precision makes the groupings agree for all numbers, so compare with a tolerance. The "
+    "default one suits the dtype. If large terms cancel, pass `rtol=0` and an `atol` that suits "
+    "their size.",
+)
+# A running total is a loop, with no call to `sum` that could take a dtype.
+LOOP_FIX = Fix(
+    {"float64": True},
+    "total = 0.0           # a Python float is a float64\n"
+    "total += loss.item()  # without .item(), total would become a float32 tensor",
+    "On a GPU, each `.item()` waits for the work before it. To avoid that, keep the total in a "
+    "float64 tensor on the device. MPS does not have float64.",
+    summary="use float64",
+    line="total += loss.item()",
 )
 
 SCENARIO: Scenario[Params] = Scenario(
@@ -79,10 +90,10 @@ SCENARIO: Scenario[Params] = Scenario(
     ),
     fix=Fix(
         {"float64": True},
-        "total = x.sum(dtype=torch.float64)  # add in float64\n"
-        "torch.testing.assert_close(a, b)    # and compare with a tolerance, never with ==",
-        "float64 makes each rounding about 500 million times smaller, but the order still "
-        "matters. It is slow on most consumer GPUs, and MPS does not have it.",
+        "total = x.sum(dtype=torch.float64)           # add in float64\n"
+        "torch.testing.assert_close(total, expected)  # and compare with a tolerance, never ==",
+        "float64 makes each rounding about 500 million times smaller, but the order can still "
+        "matter. It is slow on most consumer GPUs, and MPS does not have it.",
         summary="use float64",
         line="x.sum(dtype=torch.float64)",
     ),

@@ -67,6 +67,19 @@ def _one_tree(params: Params) -> Steps[Result]:
             else "Here all five orders give the same total."
         )
     )
+    digits = 17 if params.float64 else 12
+    if not rounded:
+        moral = "No addition had to round, so none has a label."
+    elif params.order == "compensated":
+        moral = (
+            "Each rounding is taken off the next number, so the labels need not add up to the "
+            "error of the total. That correction can itself round."
+        )
+    else:
+        moral = (
+            "The labels add up to the error of the total. Roundings up and down partly cancel, so "
+            "a worse order can get lucky on a short sum."
+        )
     return Result(
         finding,
         measured_on_cpu(),
@@ -82,17 +95,12 @@ def _one_tree(params: Params) -> Steps[Result]:
             ),
         },
         explanation=(
-            "Read the tree from the top down. Each dot adds the two values above it and rounds the "
-            f"result to {terms.dtype.name}. Its label is how far that rounding moved the result.",
+            "Read the tree from the top down. The numbers on top are shown to two digits only. "
+            "Each dot or triangle adds the two values above it. A triangle had to round its result "
+            f"to {terms.dtype.name}, and its label is how far that moved the result.",
             f"**{ORDERS[params.order]}** {MEANINGS[params.order]}",
-            f"The exact sum is {math.fsum(terms.tolist()):.12g}, and this order gives "
-            f"{nodes['text'].iloc[-1]}. "
-            + (
-                "Each rounding is paid back at the next step, so mostly the last one remains."
-                if params.order == "compensated"
-                else "The labels add up to the error of the total. Roundings up and down partly "
-                "cancel, so a worse order can get lucky on a short sum."
-            ),
+            f"To {digits} digits, the exact sum is {math.fsum(terms.tolist()):.{digits}g}, and "
+            f"this order gives {nodes['value'].iloc[-1]:.{digits}g}. {moral}",
         ),
     )
 
@@ -138,10 +146,11 @@ def _many_shuffles(params: Params) -> Steps[Result]:
     answers = len(np.unique(errors))
 
     if answers > 1:
+        contrast = f"when they are added {_how(loosest)}, and {number(worst[tightest])} "
         finding = (
             f"The same numbers gave {answers} different totals. The worst error is "
-            f"{number(worst[loosest])} when they are added {_how(loosest)}, and "
-            f"{number(worst[tightest])} {_how(tightest)}."
+            f"{number(worst[loosest])} "
+            + (f"{contrast}{_how(tightest)}." if loosest != tightest else "in all five orders.")
         )
     else:
         outcome = f"is off by {number(worst.max())}" if worst.max() else "is exact"
@@ -164,18 +173,32 @@ def _many_shuffles(params: Params) -> Steps[Result]:
         explanation=(
             f"{params.count:,} numbers were shuffled {params.shuffles} times, and each shuffle was "
             f"added in five ways. The exact sum is always {exact:.10g}. Neighbouring float32 "
-            f"numbers are {number(unit)} apart there: that is one *ULP*.",
+            f"numbers are {number(unit)} apart there: that is one *ULP*."
+            + " The numbers are still float32, so a float64 total has 29 bits to spare."
+            * params.float64,
             *(
-                f"**{label}** {MEANINGS[order]} It gave {counted(errors[order].nunique(), 'total')}"
-                f", off by at most {number(worst[order])} ({number(worst[order] / unit)} ULPs)."
+                f"**{label}** {MEANINGS[order]} {_outcome(errors[order], unit)}"
                 for order, label in ORDERS.items()
             ),
         ),
         notes=(
-            ("With mixed signs the sum can be much smaller than its terms, which inflates ULPs.",)
-            if params.data != "positive"
+            (
+                "With mixed signs the sum can end much smaller than the totals on the way. Its ULP "
+                "is then small, so the same error counts as more ULPs.",
+            )
+            if params.data != "positive" and worst.max() > unit
             else ()
         ),
+    )
+
+
+def _outcome(errors: pd.Series, unit: float) -> str:
+    worst = errors.abs().max()
+    if not worst:
+        return "It gave the exact sum every time."
+    return (
+        f"It gave {counted(errors.nunique(), 'total')}, off by at most {number(worst)} "
+        f"({number(worst / unit)} ULPs)."
     )
 
 

@@ -59,7 +59,8 @@ def run(params: Params, device: Device) -> Steps[Result]:
                     f"The matmul is {SIDE}×{length} by {length}×{SIDE}, and the trees are those of "
                     "its first column of outputs. Each term is a product. A *fused multiply-add* "
                     "adds one exact product to the total and rounds once. A *tensor-core step* "
-                    "adds several at once, and so is drawn as one node with many branches."
+                    "adds several at once, and so is drawn as one node with many branches. In TF32 "
+                    "the factors are rounded first, so a shallower tree need not be more accurate."
                 ]
                 if params.operation == "matmul"
                 else []
@@ -124,14 +125,14 @@ def _account(name: str, side: Labelled[Revealed]) -> str:
         return f"**{name}** ({source}): the probes' answers fit no single tree."
     against = {
         Source.MEASURED: "this device's results",
-        Source.RECORDED: "the real GPU's results when it was recorded",
+        Source.RECORDED: "the real GPU's results, at the time of the recording",
         Source.EMULATED: "the emulator's results, whose plan was checked on the real GPU",
         Source.ESTIMATED: "the emulator's results, whose plan is only assumed",
     }[source]
     return (
         f"**{name}** ({source}): a tree of {found.unit}, where a term goes through at most "
-        f"{counted(found.tree.depth, 'rounding step')}. Replayed on {found.trials} random inputs, "
-        f"it matched {against}, bit for bit, {counted(found.matched, 'time')}."
+        f"{counted(found.tree.depth, 'addition')}. In {found.matched} of {found.trials} replays on "
+        f"random inputs, it matched every bit of {against}."
     )
 
 

@@ -49,6 +49,20 @@ def run(params: Params, device: Device) -> Steps[Result]:
         finding = f"{opening}, and it reaches exactly {shortest(total)}."
     # The least power of two whose gap to the next float32 is at least twice the addend.
     ceiling = 24 + math.ceil(math.log2(addend))
+    causes = [
+        "float32 has 24 significant bits, so its numbers get further apart as they get larger. "
+        f"At 2^{ceiling} = {2**ceiling:,} they are {float(ulp(2.0**ceiling)):g} apart. There, "
+        f"adding {shortest(addend)} gets no more than halfway to the next one, so a float32 total "
+        "rounds back down and stalls. (An exact tie goes to the neighbour whose last bit is 0.)"
+    ]
+    if params.float64:
+        causes.append("This total is a float64. With 29 more bits, it is far from stalling.")
+    elif error and math.frexp(addend)[0] != 0.5:  # a power of two adds exactly until it stalls
+        causes.append(
+            "The total drifts before it stalls. Between two powers of two, adding the same number "
+            "rounds the same way each time, so the roundings build up instead of cancelling."
+        )
+    stored = f", as {params.addend:g} is stored as {float(addend):.10g}"
     additions = np.arange(len(totals)) * CHUNK
     return Result(
         finding,
@@ -64,16 +78,14 @@ def run(params: Params, device: Device) -> Steps[Result]:
             )
         },
         explanation=(
-            "float32 has 24 significant bits, so its numbers get further apart as they get larger. "
-            f"At 2^{ceiling} = {2**ceiling:,} they are {float(ulp(2.0**ceiling)):g} apart. Adding "
-            f"{shortest(addend)} gets no more than halfway to the next one, so it rounds back "
-            "down. (An exact tie goes to the neighbour whose last bit is 0.)",
-            f"The exact sum is {exact:,.10g}. A mean taken from this total would be "
-            f"{float(total) / count:.4g}, where the true mean is {shortest(addend)}.",
+            *causes,
+            f"The exact sum is {exact:,.12g}{stored * (float(addend) != params.addend)}. A mean "
+            f"taken from the running total would be {float(total) / count:.4g}, and the true mean "
+            f"is {shortest(addend)}.",
             f"`torch.sum` on this CPU gives {shortest(np.float32(library))} in float32: it "
             "keeps several partial totals. Look out for plain running totals in loops, such as "
             "`total += loss` on a float32 tensor. That loop adds one number at a time, so it "
-            "stalls on any device, a GPU too. Keep the total in float64, or in a Python float.",
+            "stalls on any device, a GPU too.",
         ),
     )
 

@@ -30,12 +30,12 @@ def story(params: Params) -> Story:
         row.append(Data("Totals", (params.shuffles, len(ORDERS))))
     elif params.topic == "stall":
         ending = "It can be far worse: one user's mean of 0.48 came out as 0.33, on the CPU."
-        row = [Data("A total", "0"), adding(f"{params.addend:g}, {params.millions} million times")]
-        row.append(Data("The final total"))
+        row = [Data("Total and number", f"0 and {params.addend:g}")]
+        row += [adding(f"{params.millions} million times"), Data("The final total")]
     else:
         ending = "So which order does each device really use? It can be found by probing."
         length, is_sum = int(params.length), params.operation == "sum"
         row = [Data("A probe", (length,) if is_sum else (SIDE, length))]
         row.append(Operation("torch.sum" if is_sum else "Matmul", "on each device", marked=True))
-        row += [Data("Which ones were lost"), Operation("Repeat"), Data("The tree of additions")]
+        row += [Data("How many 1s were lost"), Operation("Repeat"), Data("The tree of additions")]
     return Story(_OPENING + ending, [row], "Each addition in the dashed step may round.")

@@ -74,7 +74,7 @@ def run(params: Params, device: Device) -> Steps[Result]:
         finding = f"In {name}, all three groupings give {totals[first].text}. {reason}"
 
     if rival and params.float64:
-        finding += " float64 makes such gaps smaller, but does not remove them."
+        finding += " float64 rounds more finely than float32, but it still rounds."
 
     explanation = [
         f"A {name} holds {np.finfo(terms.dtype).nmant + 1} significant bits, about "

@@ -45,6 +45,8 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
     }
     rounded = additions[additions["rounding"] != 0]
     small = shrinking(16, 4 * len(terms))
+    # Except in a chain, a label must fit between branches: one through a minus makes it a plus.
+    room = 2.8 if depth == len(terms) - 1 else 4.6
     return _layered(
         _branches(nodes, place),
         _text(
@@ -60,9 +62,9 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
             place,
             "text",
             align="right",
-            dx=-7,
+            dx=-5,
             dy=11,
-            fontSize=shrinking(15, 2.8 * len(terms)),
+            fontSize=shrinking(15, room * len(terms)),
         ),
         _text(nodes.tail(1), place, "text", dy=31, fontSize=15, fontWeight="bold"),
     )

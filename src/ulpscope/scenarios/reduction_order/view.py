@@ -4,7 +4,7 @@ import streamlit as st
 
 from ulpscope.lab import Fix
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.scenarios.reduction_order import SCENARIO, TOLERANCE_FIX, Params, three
+from ulpscope.scenarios.reduction_order import LOOP_FIX, SCENARIO, TOLERANCE_FIX, Params, three
 from ulpscope.scenarios.reduction_order.charts import main_charts
 from ulpscope.scenarios.reduction_order.parameters import ORDERS
 from ulpscope.text import number
@@ -77,7 +77,7 @@ def _in_figures(page: Page[Params]) -> None:
         totals = tables["totals"]
         rows = totals.iloc[:: (len(totals) - 1) // 4].iloc[1:]
         plain.table(
-            [[f"{value:,.10g}" for value in row] for row in rows.to_numpy()],
+            [[f"{value:,.12g}" for value in row] for row in rows.to_numpy()],
             ("Additions", "Exact sum", "Running total"),
         )
     else:
@@ -90,7 +90,7 @@ def _fix(params: Params) -> Fix | None:
         return None  # revealing an order only looks
     if params.topic == "three" and not three.float64_cures(params):
         return TOLERANCE_FIX
-    return SCENARIO.fix
+    return LOOP_FIX if params.topic == "stall" else SCENARIO.fix
 
 
 VIEW = View(
