@@ -143,3 +143,10 @@ def test_fp8_has_pytorchs_bits(number):
     for label, dtype in (("E4M3", torch.float8_e4m3fn), ("E5M2", torch.float8_e5m2)):
         drawn = "".join(digits(result, label, role) for role in ("Sign", "Exponent", "Fraction"))
         assert int(drawn, 2) == torch.tensor(float(number)).to(dtype).view(torch.uint8).item()
+
+
+def test_an_e4m3_overflow_names_both_results_that_a_cast_can_give():
+    finding = run(number="500", format="e4m3").finding
+    assert "ends at 448, so it overflows to NaN." in finding
+    assert "stop at ±448" in finding
+    assert "stop at" not in run("overflow").finding

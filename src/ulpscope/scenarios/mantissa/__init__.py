@@ -38,18 +38,20 @@ def _story(params: Params) -> Story:
         Data("float32", "23 fraction bits"),
     ]
     row += [rounding, Data("What is multiplied")] if params.format != "fp32" else []
+    ending = "This lesson shows which bits each short format keeps."
     if params.topic == "step":
+        ending = "Adding up the products can then lose more bits, as this step shows."
         core = None if params.format == "fp32" else core_of_gpu(params.gpu, format)
         row = [Data("float32 factors", (2, core.block if core else one_step.CHAIN_LENGTH))]
         row += [rounding, Data("Exact products")] if core else []
         adding = "all at once, cutting bits off" if core else "one by one, rounding each time"
         row += [Operation(f"Add to {params.total}", adding, marked=True), Data("New total")]
     return Story(
-        "On a GPU, a float32 matmul can multiply 1024.5 by 1 and give 1024. No sum is involved: "
-        "the GPU's matrix units, its *tensor cores*, work on shortened numbers, and the half was "
-        "lost before the multiplication. This lesson shows which bits each short format keeps.",
+        "With TF32 allowed, a float32 matmul on a GPU can multiply 1024.5 by 1 and give 1024. The "
+        "GPU's matrix units, its *tensor cores*, work on shortened numbers, so the half was lost "
+        f"before anything was multiplied or added. {ending}",
         [row],
-        "Bits are lost in a dashed step." * any(getattr(each, "marked", False) for each in row),
+        "A dashed step can lose bits." * any(getattr(each, "marked", False) for each in row),
     )
 
 
@@ -106,8 +108,10 @@ SCENARIO = Scenario(
         "torch.backends.cudnn.allow_tf32 = False        # convolutions and RNNs: on by default\n"
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: off by default",
         "Float32 work then stays off the tensor cores, so large matmuls and convolutions can take "
-        "several times as long. The other formats are dtypes: leave them by casting to float32.",
+        "several times as long. FP16, BF16 and FP8 are dtypes, which these flags don't change: "
+        "make the tensor float32 from the start. A later cast can't bring lost bits back.",
         summary="use FP32",
+        line="torch.backends.cuda.matmul.allow_tf32 = False",
     ),
     story=_story,
     check=check,

@@ -74,11 +74,18 @@ def number_line(result: Result) -> theme.Chart:
         "value",
         title="Ticks: the numbers each format has. Dot: its pick.",
         scale={"domain": [low, high], "nice": False, "zero": False},
-        axis={"tickCount": 4, "format": ".5~g", "grid": False, "labelOverlap": True},
+        axis={
+            "tickCount": 4,
+            # Left to itself, the axis mixes 9.95e-7 with 0.000001005.
+            "labelExpr": "format(datum.value, datum.value && abs(datum.value) < 1e-4 "
+            "? '.4~e' : '.5~g')",
+            "grid": False,
+            "labelOverlap": True,
+        },
     )
     labels = list(formats["format"])
     y: dict[str, Any] = nominal("format", title=None, scale={"domain": labels})
-    y["axis"] = {"labelOverlap": False}
+    y["axis"] = {"labelOverlap": False, "labelFlush": False}
     colour = nominal(
         "format",
         scale={
@@ -89,9 +96,11 @@ def number_line(result: Result) -> theme.Chart:
     )
     stored = formats[["format", "stored"]].rename(columns={"stored": "value"})
     inside = stored["value"].between(low, high)
-    notes = pd.DataFrame({"format": formats["format"], "text": formats["text"]})[~inside]
-    notes = notes.assign(text=notes["text"] + ", off this line")
-    notes.loc[-1] = ["FP32", "too many to draw"]
+    # A note goes at the end that its pick lies beyond, where that format has no ticks.
+    ends = np.where(stored["value"].fillna(np.copysign(np.inf, single)) > high, high, low)
+    notes = stored.assign(value=ends, text=formats["text"] + ", off this line")[~inside]
+    notes.loc[-1] = ["FP32", low, "too many to draw"]
+    notes = notes.assign(side=np.where(notes["value"] == low, "left", "right"))
     dense = pd.DataFrame({"format": ["FP32"], "value": [low], "end": [high]})
     return layered(
         Plot(dense).mark_rule(strokeWidth=16, opacity=0.3).encode(x=x, x2="end", y=y, color=colour),
@@ -103,8 +112,8 @@ def number_line(result: Result) -> theme.Chart:
         .encode(x=x),
         Plot(stored[inside]).mark_circle(size=140, opacity=1).encode(x=x, y=y, color=colour),
         Plot(notes)
-        .mark_text(color=theme.INK, align="left", dx=6, fontSize=12)
-        .encode(x=alt.value(0), y=y, text="text:N"),
+        .mark_text(color=theme.INK, align={"expr": "datum.side"}, fontSize=12)
+        .encode(x=x, y=y, text="text:N"),
         height=165,
     )
 
@@ -122,7 +131,7 @@ def step_bits(bits: pd.DataFrame) -> theme.Chart:
         "x": bare("x", highest + 0.5, lowest - 0.5)
         | {
             "title": f"A bit in column n is worth 2ⁿ{cut_short}",
-            "axis": {"tickMinStep": 1, "tickCount": 8, "grid": False},
+            "axis": {"tickMinStep": 1, "tickCount": 8, "grid": False, "labelFlush": 8},
         },
         "y": bare("y", last + 0.5, -0.5)
         | {

@@ -149,9 +149,12 @@ def _finding(
             f"fraction {rest}."
         )
     if error is None or fate == "overflow":
+        largest = number(chosen.largest, 5).removesuffix(".00")
         return (
-            f"This number is too large for {label}, which ends at {number(chosen.largest, 5)}, so "
-            f"it overflows to {written(value)}."
+            f"This number is too large for {label}, which ends at {largest}, so it overflows to "
+            f"{written(value)}."
+            + f" Some casts, such as PyTorch 2.13's, stop at ±{largest} instead."
+            * math.isnan(value)
         )
     subnormal = " It is subnormal there: so small that fewer bits are left for its digits."
     subnormal *= fate == "subnormal"
@@ -196,21 +199,24 @@ def _explanation(single: float, value: float, chosen: Format) -> tuple[str, ...]
     if chosen.name in FP8_FORMATS:
         paragraphs.append(
             "**FP8** comes in two kinds, named by their exponent and fraction bits. E4M3 ends at "
-            "448 and has no infinity. E5M2 reaches 57,344, with one fraction bit fewer. Models "
-            "scale their tensors to fit such ranges."
+            "448 and has no infinity, so a cast of anything far larger gives either NaN or 448. "
+            "E5M2 reaches 57,344, with one fraction bit fewer. Models scale their tensors to fit "
+            "such ranges."
         )
     if 0 < abs(single) < 2.0**chosen.min_exponent:
         paragraphs.append(
             f"Below {number(2.0**chosen.min_exponent)}, {chosen.label}'s exponent can go no lower. "
             "Such *subnormal* numbers start their fraction with zeros instead, so more of their "
             "bits are lost. Once all are lost, the number *underflows* to zero, and keeps its sign."
+            + " The chart then leaves out any zeros before the float32's own 24 bits."
+            * (not value)
         )
     if math.isfinite(value) and abs(value) < chosen.largest:
         paragraphs.append(
             f"Near this number, neighbouring {chosen.label} values are "
             f"{number(float(ulp(single, chosen)))} apart. That gap is one *ULP*, a unit in the "
-            "last place. Rounding to nearest moves a number by at most half of it, and can carry "
-            "into the bits that are kept."
+            "last place. Rounding to nearest moves a number by at most half a ULP, and can carry "
+            "into the bits that are kept. Cutting off can lose almost a whole ULP."
         )
     paragraphs.append(
         "TF32 is not a dtype: tensors stay float32 in memory. A matmul or convolution that uses it "

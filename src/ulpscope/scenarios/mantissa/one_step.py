@@ -151,16 +151,19 @@ def _tensor_core(a: list[float], b: list[float], total: int, core: TensorCore) -
     cut = sum(term.kept != term.exact for term in step.terms)
     aligning = step.kept_sum - math.fsum(term.exact for term in step.terms)
     last_cut = step.result - step.kept_sum
+    effect = (
+        f"That shortens {counted(cut, 'term')} here, and changes the sum by {number(aligning)}."
+    )
     return _Working(
         step.result,
         rows,
         {"Lining up the terms": aligning, "Cutting the sum": last_cut},
         [
             f"**Line up.** The largest exponent among the terms is {step.top_exponent}. (A "
-            "product's exponent is taken as the sum of its factors'.) The unit keeps "
-            f"{core.kept_bits} bits below that, down to 2^{step.top_exponent - core.kept_bits}, "
-            "and cuts off the rest without rounding. That shortens "
-            f"{counted(cut, 'term')} here, and changes the sum by {number(aligning)}.",
+            "product's exponent is taken as the sum of its factors', so its leading 1 can be one "
+            f"column higher.) The unit keeps {core.kept_bits} bits below that exponent, down to "
+            f"2^{step.top_exponent - core.kept_bits}, and cuts off the rest without rounding. "
+            + (effect if cut else "Here no term has bits that low."),
             "**Add.** What is left is added exactly, so the order of the products within a step "
             "does not matter.",
             f"**Cut.** The sum is cut to {core.result_bits + 1} significant bits, a change of "

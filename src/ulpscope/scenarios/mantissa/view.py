@@ -28,7 +28,7 @@ def _main(page: Page[Params]) -> None:
 def _hints(page: Page[Params]) -> None:
     if page.params.topic == "number":
         pattern = float32_pattern(page.params.number)
-        st.caption(f"Click any FP32 bit to flip it. In hex, these bits are `{pattern:#010x}`.")
+        st.caption(f"Click any FP32 bit to flip it. In hex, these bits are {pattern:#010x}.")
     elif not page.presenting:
         st.caption(
             "Each row is the size of one number, in binary. Bits in a column have the same worth, "
@@ -43,8 +43,10 @@ def _neighbour(value: float) -> str:
 def _fix(params: Params) -> Fix | None:
     """Only TF32 is left by a flag. The other formats are dtypes."""
     assert SCENARIO.fix is not None
-    is_dtype = params.format not in ("tf32", "fp32")
-    return replace(SCENARIO.fix, line="x = x.float()" * is_dtype)
+    if params.format in ("tf32", "fp32"):
+        return SCENARIO.fix
+    line = "torch.tensor(x, dtype=torch.float32)"
+    return replace(SCENARIO.fix, line=line, code=f"x = {line}\n{SCENARIO.fix.code}")
 
 
 def _in_figures(page: Page[Params]) -> None:
