@@ -46,7 +46,7 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
     rounded = additions[additions["rounding"] != 0]
     small = shrinking(16, 4 * len(terms))
     # Except in a chain, a label must fit between branches: one through a minus makes it a plus.
-    room = 2.8 if depth == len(terms) - 1 else 4.6
+    room = 2.8 if depth == len(terms) - 1 else 3.9
     return _layered(
         _branches(nodes, place),
         _text(
