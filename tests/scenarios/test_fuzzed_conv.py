@@ -12,6 +12,7 @@ from ulpscope.scenarios.fuzzed_conv.trials import (
     draw_trial,
     rounding_limit,
 )
+from ulpscope.text import number
 
 
 def run(device, preset=None, **values):
@@ -92,6 +93,27 @@ def test_a_long_run_streams_results():
 )
 def test_finding_follows_the_run(device, values, words):
     assert words in run(device, trials=20, **values).finding
+
+
+def test_the_finding_quotes_the_worst_gap_that_failed():
+    result = run("h100", weights="random", tolerance="scaled", trials=40)
+    worst = result.tables["trials"].query("failed")["max_abs"].max()
+    assert 2 * worst < result.metrics["max_abs"]
+    assert f"with gaps up to {number(worst)};" in result.finding
+
+
+@pytest.mark.parametrize(
+    ("device", "values", "words"),
+    [
+        ("h100", {}, "failed this one, only where TF32 ran."),
+        ("h100", {"conv_tf32": False}, "0 failed this one."),
+        ("h100", {"conv_tf32": False}, "Here it is turned off"),
+        ("t4", {}, "This GPU has no TF32"),
+        ("h100", {"atol": 1e-5}, "From 128 up"),
+    ],
+)
+def test_explanation_follows_the_run(device, values, words):
+    assert words in " ".join(run(device, trials=20, **values).explanation)
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,9 @@ def _story(params: Params) -> Story:
     limit = number(params.atol) if params.tolerance == "absolute" else "float32's worst case"
     return Story(
         "A PyTorch user tested thousands of random convolutions, a method called *fuzzing*. Each "
-        "trial ran on the CPU and the GPU, and failed if any two outputs were 0.001 or more apart. "
-        "They reported that the two agreed to only three digits, and to one digit with several "
-        "input channels, and nobody could reproduce it.",
+        "trial ran on the CPU and the GPU, and failed if they differed by 0.001 or more at any "
+        "output. The user reported that the two agreed to only three digits, and to one digit with "
+        "several input channels, and nobody could reproduce it.",
         [
             [
                 Data("A random input", f"channels: {channels}; side: {span('size')}"),
@@ -56,7 +56,8 @@ def _story(params: Params) -> Story:
                 Data("Pass or fail", counted(params.trials, "trial")),
             ]
         ],
-        "Each device has its own routine for the dashed step. Stride and dilation vary too.",
+        f"Each device has its own routine for the dashed step. Its stride is {span('stride')}, and "
+        f"its dilation {span('dilation')}.",
     )
 
 
@@ -98,7 +99,7 @@ SCENARIO = Scenario(
             "many-channels",
             "8 to 64 channels",
             {"trials": 1000, "min_channels": 8, "max_channels": 64, "channel_steps": "doubling"},
-            "About half of the trials fail, in float32 kernels as well as in TF32 ones.",
+            "About half of the trials fail, and some of those ran in plain float32.",
             lambda result: (
                 0.3 < metric(result, "failed_trials") / metric(result, "trials") < 0.7
                 and 0 < metric(result, "tf32_trials") < metric(result, "failed_trials")
@@ -108,8 +109,8 @@ SCENARIO = Scenario(
     fix=Fix(
         {"conv_tf32": False, "tolerance": "scaled"},
         _FIX,
-        "The tolerance costs one more conv, and is a worst case, so a very small bug could pass "
-        "it. Convs that used TF32 tensor cores can run slower.",
+        "The tolerance costs one more conv, and is a worst case, so a small bug can pass it, as "
+        "TF32 can in a long sum. Convs that used TF32 tensor cores can run slower.",
         summary="TF32 off, and a scale-aware tolerance",
         line="torch.backends.cudnn.allow_tf32 = False\natol = terms * eps * sizes.max()",
     ),

@@ -125,7 +125,8 @@ def _channel_notes(params: Params) -> list[str]:
 
 def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
     failed = trials[trials["failed"]]
-    worst = number(trials["max_abs"].max())
+    # Under the scale-aware tolerance, the worst gap of all can be one that passed.
+    worst = number((trials if failed.empty else failed)["max_abs"].max())
     if not device.is_gpu:
         return f"Both sides ran on the CPU, and the worst gap is {worst}: choose a GPU to compare."
     test = "absolute" if params.tolerance == "absolute" else "scale-aware"
@@ -148,7 +149,7 @@ def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
         )
     return (
         f"{opening}, and TF32 is {probably}not the cause: float32 sums in another order differ by "
-        f"up to {number(failed['max_abs'].max())}, which is rounding at the size of these outputs."
+        f"up to {worst}, which is rounding at the size of these outputs."
     )
 
 
@@ -173,22 +174,26 @@ def _worst_gaps(params: Params, trials: pd.DataFrame) -> str:
     coarse = math.ldexp(1, math.frexp(params.atol)[1] + FP32.fraction_bits)
     return " ".join(
         [
-            f"Float32 keeps about 7 digits. From {number(coarse, 5)} up, neighbouring float32 "
-            f"numbers are more than {number(params.atol)} apart, so any difference fails a "
-            "tolerance of that size.",
+            f"Float32 keeps about 7 digits. From {coarse:,.10g} up, neighbouring float32 "
+            f"numbers are more than {number(params.atol)} apart, so any difference in "
+            "an output that large fails that tolerance.",
             *sentences,
         ]
     )
 
 
 def _explanation(params: Params, device: Device, trials: pd.DataFrame) -> tuple[str, ...]:
-    word, total = device.word, counted(len(trials), "trial")
+    total = counted(len(trials), "trial")
     fewest, most = trials["terms"].min(), trials["terms"].max()
     terms = counted(most, "term") if fewest == most else f"{fewest:,} to {most:,} terms"
     with_tf32 = trials[trials["tf32"]]
     probably = "probably " * bool(trials["tf32_guessed"].any())
-    if with_tf32.empty:
-        tf32 = f"On the {word}, {probably}none of these trials ran in TF32."
+    if not device.has_tf32:
+        tf32 = f"This {device.word} has no TF32, so no trial ran in it."
+    elif not params.conv_tf32:
+        tf32 = "Here it is turned off, so no trial ran in it."
+    elif with_tf32.empty:
+        tf32 = f"On the GPU, {probably}none of these trials ran in TF32."
     else:
         tf32 = (
             f"The GPU {probably}chose it in {len(with_tf32):,} of {total}, where gaps reach "
@@ -199,6 +204,9 @@ def _explanation(params: Params, device: Device, trials: pd.DataFrame) -> tuple[
         channels = f"{trials['channels'].min()} to {trials['channels'].max()}"
     closer = int((trials["device_error"] < trials["cpu_error"]).sum())
     further = int((trials["device_error"] > trials["cpu_error"]).sum())
+    ties = len(trials) - closer - further
+    beyond = trials[trials["failed_scaled"]]
+    all_tf32 = f", {probably}only where TF32 ran" * bool(len(beyond) and beyond["tf32"].all())
     paragraphs = [
         f"**Each output is a sum**, here of {terms}: one product for each channel and filter tap. "
         f"(Channel counts drawn: {channels}.) "
@@ -207,9 +215,9 @@ def _explanation(params: Params, device: Device, trials: pd.DataFrame) -> tuple[
         f"**An absolute tolerance ignores that size.** {_worst_gaps(params, trials)}",
         "**A scale-aware tolerance** asks what rounding could do at worst: the number of terms, "
         "times float32's precision (1.2e-7), times the sum of the products' sizes. No change in "
-        f"the order of float32 additions can exceed it. Of {total}, "
+        f"the order of float32 additions can exceed it, but TF32 can. Of {total}, "
         f"{trials['failed_absolute'].sum():,} failed the absolute test and "
-        f"{trials['failed_scaled'].sum():,} failed this one.",
+        f"{len(beyond):,} failed this one{all_tf32}.",
         "**TF32 is a separate cause.** It rounds each input from 24 significant bits to 11. "
         f"Allowing it does not force it: NVIDIA's cuDNN library decides by shape. {tf32}",
     ]
@@ -217,5 +225,7 @@ def _explanation(params: Params, device: Device, trials: pd.DataFrame) -> tuple[
         paragraphs.append(
             f"**Neither side is the truth.** Against float64, the GPU was closer in "
             f"{counted(closer, 'trial')} and the CPU in {further:,}."
+            + f" Their worst errors were equal in the other {ties:,}."
+            * bool(ties)
         )
     return tuple(paragraphs)

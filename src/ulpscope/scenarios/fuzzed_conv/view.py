@@ -62,7 +62,7 @@ def _trial_box(page: Page[Params]) -> None:
         numbers[0],
         numbers[-1],
         None,
-        placeholder=f"The worst is {metric(page.result, 'worst_trial')}",
+        placeholder=f"Worst gap: trial {metric(page.result, 'worst_trial')}",
         **bound(f"fuzzed-conv:trial:{numbers}", chosen, _choose),
     )
 
