@@ -69,6 +69,32 @@ def test_finding_follows_the_run(device, values, words):
 
 
 @pytest.mark.parametrize(
+    ("device", "values", "words"),
+    [
+        ("h100", {"m": 1}, "With TF32 allowed but unused, this GPU gives"),
+        ("h100", {"n": 1}, "the GPU probably picks a float32 kernel"),
+        ("h100", {"allow_tf32": False}, "With the flag on, the GPU picks a TF32 kernel"),
+        ("h100", {"distribution": "tiny"}, "1.0, since every output underflows to 0"),
+        ("t4", {"k": 8}, "This GPU has none."),
+    ],
+)
+def test_explanation_follows_the_run(device, values, words):
+    assert words in " ".join(run(device, **values).explanation)
+
+
+@pytest.mark.parametrize(
+    ("device", "values", "words"),
+    [
+        ("h100", {"operation": "conv"}, "at K = 9, 36 and 144, a float32 one ran"),
+        ("h100", {"distribution": "integers"}, "stays at 0 in float32, and stays at 0 with"),
+        ("t4", {}, "At every length, a float32 kernel ran."),
+    ],
+)
+def test_the_sweeps_finding_follows_its_runs(device, values, words):
+    assert words in run(device, SCENARIO.details["by-terms"], **values).finding
+
+
+@pytest.mark.parametrize(
     ("values", "named"),
     [
         ({"operation": "conv", "size": 2}, "kernel 3"),

@@ -32,16 +32,17 @@ report(
 
 
 def _story(params: Params) -> Story:
-    x, weight = (" × ".join(map(str, shape)) for shape in operation.operand_shapes(params))
+    x, weight = ("×".join(map(str, shape)) for shape in operation.operand_shapes(params))
     inputs = Data("Input and weight", f"{x} and {weight}")
-    adding = Operation(params.operation.capitalize(), f"{counted(params.terms, 'product')} a sum")
+    adding = Operation(params.operation.capitalize(), f"sums of {counted(params.terms, 'term')}")
     output = operation.output_shape(params)
     rounding = Operation("Round to TF32", "keep 11 of 24 bits", marked=True)
     return Story(
         "Many people find that a GPU's float32 results are right to only three or four digits, "
-        "where the CPU's are right to seven. The cause is *TF32*, a faster mode of NVIDIA's GPUs "
-        "that PyTorch allows in convolutions without being asked. This page runs one operation "
-        "with and without it, and in the two 16-bit formats, to show what is lost and gained.",
+        "where the CPU's are right to seven. The usual cause is *TF32*, a faster mode of NVIDIA's "
+        "GPUs that PyTorch allows in convolutions without being asked. This page runs one "
+        "operation with and without it, and in the two 16-bit formats, to show what is lost and "
+        "gained.",
         [
             [inputs, adding, Data("FP32 output", output)],
             [
@@ -52,7 +53,8 @@ def _story(params: Params) -> Story:
                 Data("TF32 output", output),
             ],
         ],
-        "A TF32 kernel does the dashed step out of sight: every tensor that you see stays float32.",
+        "Only a TF32 kernel does the dashed step, and out of sight: every tensor that you see "
+        "stays float32.",
     )
 
 
@@ -66,7 +68,7 @@ SCENARIO = Scenario(
             "matmul",
             "A matmul",
             {"operation": "matmul"},
-            "TF32 leaves a relative error near 3e-4, hundreds of times float32's.",
+            "TF32 leaves a relative error near 3e-4, over a hundred times float32's.",
             lambda result: (
                 max(2e-4, 100 * metric(result, "rel_l2_fp32"))
                 < metric(result, "rel_l2_tf32")

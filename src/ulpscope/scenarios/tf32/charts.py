@@ -1,6 +1,6 @@
 """Charts for TF32 beside the other formats."""
 
-import numpy as np
+import altair as alt
 import pandas as pd
 
 from ulpscope.text import number, times
@@ -20,9 +20,11 @@ _COLOURS = list(theme.FORMAT_COLOURS.values())
 
 def format_errors(errors: pd.DataFrame, formats: pd.DataFrame, chosen: str) -> theme.Chart:
     """How each format's errors are spread, with a line at the figure that the finding quotes."""
+    is_drawn = ((errors["series"] == chosen) & (errors["kind"] == "bin")).any()
+    shading = f"{chosen} is shaded" if is_drawn else f"{chosen} has none"
     spread = error_distribution(
         errors,
-        title=f"Relative error against float64 ({chosen} is shaded)",
+        title=f"Relative error against float64 ({shading})",
         covering=(1e-10, 1e-1),
         colours=_COLOURS,
         filled=[chosen],
@@ -31,13 +33,20 @@ def format_errors(errors: pd.DataFrame, formats: pd.DataFrame, chosen: str) -> t
     quoted = formats[formats["format"].isin(["FP32", "TF32"]) & (formats["rel_l2"] > 0)]
     quoted = quoted[["format", "rel_l2"]].assign(
         text=quoted["format"] + " overall: " + quoted["rel_l2"].map(number).astype(str),
-        top=np.where(quoted["format"] == "FP32", 8, 26),
     )
     lines = Plot(quoted)
-    x, top = quantitative("rel_l2"), quantitative("top", scale=None)
+    x = quantitative("rel_l2")
+    # The labels sit above the curves and face apart, but a phone has no room to the right of 1e-4.
+    tf32_side = "width < 480 && datum.rel_l2 > 5e-5 ? 'center' : 'left'"
+    label = lines.mark_text(
+        color=theme.INK,
+        baseline="bottom",
+        align={"expr": f"datum.format == 'FP32' ? 'right' : {tf32_side}"},
+        dx={"expr": "datum.format == 'FP32' ? -4 : 4"},
+    )
     spread.layer += [
         lines.mark_rule(color=theme.INK, strokeDash=[3, 3]).encode(x=x),
-        lines.mark_text(color=theme.INK, align="right", dx=-5).encode(x=x, y=top, text="text:N"),
+        label.encode(x=x, y=alt.value(-1), text="text:N"),
     ]
     return spread
 

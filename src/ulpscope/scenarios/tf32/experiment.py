@@ -13,7 +13,7 @@ from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.operation import FORMATS, Params
-from ulpscope.text import counted, number, percent, times
+from ulpscope.text import counted, listed, number, percent, times
 
 _SWEPT_K = (8, 32, 128, 512, 2048, 8192)
 _SWEPT_CHANNELS = (1, 4, 16, 64, 256)
@@ -67,11 +67,12 @@ def _format_table(found: _Comparison) -> pd.DataFrame:
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
     found = yield from _compare(params, device)
+    overlaid = ", so the TF32 curve lies on float32's" * bool(found.gaps["FP32"].differing)
     unused = f"Allowing TF32 {found.tf32.probably}did not lead to a TF32 kernel here" + (
         f". But the flag {found.tf32.probably}changed the kernel to another float32 one, which "
         "adds in another order, so the two curves differ."
         if found.flag_changed_bits
-        else ", and changed no bit, so the TF32 curve lies on float32's."
+        else f", and changed no bit{overlaid}."
     )
     return Result(
         finding=_finding(params, device, found),
@@ -104,13 +105,13 @@ def _finding(params: Params, device: Device, found: _Comparison) -> str:
             f"{reason}: the relative error is {rounded} with the flag on and {plain} with it off."
         )
     if not params.allow_tf32:
-        return f"With TF32 off the relative error is {plain}; with it, {probably}{rounded}."
+        return f"With TF32 off the relative error is {plain}; with it on, {probably}{rounded}."
     if not tf32.differing:
         return f"TF32 {probably}ran and lost nothing: its 11 bits hold these inputs exactly."
     if fp16.non_finite:
         return (
             f"TF32's relative error is {probably}{rounded}, against {plain} in float32; FP16 has "
-            "the same precision but less range, and "
+            "TF32's precision but less range, and "
             f"{percent(fp16.non_finite / fp16.total)} of its outputs overflow."
         )
     factor = f", {times(tf32.rel_l2 / fp32.rel_l2)} as much" if fp32.differing else ""
@@ -125,24 +126,30 @@ def _explanation(params: Params, device: Device, found: _Comparison) -> tuple[st
         gap = found.gaps[format]
         if gap.non_finite:
             return f"{counted(gap.non_finite, 'output')} that overflowed"
-        return f"a relative error of {number(gap.rel_l2)}"
+        vanished = ", since every output underflows to 0" * (gap.rel_l2 == 1)
+        return f"a relative error of {number(gap.rel_l2)}{vanished}"
 
-    word = device.word
+    word, probably = device.word, found.tf32.probably
+    choice = f"This {word} has none."
+    if device.has_tf32:
+        choice = (
+            f"With the flag on, the GPU {probably}picks a {found.tf32.format} kernel for this "
+            f"{params.operation}."
+        )
     return (
         "**Relative error** here is the length of the vector of errors over the length of the "
         "exact output (relative L2), with float64 standing in for exact. The chart divides each "
-        "output's error by the outputs' typical size, so that figure is its curve's root mean "
-        "square. Each output is a sum of "
+        "output's error by the outputs' typical size, so the overall figure is the root mean "
+        "square of its curve. Each output is a sum of "
         f"{counted(params.terms, 'product')}. Float32 (FP32) keeps 24 significant bits, and gives "
         f"{error('FP32')}.",
-        "**TF32 is a mode, not a dtype.** Tensors stay float32, but each input is rounded to 11 "
-        "significant bits, which moves it by up to 4.9e-4 of itself. Tensor cores, the GPU's "
-        "matrix units, then multiply them and keep a float32 total. With TF32 allowed, this "
-        f"{word} gives {error('TF32')}.",
-        "**The flag allows TF32; it does not force it.** The library picks a routine (a kernel) "
-        "by shape, and NVIDIA's GPUs have had TF32 kernels since the Ampere generation. For this "
-        f"{params.operation}, the {word} {found.tf32.probably}"
-        f"{'picks' if found.tf32.used else 'does not pick'} one. "
+        "**TF32 is a mode, not a dtype.** Tensors stay float32, but a TF32 routine (a kernel) "
+        "rounds each input to 11 significant bits, which moves it by up to 4.9e-4 of itself. "
+        "Tensor cores, the GPU's matrix units, then multiply them and keep a float32 total. With "
+        f"TF32 allowed{' but unused' * (not found.tf32.used)}, this {word} {probably}gives "
+        f"{error('TF32')}.",
+        "**The flag allows TF32; it does not force it.** The library picks a kernel by shape, "
+        f"and NVIDIA's GPUs have had TF32 kernels since the Ampere generation. {choice} "
         "By default PyTorch allows TF32 in convs, and not in matmuls.",
         "**FP16 and BF16 are dtypes**, so the output is rounded as well as the inputs. FP16 has "
         f"TF32's 11 bits, but loses them below 6.1e-5 and ends at 65,504: it gives "
@@ -181,15 +188,37 @@ def sweep_terms(params: Params, device: Device) -> Steps[Result]:
         for case, each in zip(cases, found, strict=True)
         for format in FORMATS
     )
-    first, last = found[0].gaps, found[-1].gaps
     return Result(
-        f"From {cases[0].terms:,} terms to {cases[-1].terms:,}, the relative error goes from "
-        f"{number(first['FP32'].rel_l2)} to {number(last['FP32'].rel_l2)} in float32, and from "
-        f"{number(first['TF32'].rel_l2)} to {number(last['TF32'].rel_l2)} with TF32 allowed.",
+        _sweep_finding([case.terms for case in cases], found),
         weakest(*(each.provenance for each in found)),
         tables={"by_terms": table},
         notes=guess_notes(*(each.tf32 for each in found)),
     )
+
+
+def _sweep_finding(terms: list[int], found: list[_Comparison]) -> str:
+    def trend(format: str) -> str:
+        errors = [number(each.gaps[format].rel_l2) for each in found]
+        if len(set(errors)) == 1:
+            return f"stays at {errors[0]}"
+        if errors[0] == errors[-1]:
+            return f"starts and ends at {errors[0]}"
+        return f"goes from {errors[0]} to {errors[-1]}"
+
+    finding = (
+        f"From {terms[0]:,} terms to {terms[-1]:,}, the relative error {trend('FP32')} in float32, "
+        f"and {trend('TF32')} with TF32 allowed."
+    )
+    unused = [f"{k:,}" for k, each in zip(terms, found, strict=True) if not each.tf32.used]
+    probably = "probably " * any(each.tf32.guessed for each in found)
+    if len(unused) == len(found):
+        return f"{finding} At every length, {probably}a float32 kernel ran."
+    if unused:
+        return (
+            f"{finding} The kernel changes on the way: at K = {listed(unused)}, {probably}a "
+            "float32 one ran even with the flag on."
+        )
+    return finding
 
 
 def time_squares(_: Params, device: Device) -> Steps[Result]:

@@ -48,12 +48,10 @@ def _by_terms(page: Page[Params]) -> None:
             f"{sweep.kernel}×{sweep.kernel} convs of {sweep.batch} samples of {sweep.size}×"
             f"{sweep.size}, with more and more input channels"
         )
-    declined = sorted(set(table[~table["used_tf32"]]["terms"]))
-    exception = f" At K = {', '.join(map(str, declined))}, no TF32 kernel ran." if declined else ""
     st.caption(
         f"To stay quick, this sweep uses inputs of its own, of the kind that you chose: {shapes}. "
         "Another shape can get another kernel, so its error can differ from the one at the top, "
-        f"even at the same K.{exception}"
+        "even at the same K."
     )
 
 
