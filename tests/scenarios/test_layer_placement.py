@@ -15,7 +15,7 @@ from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.route import every_stage, plan_route
-from ulpscope.scenarios.layer_placement.script import CHOOSE_DEVICE, working_code
+from ulpscope.scenarios.layer_placement.script import CHOOSE_DEVICE, fix_code, working_code
 
 PLACEMENTS = [
     dict(zip(LAYER_NAMES, each, strict=True)) for each in product(("cpu", "gpu"), repeat=8)
@@ -50,6 +50,38 @@ def test_the_working_code_moves_the_data_to_each_layer(placement):
             places.append("gpu" if place == "meta" else "cpu")
             assert all(weight.device.type == place for weight in layer.parameters())
     assert (places, place) == ([*placement.values()], "cpu")
+
+
+def test_the_fix_moves_the_chosen_layers_and_their_data():
+    params = SCENARIO.params(**placing("relu1", "conv2", "sigmoid"), leave_out_transfers=True)
+    assert [line for line in fix_code(params).splitlines() if ".to(" in line] == [
+        "self.conv2.to(device)",
+        "x = self.relu1(x.to(device))",
+        'x = self.norm2(x.to("cpu"))',
+        "x = self.sigmoid(x.to(device))",
+        'return x.to("cpu")',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("on_gpu", "words"),
+    [("conv1", 'to("cpu")` before norm1'), ("conv2", "to(device)` before conv2")],
+)
+def test_the_device_error_names_the_transfer_that_mends_it(on_gpu, words):
+    assert words in run(**placing(on_gpu), leave_out_transfers=True).explanation[-1]
+
+
+@pytest.mark.parametrize(("device", "guessed"), [("h100", False), ("a100", True)])
+def test_a_guess_of_no_tf32_reads_as_a_guess(device, guessed):
+    result = run(device=device, **placing("conv2"))
+    assert ("probably no layer adds" in result.finding) == guessed
+    assert ("probably no kernel" in result.explanation[2]) == guessed
+
+
+def test_the_times_say_what_they_cover():
+    assert "stages before the error at norm1" in run("no-transfers", experiment=COSTS).finding
+    assert "The CPU's times were recorded too" in run(experiment=COSTS).notes[0]
+    assert not run("all-on-gpu", experiment=COSTS).notes
 
 
 def test_as_reported_the_first_layer_adds_the_error_and_the_rest_inherit_it():

@@ -7,7 +7,7 @@ from ulpscope.scenarios.layer_placement.experiment import experiment, workloads
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, LAYERS
 from ulpscope.scenarios.layer_placement.params import Params, placing
 from ulpscope.scenarios.layer_placement.recorded import record
-from ulpscope.scenarios.layer_placement.script import CHOOSE_DEVICE, script
+from ulpscope.scenarios.layer_placement.script import fix_code, script
 from ulpscope.text import listed
 
 
@@ -45,7 +45,7 @@ PRESETS = (
         "every-conv",
         "Every conv",
         placing("conv1", "conv2", "conv3"),
-        "Three separate layers need six transfers, and only the first of them uses TF32.",
+        "Three separate layers need six transfers, and only conv1 uses TF32.",
         lambda result: _shows(result, 6, ["conv1"]),
     ),
     Preset(
@@ -59,18 +59,13 @@ PRESETS = (
 
 FIX = Fix(
     {"leave_out_transfers": False},
-    code=(
-        f"{CHOOSE_DEVICE}\n"
-        "self.conv1.to(device)  # once, in __init__\n\n"
-        "x = self.conv1(x.to(device))  # in forward: to the GPU,\n"
-        'x = self.norm1(x.to("cpu"))   # and back'
-    ),
+    code=fix_code(Params()),
     cost=(
         "Each transfer takes time, and one to the CPU also waits for the GPU to finish. That is "
         "fine for studying a layer. For speed, keep neighbouring layers on one device."
     ),
     summary="add transfers",
-    line="x = x.to(device)",
+    line='x = x.to(device)  # to the GPU\nx = x.to("cpu")   # and back',
 )
 
 

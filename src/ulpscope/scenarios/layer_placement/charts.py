@@ -150,15 +150,20 @@ def stage_times(result: Result) -> theme.Chart:
         x=alt.X(
             "microseconds:Q",
             title="Time (µs)",
-            scale=alt.Scale(domain=[0, times.microseconds.max() * 1.3]),
+            scale=alt.Scale(domain=[0, times.microseconds.max() * 1.35], nice=True),
+            axis=alt.Axis(tickCount=5),
         ),
-        y=alt.Y("stage:N", title=None, sort=None, axis=alt.Axis(labelLimit=180)),
+        y=alt.Y(
+            "stage:N", title=None, sort=None, axis=alt.Axis(labelLimit=180, labelOverlap=False)
+        ),
     )
     colours = theme.series("kind", list(_STAGE_COLOURS), colours=list(_STAGE_COLOURS.values()))
+    # On a phone, the stages' names leave the legend half of the width.
+    colours["color"]["legend"]["labelExpr"] = "replace(datum.label, 'Layer on the ', '')"
     return layered(
         bars.mark_bar().encode(**colours),
         bars.mark_text(align="left", dx=4, color=theme.INK).encode(text="label:N"),
-        height=100 + 24 * len(times),
+        height=130 + 24 * len(times),
     )
 
 

@@ -53,7 +53,8 @@ class PlacedGenerator:
 
 
 def costs(params: Params, device: Device) -> Steps[Result]:
-    stages = plan_route(params, device.is_gpu).stages
+    route = plan_route(params, device.is_gpu)
+    stages = route.stages
     generator = PlacedGenerator(params, device)
     rows, provenances = [], []
     for index, stage in enumerate(stages):
@@ -75,11 +76,16 @@ def costs(params: Params, device: Device) -> Steps[Result]:
         if moving
         else "There are no transfers."
     )
+    before = f" before the error at {route.failure.name}" if route.failure else ""
+    notes = []
+    if device.is_emulated and any(not stage.on_gpu for stage in route.layers):
+        notes.append("The CPU's times were recorded too, on the machine that held that GPU.")
+    if table.busy.any():
+        notes.append("Something else was using the GPU, so these times may be too long.")
     return Result(
-        f"Timed one by one, the stages add up to {duration(total)}. {transfers}",
+        f"Timed one by one, the stages{before} add up to {duration(total)}. {transfers}",
         weakest(*provenances),
         metrics={"total_seconds": total, "transfer_seconds": moving},
         tables={"costs": table.drop(columns="busy")},
-        notes=("Something else was using the GPU, so these times may be too long.",)
-        * bool(table.busy.any()),
+        notes=tuple(notes),
     )

@@ -22,15 +22,15 @@ def finding(route: Route, layers: pd.DataFrame, gap: Gap, device: Device) -> str
         reason = "" if device.is_gpu else ", which is the chosen device"
         return (
             f"Every layer ran on the CPU{reason}, so nothing was transferred, and no layer added "
-            f"more error than float32's own rounding, {number(layers.added.max())}."
+            f"{_only_rounding(layers)}."
         )
     placed = "every layer" if len(on_gpu) == len(layers) else listed(on_gpu)
     worst = _worst(layers)
     if worst.tf32:
-        error = f"{worst.layer} adds the most error, {number(worst.added)}, "
+        error = f"{worst.layer} adds the most relative error, {number(worst.added)}, "
         error += f"{'probably ' * bool(worst.tf32_guessed)}by rounding to TF32"
     else:
-        error = f"no layer adds more error than float32's own rounding, {number(worst.added)}"
+        error = f"{_probably(layers)}no layer adds {_only_rounding(layers)}"
     outcome = (
         f"the worst pixel ends {number(gap.max_abs)} from the CPU's"
         if gap.differing
@@ -38,6 +38,14 @@ def finding(route: Route, layers: pd.DataFrame, gap: Gap, device: Device) -> str
     )
     transfers = counted(len(route.transfers), "transfer")
     return f"With {placed} on the GPU, the data needs {transfers}; {error}, and {outcome}."
+
+
+def _only_rounding(layers: pd.DataFrame) -> str:
+    return f"more than float32's own rounding (a relative error up to {number(layers.added.max())})"
+
+
+def _probably(layers: pd.DataFrame) -> str:
+    return "probably " * bool(layers.tf32_guessed.any())
 
 
 def explanation(
@@ -52,7 +60,8 @@ def explanation(
             "Later layers inherit that error wherever they run."
         )
     else:
-        cause = "That is ordinary float32 rounding, so no kernel here lost bits to TF32."
+        cause = f"That is ordinary float32 rounding: {_probably(layers)}no kernel here used TF32."
+    all_on_cpu = f"; with every layer on the CPU it is {number(last.total_all_on_cpu)}"
     return (
         f"**Each change of device needs a transfer.** {_NO_AUTOMATIC_MOVES} {_transfers(route)}",
         "**Error added and error inherited.** A layer's *added* error compares its output with "
@@ -60,8 +69,8 @@ def explanation(
         "float64 layer still gets wrong, because its input was already off. Both are relative: "
         "the length of the error over the length of the float64 output.",
         f"**{worst.layer} adds the most**, {number(worst.added)}, on the {worst.device}. {cause} "
-        f"The picture's total error is {number(last.total)}; with every layer on the CPU it is "
-        f"{number(last.total_all_on_cpu)}.",
+        f"The picture's total error is {number(last.total)}"
+        f"{all_on_cpu * ('GPU' in set(layers.device))}.",
         *[_hidden_gaps(gap, saturated)] * bool(gap.differing),
     )
 
@@ -78,10 +87,10 @@ def _hidden_gaps(gap: Gap, saturated: float) -> str:
 def _transfers(route: pd.DataFrame) -> str:
     transfers = route[route.kind == "transfer"]
     if transfers.empty:
-        return "Here the data stays on one device, so there is none."
+        return "Here the data stays on one device, so there is no transfer."
     return (
-        f"Here there are {len(transfers)}, of {transfers.input_bytes.sum():,} bytes in all, "
-        "counting from an input on the CPU to an output on the CPU. A transfer copies bits "
+        f"Here there are {len(transfers)} transfers, of {transfers.input_bytes.sum():,} bytes in "
+        "all, counting from an input on the CPU to an output on the CPU. A transfer copies bits "
         "exactly: it costs time, but adds no error."
     )
 
@@ -98,7 +107,7 @@ def failure_finding(failure: Stage) -> str:
 
 
 def failure_explanation(failure: Stage) -> tuple[str, ...]:
-    other = _other_place(failure)
+    other, target = _other_place(failure), "device" if failure.on_gpu else '"cpu"'
     return (
         f"**Nothing moved the data.** {_NO_AUTOMATIC_MOVES} The input began on the {other}, with "
         f"conv1, so it was still there when it reached {failure.name}, a "
@@ -107,9 +116,9 @@ def failure_explanation(failure: Stage) -> tuple[str, ...]:
         "GPU; `cpu` and `torch.FloatTensor` mean one on the CPU. The layer that raises the error "
         "is not at fault: it is only the first with weights on the other device. ReLU and Sigmoid "
         "have no weights, so they never raise it.",
-        f"**The fix** is `x = x.to(...)` before {failure.name}, and at every other change of "
-        "device. Assign the result: `module.to()` moves a module in place, but `tensor.to()` "
-        "returns a new tensor and leaves the old one where it was.",
+        f"**The fix** is `x = x.to({target})` before {failure.name}, and a transfer at each later "
+        "change of device. Assign the result: `module.to()` moves a module in place, but "
+        "`tensor.to()` returns a new tensor and leaves the old one where it was.",
     )
 
 

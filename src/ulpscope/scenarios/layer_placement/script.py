@@ -47,6 +47,21 @@ report(transfers=transfers)
 """
 
 
+def fix_code(params: Params) -> str:
+    """The placement with its transfers, as the lines of a module's two methods."""
+    lines = ["# In __init__:", CHOOSE_DEVICE]
+    forward, given = ["", "# In forward:"], "x"
+    for stage in plan_route(replace(params, leave_out_transfers=False)).stages:
+        if stage.is_transfer:
+            given = "x.to(device)" if stage.on_gpu else 'x.to("cpu")'
+            continue
+        if stage.on_gpu and stage.layer.has_weights:
+            lines.append(f"self.{stage.name}.to(device)")
+        forward.append(f"x = self.{stage.name}({given})")
+        given = "x"
+    return "\n".join([*lines, *forward, f"return {given}"])
+
+
 def working_code(params: Params, has_gpu: bool = True) -> str:
     """The placement with its transfers, even if the page is leaving them out."""
     places: dict[str, Any] = {} if has_gpu else placing()

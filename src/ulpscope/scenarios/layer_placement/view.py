@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import streamlit as st
 
-from ulpscope.scenarios.layer_placement import SCENARIO, Params, charts
+from ulpscope.scenarios.layer_placement import FIX, SCENARIO, Params, charts
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
-from ulpscope.scenarios.layer_placement.script import working_code
+from ulpscope.scenarios.layer_placement.script import fix_code, working_code
 from ulpscope.text import duration
 from ulpscope.ui import controls, parts, plain, state
 from ulpscope.ui.drawing import download
@@ -66,6 +66,8 @@ def _show_costs(page: Page[Params]) -> None:
     if not (fold := parts.fold("Each GPU layer's kernels, and the profiler's trace")):
         return
     with fold:
+        if on_gpu.empty:
+            page.text("No layer ran on the GPU.")
         plain.table(
             [
                 (stage, duration(seconds), "; ".join(kernels.splitlines()) or "(not named here)")
@@ -105,6 +107,6 @@ VIEW = View(
             folded=True,
         ),
     ),
-    fix=lambda params: SCENARIO.fix if params.on_gpu else None,
+    fix=lambda params: replace(FIX, code=fix_code(params)) if params.on_gpu else None,
     hidden=(*LAYER_NAMES, "conv_tf32", "leave_out_transfers"),
 )
