@@ -68,7 +68,20 @@ def test_on_a_cpu_the_finding_says_why_nothing_differs(preset, words):
 
 
 def test_a_power_of_two_has_an_exact_reciprocal():
-    assert "would give the same bits" in run("division", divisor=256).finding
+    result = run("division", divisor=256)
+    assert "256 is a power of two" in result.finding
+    assert result.explanation[1] == "Here 1/256 is exact in float32, and so is every product."
+
+
+def test_a_cpu_has_no_cost_of_deterministic_mode_to_time():
+    result = run("atomics", "cpu")
+    assert result.metrics["slowdown"] is None
+    assert "never changed" in result.explanation[1]
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_first_draw_is_credited_to_the_gpu_only_if_it_drew(fixed):
+    assert ("0.3990 on the GPU" in run("seeds", fixed=fixed).explanation[1]) is not fixed
 
 
 def test_only_near_ties_flip():

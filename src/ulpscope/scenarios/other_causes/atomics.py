@@ -54,6 +54,9 @@ def run(params: Params, device: Device) -> Result:
     totals = np.array(seen.value.first_total[: params.runs])
     exact = float(add_into_bins(bins, values.double())[0])
     spread = float(np.ptp(totals))
+    moved = (
+        f"took {len(set(totals))} values, spanning {number(spread)}" if spread else "never changed"
+    )
     cost, slowdown = _cost(device, bins, values)
 
     # On Apple's GPUs, deterministic mode accepts this call and changes nothing.
@@ -90,9 +93,9 @@ def run(params: Params, device: Device) -> Result:
             f"The call adds {len(values):,} values into 16 totals. On a GPU each value has its own "
             "thread, and an *atomic add* lets threads share a total without losing an update. It "
             "does not say who goes first, and another order rounds differently.",
-            f"The first total is {exact:,.5f} in float64. Over these runs it took "
-            f"{counted(len(set(totals)), 'value')}, spanning {number(spread)}. One *ULP*, the gap "
-            f"between neighbouring float32 numbers, is {number(float(ulp(exact)))} there.",
+            f"The first total is {exact:,.5f} in float64. Over these float32 runs it {moved}. "
+            "One *ULP*, the gap between neighbouring float32 numbers, is "
+            f"{number(float(ulp(exact)))} there.",
             cost,
         ),
         notes=seen.if_estimated(
@@ -108,6 +111,8 @@ def _summarise(outputs: list[torch.Tensor]) -> _Runs:
 
 
 def _cost(device: Device, bins: torch.Tensor, values: torch.Tensor) -> tuple[str, float | None]:
+    if not device.is_gpu:  # a ratio of its two times would be noise
+        return "On the CPU, deterministic mode changes nothing in this call.", None
     free, ordered = (
         device.time(
             f"other-causes/atomics/time/{mode}",

@@ -71,8 +71,8 @@ def run(params: Params, device: Device) -> Result:
             "matrix-vector product, several are a matrix-matrix product, and the two may add "
             "their 1,000 terms in different orders.",
             f"Against float64, the {chosen}'s worst error is {number(alone_error)} for the row "
-            f"alone and {number(batch_error)} in the batch of {params.batch}. Neither is the "
-            "true answer.",
+            f"{'when padded' if params.fixed else 'alone'} and {number(batch_error)} in the "
+            f"batch of {params.batch}. Neither is the true answer.",
         ),
     )
 
@@ -80,8 +80,8 @@ def run(params: Params, device: Device) -> Result:
 DEMONSTRATION = Demonstration(
     symptom="One sample gives other bits alone than in a batch, even on the CPU.",
     tell=(
-        "This is rounding if the gap is near 1e-6 of the outputs' size, and stays the same when "
-        "you change the *other rows' values*. If they matter, look for batch norm or a bad mask."
+        "In float32, rounding is near a millionth of the outputs' size, and does not depend on the "
+        "*other rows' values*. If they matter, look for batch norm or a bad mask."
     ),
     fix_code=(
         "padded = torch.nn.functional.pad(x, (0, 0, 0, batch_size - len(x)))\n"

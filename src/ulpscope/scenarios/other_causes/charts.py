@@ -17,6 +17,7 @@ from ulpscope.ui.charts.plot import Plot, bare, nominal, ordinal, quantitative, 
 
 _PRECISIONS = ("float32", "float64")
 _UNMOVED = 1e-10
+_POWERS = "datum.value < 1 ? format(datum.value, '.0e') : datum.value"
 
 
 def main_charts(result: Result, params: Params) -> list[theme.Chart]:
@@ -52,7 +53,7 @@ def batch_changes(result: Result) -> Any:
 
 def totals_by_run(result: Result) -> Any:
     runs = result.tables["runs"]
-    reach = max(40, 1.1 * runs["error"].abs().max())
+    reach = max(10, 1.1 * runs["error"].abs().max())
     x = _linear("run", "Run", [0.5, len(runs) + 0.5], axis={"tickMinStep": 1})
     y = _linear("error", "The first total's error, in ULPs", [-reach, reach])
     marks = Plot(runs).encode(x=x, y=y)
@@ -88,11 +89,13 @@ def quotients(result: Result) -> Any:
 
 def fused_errors(result: Result) -> Any:
     errors = result.tables["errors"]
-    errors = errors[errors["size"] > 0].rename(columns={"way": "kind"})
+    names = ("Two steps: two roundings", "Fused: one")  # short enough for a phone's legend
+    errors = errors.assign(kind=errors["way"].map(dict(zip(fused.WAYS, names, strict=True))))
+    errors = errors[errors["size"] > 0]
     x = log_axis("size", "Size of a × b + c", decades(errors["size"]))
     y = _linear("ulps", "Error, in ULPs", scale={"type": "symlog", "nice": False, "constant": 0.5})
     y["axis"] = {"values": [0, 0.5, 1, 2, 5, 10, 100, 1000, 10_000], "format": "~g"}
-    return _scatter(errors, x, y, "kind", fused.WAYS, (theme.BLUE, theme.RED), size=35)
+    return _scatter(errors, x, y, "kind", names, (theme.BLUE, theme.RED), size=35)
 
 
 def steps_from_cpu(steps: pd.DataFrame, function: str) -> Any:
@@ -170,13 +173,13 @@ def gap_by_pixel(pixels: pd.DataFrame) -> Any:
         scale=(
             {"type": "log", "domain": [1e-8, 10], "clamp": True, "scheme": theme.SEQUENTIAL_SCHEME}
         ),
-        legend={"title": "Worst gap", "values": [1e-8, 1e-4, 1], "format": ".0e"},
+        legend={"title": "Worst gap", "values": [1e-8, 1e-4, 1], "labelExpr": _POWERS},
     )
     return (
         Plot(pixels.assign(gap=pixels["gap"].clip(lower=1e-8)))
         .mark_rect()
         .encode(x=ordinal("column", axis=None), y=ordinal("row", axis=None), color=colour)
-        .properties(title=footnote(["The float32 gap at each pixel"]))
+        .properties(title=footnote(["The absolute gap at each pixel, in float32"]))
     )
 
 

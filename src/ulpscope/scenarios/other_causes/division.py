@@ -41,7 +41,20 @@ def run(params: Params, device: Device) -> Result:
     quotients = (cpu.view(np.int32) + steps).view(np.float32)
     differing = np.flatnonzero(steps)
     as_multiplied = bool((quotients == multiplied).all())
-    word = device.word
+    is_exact, word = divisor.bit_count() == 1, device.word
+    changed = np.count_nonzero(multiplied != cpu)
+    effect = (
+        f"In float32, 1/{divisor} is {float(reciprocal):.12g}; in float64 it is "
+        f"{1 / divisor:.12g}. Multiplying by the first changes {changed or 'none'} of the 256 "
+        "quotients."
+    )
+    if is_exact:
+        effect = f"Here 1/{divisor} is exact in float32, and so is every product."
+    elif changed:
+        effect += (
+            " Such a change is tiny until `floor`, `ceil` or a cast to an integer turns it into a "
+            "whole unit."
+        )
 
     if differing.size:
         # A quotient that should be a whole number shows it best.
@@ -54,6 +67,8 @@ def run(params: Params, device: Device) -> Result:
     else:
         if params.fixed:
             reason = "Dividing by a tensor on the device is a true division."
+        elif is_exact:
+            reason = f"{divisor} is a power of two, so multiplying by 1/{divisor} rounds nothing."
         elif as_multiplied:
             reason = f"Multiplying by 1/{divisor} would give the same bits for these values."
         else:
@@ -68,11 +83,8 @@ def run(params: Params, device: Device) -> Result:
         explanation=(
             "Division is slow, so when the divisor is a plain Python number PyTorch's CUDA kernel "
             "works out its reciprocal once and multiplies. A true division rounds once. This "
-            "rounds twice: the reciprocal, and then the product.",
-            f"In float32, 1/{divisor} is {float(reciprocal):.12g}; in float64 it is "
-            f"{1 / divisor:.12g}. Multiplying by the first changes "
-            f"{np.count_nonzero(multiplied != cpu)} of the 256 quotients. Such a change is tiny "
-            "until `floor`, `ceil` or a cast to an integer turns it into a whole unit.",
+            "can round twice: the reciprocal, and then the product.",
+            effect,
         ),
         notes=seen.if_estimated(
             "This divisor was not recorded. The CPU followed the rule of CUDA's kernel."

@@ -71,7 +71,7 @@ def run(params: Params, device: Device) -> Result:
             "A *fused multiply-add* works out a × b + c exactly and rounds once, so it is never "
             "more than half a *ULP* off. (A ULP is the gap between neighbouring float32 numbers.) "
             "Two operations round the product first. If c then cancels most of it, that small "
-            "loss is a large part of what is left.",
+            "loss is many ULPs of what is left.",
             f"The worst case here is a = {a}, b = {b}, c = {c}. Fused gives {fused[worst]!s}. Two "
             f"steps give {separate[worst]!s}, which is {number(separate_error[worst])} ULPs from "
             f"the exact answer, though only {number(abs(separate[worst] - exact[worst]))} in "

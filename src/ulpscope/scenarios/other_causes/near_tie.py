@@ -73,8 +73,8 @@ def run(params: Params, device: Device) -> Result:
         explanation=(
             f"A Linear layer scores 32 classes, with TF32 {'off' if params.fixed else 'allowed'}. "
             "The *margin* is the best score less the second best. An argmax has no small errors: "
-            "it either stays or jumps, and it can jump only if rounding moves the scores by as "
-            "much as the margin.",
+            "it either stays or jumps, and it can jump only if rounding closes the margin. "
+            "Rounding can as well widen it, so not every point above the line flips.",
             f"{risk} The typical margin is "
             f"{number(float(np.median(margin)))}. When a language model decodes greedily, one "
             "flip changes the text from there on.",

@@ -53,7 +53,7 @@ def run(params: Params, device: Device) -> Result:
     if params.fixed:
         finding = (
             f"With the bug removed, the gap is {number(single)} in float32 and {number(double)} in "
-            "float64. An error that vanishes with more precision is rounding."
+            "float64. An error that small, which shrinks with more precision, is rounding."
         )
     else:
         finding = (
@@ -74,8 +74,9 @@ def run(params: Params, device: Device) -> Result:
         explanation=(
             f"The bug {'was' if params.fixed else 'is'} ours, planted for this page, and not "
             "PyTorch's: a 3×3 convolution that pads with copies of the edge pixels instead of "
-            "zeros. Each gap is a relative L2 "
-            "distance from `conv2d` on the CPU. The float64 runs are all on the CPU.",
+            "zeros. Each bar is a relative L2 distance from `conv2d` on the CPU, and each pixel of "
+            "the map is the largest absolute gap in its 16 channels. The float64 runs are all on "
+            "the CPU.",
             "float64 has 29 more bits than float32, so rounding errors shrink about 500 million "
             f"times: the correct conv's gap goes from {number(correct_single)} to "
             f"{number(correct_double)}. A wrong formula is just as wrong in any precision.",
@@ -102,7 +103,7 @@ DEMONSTRATION = Demonstration(
         "the formula stays. (A bug in a float32-only kernel vanishes too, so also check its size.)"
     ),
     fix_code='padded = torch.nn.functional.pad(image, (1, 1, 1, 1))  # not mode="replicate"',
-    fix_cost="None. No flag and no tolerance is the right answer to a bug.",
+    fix_cost="None. A bug needs mending: a flag or a looser tolerance would only hide it.",
     uses=("seed",),
     run=run,
     script_body="""

@@ -71,9 +71,10 @@ def run(params: Params, device: Device) -> Result:
             "A seed picks a starting point for a generator; it does not pick the generator. "
             "PyTorch uses the Mersenne Twister on the CPU, and Philox on CUDA and MPS, which "
             "lets thousands of threads draw at once.",
-            f"With seed {params.seed}, `torch.rand` starts at {cpu[0]:.4f} on the CPU, and the "
-            f"{device.word} ends up with {seen.value[0]:.4f}. Weights that are "
-            "initialised on the device, dropout masks and noise all inherit any such difference.",
+            f"With seed {params.seed}, `torch.rand` starts at {cpu[0]:.4f} on the CPU"
+            + f", and at {seen.value[0]:.4f} on the {device.word}" * bool(gap.differing)
+            + ". Weights, dropout masks and noise that are drawn on a GPU all come from its own "
+            "generator.",
         ),
         notes=seen.if_estimated(
             "This draw was not recorded. It is worked out from CUDA's Philox algorithm."

@@ -17,11 +17,11 @@ _PROBLEMS = {
     "functions": "Two machines apply exp or tanh to the very same numbers, and some last bits "
     "differ. Nothing is being added up, so no order or flag explains it.",
     "batch": "A test checks that a sample gives the same output alone as in a batch, and fails. "
-    "Rows never mix in a Linear, and it can happen on a CPU too.",
+    "Yet rows never mix in a Linear, and the test can fail on a CPU too.",
     "training-mode": "A trained model's outputs differ in the first digit from one call to "
     "the next. That gets blamed on the GPU, but it is far too large for rounding.",
     "near-tie": "A classifier's scores agree between CPU and GPU to three digits, yet a few "
-    "predicted classes differ. A tiny error has become a whole wrong answer.",
+    "predicted classes differ. A tiny error has become a different answer.",
     "planted-bug": "Not every gap is rounding: some that people report are real bugs. We planted "
     "one in a convolution, to show a test that tells the two apart.",
 }
@@ -40,7 +40,7 @@ def _runs(params: Params) -> tuple[Data, Operation, Operation, Data]:
     def unless_fixed(label: str, symptom: str, cure: str) -> Operation:
         return Operation(label, cure if params.fixed else symptom, marked=not params.fixed)
 
-    scattering = unless_fixed("index_add_", "in the order of arrival", "deterministic mode")
+    scattering = unless_fixed("index_add_", "on a GPU, in order of arrival", "deterministic mode")
     division, layers = f"x / {params.divisor}", "Dropout or batch norm"
     training = unless_fixed(layers, "in training mode", "after eval()")
     return {
@@ -66,7 +66,11 @@ def _runs(params: Params) -> tuple[Data, Operation, Operation, Data]:
         "fused": (
             Data("a, b, c", (3, 400)),
             Operation("a * b + c", "on the CPU"),
-            unless_fixed("On the device", "torch.addcmul", "a * b + c"),
+            Operation(
+                "a * b + c" if params.fixed else "torch.addcmul",
+                "on the device",
+                marked=not params.fixed,
+            ),
             Data("Results", (400,)),
         ),
         "functions": (
