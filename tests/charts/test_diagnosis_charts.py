@@ -4,10 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.steps import finish
 from ulpscope.analysis.compare.sides import as_side
 from ulpscope.analysis.diagnose.report import parse_report
 from ulpscope.scenarios.diagnose import charts as diagnosis
 from ulpscope.scenarios.diagnose.judged import judge_sides
+from ulpscope.scenarios.diagnose.trace_examples import diff_of_pair
+from ulpscope.scenarios.diagnose.view.trace_charts import gaps_along_layers
 from ulpscope.ui.charts.specs import render, to_spec
 
 pytest.importorskip("vl_convert")
@@ -33,3 +36,9 @@ def test_a_layers_name_stays_text_and_many_layers_are_binned():
     layer = replace(report.layers[1], name="'] + <b>")
     assert "&lt;b&gt;" in drawn(diagnosis.layer_errors([layer], layer.name))
     assert "largest of 10 layers" in drawn(diagnosis.layer_errors([layer] * 3000, None))
+
+
+@pytest.mark.parametrize(("pair", "is_fault"), [("port", True), ("bf16", False)])
+def test_a_marked_layer_that_is_not_at_fault_is_explained(pair, is_fault):
+    chart = gaps_along_layers(finish(diff_of_pair(pair)).layers, 13)
+    assert ("nearest its limit" in drawn(chart)) is not is_fault

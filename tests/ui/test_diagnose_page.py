@@ -19,6 +19,12 @@ def test_every_example_is_whole(open_page, device, query):
     assert not app.error
 
 
+@pytest.mark.parametrize(("device", "has_tf32"), [("h100", True), ("t4", False)])
+def test_an_example_says_if_its_gpu_has_no_tf32(open_page, device, has_tf32):
+    captions = " ".join(each.value for each in open_page("diagnose", device=device).caption)
+    assert ("has no TF32" in captions) is not has_tf32
+
+
 def test_a_bad_link_is_reported_and_replaced(open_page):
     app = open_page("diagnose", example="nothing")
     assert "Using tf32 instead" in app.warning[0].value

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import altair as alt
 import numpy as np
 import pandas as pd
 
 from ulpscope.analysis.diagnose.findings import LayerErrors
+from ulpscope.text import number
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, footnote, layered, log_axis, marked_lines
 from ulpscope.ui.charts.plot import Plot, quantitative
@@ -27,7 +29,9 @@ def gap_sizes(histogram: pd.DataFrame, equal: int, non_finite: int) -> theme.Cha
         Plot(histogram, height=_HEIGHT, title=footnote(notes))
         .mark_rect(color=theme.BLUE, clip=True)
         .encode(
-            x=log_axis("low", "Gap between A and B", decades([*histogram.low, *histogram.high]), 6),
+            x=log_axis(
+                "low", "Absolute gap between A and B", decades([*histogram.low, *histogram.high]), 6
+            ),
             x2="high",
             y=log_axis("count", "Elements", (0.5, counts[1])),
             y2=alt.datum(0.5),
@@ -55,7 +59,7 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
         scale=alt.Scale(scheme=theme.SEQUENTIAL_SCHEME, domain=[0, largest or 1]),
         legend=alt.Legend(
             title=["Largest", "gap"],
-            labelExpr="datum.value ? format(datum.value, '.2~g') : 0",
+            labelExpr=f"datum.value ? '{number(largest)}' : '0'",
             values=[0, largest],
             gradientLength=120,
         ),
@@ -67,7 +71,18 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
         Plot(finite).mark_rect().encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
         Plot(centres).mark_text(text="×", color=theme.RED).encode(x=x, y=y),
         height=_HEIGHT,
-        notes=["× marks NaN or infinity on one side"] if len(broken) else [],
+        notes=["× marks a block with a NaN or infinity on one side"] if len(broken) else [],
+    )
+
+
+def pointer(marked: Sequence[tuple[int, str]], count: int, x: Any) -> tuple[alt.Chart, alt.Chart]:
+    """A dashed line at a position among `count`, with a label that runs away from a near edge."""
+    rows = Plot(pd.DataFrame(marked, columns=["position", "label"])).encode(x=x)
+    share = (marked[0][0] - 0.5) / count if marked else 0.5
+    align = "left" if share < 0.15 else "right" if share > 0.7 else "center"
+    return (
+        rows.mark_rule(color=theme.INK, strokeDash=[3, 3]),
+        rows.mark_text(color=theme.INK, y=0, dy=-8, limit=240, align=align).encode(text="label:N"),
     )
 
 
@@ -93,14 +108,12 @@ def layer_errors(layers: Sequence[LayerErrors], marked: str | None) -> theme.Cha
     )
     y = log_axis("error", "Relative error", decades(drawn["error"], (1e-8, 1e-3)))
     first = [(at, each.label) for at, each in enumerate(layers, 1) if each.name == marked][:1]
-    pointer = Plot(pd.DataFrame(first, columns=["position", "label"])).encode(x=x)
     notes = ["Errors of 0 and infinite ones are not drawn"] * (len(drawn) < len(points))
     notes += [f"Each point is the largest of {group} layers"] * (group > 1)
     colours = theme.GPU_COLOUR, theme.GREY, theme.CPU_COLOUR
     line, marks = marked_lines(drawn, list(_SERIES.values()), x, y, colours)
     chart = layered(
-        pointer.mark_rule(color=theme.INK, strokeDash=[3, 3]),
-        pointer.mark_text(color=theme.INK, y=0, dy=-8, limit=240).encode(text="label:N"),
+        *pointer(first, len(layers), x),
         # Only this one carries over from layer to layer.
         line.transform_filter(alt.datum.series == _SERIES["inherited"]),
         marks,

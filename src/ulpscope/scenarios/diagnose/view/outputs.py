@@ -27,7 +27,10 @@ def show_example(frame: Frame, source: DeltaGenerator, bar: DeltaGenerator) -> N
         return
     with source:
         plain.badge(made.provenance)
-    story = f"{EXAMPLES[name].story} A ran on the CPU, and B on the {frame.device.word}."
+    device = frame.device
+    where = "A ran on the CPU, and B on the GPU" if device.is_gpu else "Both ran on the CPU"
+    lack = "" if device.has_tf32 else ", which has no TF32"
+    story = f"{EXAMPLES[name].story} {where}{lack}. The reference is in float64."
     verdict.show_top(frame, judged, story, made.provenance)
     if frame.presenting:
         return
@@ -91,14 +94,14 @@ def _what_is_known() -> tuple[Precision | None, float | None]:
     """Two optional facts that sharpen a verdict."""
     left, middle, _ = st.columns(3)
     precision = left.selectbox(
-        "The coarsest format that either side computed in",
+        "Precision: the coarsest format that either side computed in",
         ["", *PRECISIONS],
         format_func=lambda name: name.upper() or "I don't know",
         help="With FP32, a gap that only TF32 or 16 bits could explain is not called rounding.",
         **sources.kept("precision", ""),
     )
     scale = middle.number_input(
-        "The size of the terms that were summed (optional)",
+        "Scale: the size of the terms that were summed (optional)",
         min_value=0.0,
         value=None,
         format="%g",

@@ -15,6 +15,7 @@ from ulpscope.scenarios.diagnose.charts import layer_errors
 from ulpscope.scenarios.diagnose.examples import example_report
 from ulpscope.scenarios.diagnose.view.sources import kept_file
 from ulpscope.scenarios.diagnose.view.verdict import lesson_link
+from ulpscope.scenarios.environment.survey import in_words
 from ulpscope.text import number
 from ulpscope.ui import aside, parts, plain
 from ulpscope.ui.page import Frame
@@ -91,7 +92,7 @@ def _show_details(report: Report) -> None:
             st.header(title)
             st.dataframe(pd.DataFrame(rows, columns=list(header)), hide_index=True)
     with st.expander("The environment that the report was made in"):
-        plain.table(report.environment.items())
+        plain.table(in_words(report.environment).items())
     document = REPORT.header | asdict(report)
     rest = dict(document)
     tables = {name: rest.pop(name) for name in ("checks", "layers", "trials")}

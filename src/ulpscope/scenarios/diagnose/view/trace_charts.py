@@ -10,6 +10,7 @@ from ulpscope.analysis.diff.findings import LayerGap
 from ulpscope.analysis.diff.gaps import Spread
 from ulpscope.analysis.measures import BINS_PER_DECADE, ratio
 from ulpscope.analysis.verdicts import severity
+from ulpscope.scenarios.diagnose.charts import pointer
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, error_distribution, layered, log_axis
 from ulpscope.ui.charts.plot import Plot, nominal, quantitative
@@ -17,7 +18,7 @@ from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 _HEIGHT = 330
 _MOST_POINTS = 300
 _WITHIN, _BEYOND = "Explained", "At fault"
-_BAND = "What rounding allows"
+_BAND = "Allowed"
 
 
 def is_fault(layer: LayerGap) -> bool:
@@ -44,6 +45,9 @@ def gaps_along_layers(layers: Sequence[LayerGap], marked: int) -> theme.Chart:
     notes = ["Gaps of 0 are drawn on the bottom edge"] * bool((table["gap"] == 0).any())
     notes += ["NaN and infinity are drawn on the top edge"] * (math.inf in list(table["gap"]))
     notes += [f"Each point is the worst of {group} layers"] * (group > 1)
+    notes += ["The dashed line marks the layer nearest its limit"] * (
+        not is_fault(layers[marked - 1])
+    )
     table[["gap", "top"]] = table[["gap", "top"]].clip(low, high)
 
     forward = sum(not layer.backward for layer in layers)
@@ -58,8 +62,6 @@ def gaps_along_layers(layers: Sequence[LayerGap], marked: int) -> theme.Chart:
         scale={"domain": [_BAND], "range": [theme.GREY]},
         legend={"title": None, "orient": "top", "symbolType": "square"},
     )
-    texts = [(marked, layers[marked - 1].label)]
-    pointer = Plot(pd.DataFrame(texts, columns=["position", "label"])).encode(x=x)
     turns = [(forward + 0.5, "backward pass")] * (forward < len(layers))
     turn = Plot(pd.DataFrame(turns, columns=["position", "label"])).encode(x=x)
     return layered(
@@ -68,8 +70,7 @@ def gaps_along_layers(layers: Sequence[LayerGap], marked: int) -> theme.Chart:
         .encode(x=left, x2="right", y=top, y2=alt.datum(low), fill=band),
         turn.mark_rule(color=theme.GREY),
         turn.mark_text(color=theme.INK, y=0, dy=10, dx=5, align="left").encode(text="label:N"),
-        pointer.mark_rule(color=theme.INK, strokeDash=[3, 3]),
-        pointer.mark_text(color=theme.INK, y=0, dy=-8, limit=240).encode(text="label:N"),
+        *pointer([(marked, layers[marked - 1].label)], len(layers), x),
         Plot(table[["position", "layer", "gap", "series"]])
         .mark_point(filled=True, size=110 if len(rows) < 80 else 50, opacity=1, cursor="pointer")
         .encode(x=x, y=y, tooltip=["layer:N"], **cues)
@@ -88,7 +89,7 @@ def gaps_within_layer(spread: Spread) -> theme.Chart:
     table = pd.DataFrame(rows, columns=["kind", "low", "high", "count"])
     return error_distribution(
         table.assign(series="Elements", share=table["count"] / max(total, 1)),
-        title="Gap between A and B, as a share of the tensor's typical size",
+        title="Gap, over the tensor's typical size",
         counting="elements",
         covering=(1e-9, 1e-1),
     )

@@ -30,9 +30,10 @@ from ulpscope.ui.page import Frame
 
 _HOW = 'from ulpscope import trace\nrun = trace(model, x)\nrun.save("a.trace")'
 _BAND = (
-    "A layer's gap is the length of the difference between the two runs' outputs, over the "
-    "length of the output. Rounding allows a layer eight times the largest gap before it, plus "
-    "its own rounding error. So the band rises as gaps pass along, and only a jump is a fault."
+    "A layer's gap is the size of the difference between the two runs' outputs, over the size "
+    "of the output (L2 norms). The grey band is what rounding allows: eight times the largest gap "
+    "before the layer, plus its own rounding error. So the band rises as gaps pass along, and only "
+    "a jump is a fault."
 )
 
 

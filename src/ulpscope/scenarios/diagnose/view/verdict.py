@@ -82,17 +82,17 @@ def show_evidence(judged: Judged) -> None:
     comparison = judged.comparison
     lesson = f"Learn more: {registry.TITLES[comparison.lesson_page]}"
     if comparison.cause:
-        lesson = (
-            f"{'Cause' if comparison.certain else 'Likely cause'}: {_cause(comparison)}. {lesson}"
-        )
+        # A verdict can be certain where its cause, read from a pattern in the gaps, is not.
+        lesson = f"Likely cause: {_cause(comparison)}. {lesson}"
     link_to(comparison.lesson_page, lesson, comparison.lesson_preset)
     if comparison.evidence:
         st.header("The evidence")
         plain.bullets(comparison.evidence)
     if comparison.worst and judged.differing:
+        st.caption(f"The worst elements, in shape {list(judged.shape)}:")
         plain.table(
             ((list(each.index), f"{each.a:.9g}", f"{each.b:.9g}") for each in comparison.worst),
-            (f"Worst elements, in shape {list(judged.shape)}", "A", "B"),
+            ("Index", "A", "B"),
         )
     st.header("What these outputs cannot settle")
     plain.bullets(comparison.caveats)
