@@ -110,3 +110,37 @@ def test_finding_follows_the_run(device, values, words):
 def test_bad_parameters_are_named(values, named):
     with pytest.raises(InputError, match=named):
         SCENARIO.params(**values)
+
+
+@pytest.mark.parametrize(("device", "is_estimate"), [("h100", False), ("a100", True)])
+def test_only_a_recorded_order_promises_the_same_bits(device, is_estimate):
+    result = run(device, "as-reported")
+    assert result.metrics["first_sample_differing"] == 0
+    assert ("the same bits" in result.finding) != is_estimate
+    assert ("last bits here are estimates" in result.explanation[-1]) == is_estimate
+
+
+@pytest.mark.parametrize(("device", "holds"), [("h100", True), ("v100", False)])
+def test_gone_again_needs_tf32_to_have_come(device, holds):
+    assert SCENARIO.preset("gone-again").holds(run(device, "gone-again")) == holds
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [
+        ({}, "allows that in convs. "),
+        ({"conv_tf32": False}, "allows that in convs, but this run forbids it."),
+        ({"layer": "linear"}, "forbids that in a Linear. "),
+        ({"layer": "linear", "matmul_tf32": True}, "in a Linear, but this run allows it."),
+    ],
+)
+def test_a_flag_away_from_its_default_is_named(values, words):
+    assert words in run("h100", "as-reported", **values).explanation[0]
+
+
+def test_tf32_in_the_depthwise_conv_is_not_blamed_on_the_1x1_conv():
+    result = run("h100", in_channels=1, out_channels=1, depth=1, kernel=15, size=64, batch=32)
+    words = " ".join(result.explanation)
+    assert "this GPU's block probably used TF32 at batch 32" in words
+    assert "1×1 conv's rounding" not in words
+    assert "this GPU's 1×1 conv used TF32" in run("h100").explanation[0]

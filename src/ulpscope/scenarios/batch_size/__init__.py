@@ -11,7 +11,7 @@ from ulpscope.scenarios.batch_size.story import story
 _QUESTION = "Why does the batch size change my output?"
 
 _SAME_BITS = (
-    "To give a sample the same bits in any batch, run it in `with ulpscope.batch_invariant():`. "
+    "Inside a `with ulpscope.batch_invariant():` block, a sample gets the same bits in any batch. "
     "That makes results repeat, but no more accurate."
 )
 
@@ -80,7 +80,10 @@ SCENARIO = Scenario(
             "Gone again at 32",
             {"size": 16, "batch": 32},
             "There is no threshold: at batch 32 the kernel is float32 again.",
-            lambda result: _shows(result, alone=False, in_batch=False),
+            lambda result: (
+                _shows(result, alone=False, in_batch=False)
+                and bool(result.tables["batches"].query("batch < 32")["tf32"].any())
+            ),
         ),
         Preset(
             "reversed",
@@ -100,7 +103,7 @@ SCENARIO = Scenario(
             "my-conv",
             "My own Conv2d",
             {"layer": "conv", "in_channels": 64, "out_channels": 128, "batch": 8},
-            "An everyday conv gets TF32 by default. Enter your own under the chart.",
+            "By default, an everyday conv usually gets TF32. Enter your own under the chart.",
             lambda result: bool(result.metrics["used_tf32"]),
         ),
         Preset(
@@ -114,7 +117,7 @@ SCENARIO = Scenario(
     fix=Fix(
         {"conv_tf32": False},
         "torch.backends.cudnn.allow_tf32 = False",
-        "Convs that used TF32 tensor cores can run slower. The last bits may still change with "
+        "Without TF32, a large conv can run slower. The last bits may still change with "
         "the batch size, so compare outputs with a tolerance. " + _SAME_BITS,
         summary="TF32 off",
     ),

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
-from ulpscope.lab import Device, Progress, Result, Steps, on_cpu, weakest
+from ulpscope.lab import Device, Progress, Result, Source, Steps, on_cpu, weakest
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
@@ -30,6 +30,8 @@ class _Run:
     tf32: Tf32Use
     first_sample: torch.Tensor
     error: float  # the first sample's worst, against float64
+    is_estimate: bool  # the order of its sums is assumed, and so are its last bits
+    is_tf32_later: bool  # in the block's depthwise conv, which the kernel map leaves out
 
 
 def swept_batches(params: Params) -> list[int]:
@@ -62,7 +64,9 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         sides = {"CPU": on_cpu(stages, x[:batch], *weights), side: ran.value}
         errors = {name: _worst(each[-1][0], exact[-1][0]) for name, each in sides.items()}
         tf32 = tf32_use(ran.trace, device)
-        runs[batch] = _Run(tf32, ran.value[-1][0].clone(), errors[side])
+        is_estimate = ran.provenance.source is Source.ESTIMATED
+        later = tf32_use(replace(ran.trace, events=list(ran.trace.calls)[1:]), device).used
+        runs[batch] = _Run(tf32, ran.value[-1][0].clone(), errors[side], is_estimate, later)
         provenances.append(ran.provenance)
         rows += [
             (batch, name, tf32.used and name == side, error, tf32.guessed and name == side)
@@ -152,6 +156,8 @@ def _finding(params: Params, device: Device, alone: _Run, chosen: _Run, moved: G
         opening += f"{number(alone.error)} {at_batch}"
     elif moved.differing:
         opening += f"{number(alone.error)} alone and {number(chosen.error)} {at_batch}"
+    elif alone.is_estimate or chosen.is_estimate:
+        opening += f"{number(alone.error)} both alone and {at_batch}"
     else:
         opening += f"{number(alone.error)}, with the same bits alone and {at_batch}"
     probably = alone.tf32.probably or chosen.tf32.probably
@@ -166,7 +172,7 @@ def _finding(params: Params, device: Device, alone: _Run, chosen: _Run, moved: G
     if not device.has_tf32:
         return f"{opening}. This GPU has no TF32."
     if params.allows_tf32:
-        return f"{opening}. TF32 is allowed, but it {probably}picks a float32 kernel here."
+        return f"{opening}. It may use TF32, but {probably}picks a float32 kernel here."
     return f"{opening}. With TF32 off, it keeps to float32."
 
 
@@ -179,6 +185,7 @@ def _explanation(
     from_cpu: Gap,
 ) -> tuple[str, ...]:
     word, chosen, first = device.word, runs[params.batch], block.STAGES[params.layer][0]
+    user = "block" if any(run.is_tf32_later for run in runs.values()) else first
     cpu, own = by_stage["rel_l2"].to_numpy().reshape(2, -1)
     switched = [str(batch) for batch, run in runs.items() if run.tf32.used]
     choice = f"TF32 at batch {listed(switched)}" if switched else "float32 every time"
@@ -188,20 +195,23 @@ def _explanation(
     library, default = "cuDNN", "allows that in convs"
     if params.layer == "linear":
         library, default = "cuBLAS", "forbids that in a Linear"
+    if params.allows_tf32 == (params.layer == "linear"):
+        default += f", but this run {'allows' if params.allows_tf32 else 'forbids'} it"
     stages = f"{number(own[0])} after the {first} and " * (len(own) > 1)
+    cpus = f" The CPU's is {number(cpu[-1])}." * device.is_gpu
     paragraphs = [
         "**The shape picks the kernel.** A *kernel* is the routine that does one operation, and "
         f"NVIDIA's {library} library has many. Some use *TF32*, which rounds each input from 24 "
         f"significant bits to 11 before multiplying. By default, PyTorch {default}. Over the "
-        f"{counted(len(runs), 'batch size')} in the chart, this {word}'s {first} {probably}used "
-        f"{choice}.",
+        f"{counted(len(runs), 'batch size')} in the chart, this {word}'s {user} {probably}used "
+        f"{choice}." + " That counts its depthwise conv, unlike the map below." * (user != first),
         "**Against float64**, which stands in for the exact answer, the whole batch's relative "
-        f"error on the {word} is {stages}{number(own[-1])} in the output. The CPU's is "
-        f"{number(cpu[-1])}. (That is the length of the errors over the length of the output.)",
+        f"error on the {word} is {stages}{number(own[-1])} in the output.{cpus} (Relative error "
+        "is the root mean square of the errors, divided by that of the exact values.)",
     ]
     if device.is_gpu:
         cause = (
-            f"The {first}'s rounding to TF32 is {chosen.tf32.probably}the cause."
+            f"The {user}'s rounding to TF32 is {chosen.tf32.probably}the cause."
             if chosen.tf32.used
             else "Two float32 kernels can differ in the last bits, by adding in other orders."
         )
@@ -214,9 +224,17 @@ def _explanation(
         paragraphs.append(f"**Against the CPU**, in the whole batch, {outcome}")
     if params.batch > 1:
         size = f", by up to {number(moved.max_abs)}" if moved.differing else ""
+        formats = {(run.tf32.used, run.is_tf32_later) for run in (runs[1], chosen)}
+        is_reordered = moved.differing and len(formats) == 1
+        why = " With the same format in both, that comes from adding in another order."
         paragraphs.append(
             f"**The first sample is the same tensor in every batch.** On the {word}, putting it in "
             f"a batch of {params.batch} changes {moved.differing:,} of its "
-            f"{counted(moved.total, 'output')}{size}."
+            f"{counted(moved.total, 'output')}{size}.{why * bool(is_reordered)}"
+        )
+    if runs[1].is_estimate or chosen.is_estimate:
+        paragraphs.append(
+            "**The last bits here are estimates.** The order of this GPU's sums is assumed, so "
+            "outputs that are equal here may differ on the real one, and the other way round."
         )
     return tuple(paragraphs)

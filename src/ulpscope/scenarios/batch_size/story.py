@@ -15,7 +15,7 @@ _PROBLEM = (
 def story(params: Params) -> Story:
     x, weight, *_ = block.input_shapes(params, params.batch)
     shapes = block.stage_shapes(params)
-    sums = [f"{counted(terms, 'product')} a sum" for terms in block.terms_per_sum(params)]
+    sums = [f"sums of {counted(terms, 'product')}" for terms in block.terms_per_sum(params)]
     window = f"{params.kernel}×{params.kernel}"
     middle: list[Data | Operation]
     if params.layer == "block":
@@ -28,7 +28,7 @@ def story(params: Params) -> Story:
         ]
     else:
         name = f"{window} Conv2d" if params.layer == "conv" else "Linear"
-        detail = f"weight {' × '.join(map(str, weight))}; {sums[0]}"
+        detail = f"{sums[0]}, with a weight of {'×'.join(map(str, weight))}"
         middle = [Operation(name, detail, marked=True)]
     axes = "rows × channels" if params.layer == "linear" else "channels × height × width"
     return Story(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from ulpscope.lab import Result, metric
+from ulpscope.lab import Result, Source, metric
 from ulpscope.lab.parameters import parameters_of
 from ulpscope.scenarios.batch_size import LINEAR_FIX, SCENARIO, Params, block, charts
 from ulpscope.scenarios.batch_size.kernel_map import find_batch
@@ -39,10 +39,15 @@ def _map(page: Page[Params]) -> None:
     params = page.params
     title = parameters_of(Params)[params.extent].label
     size = getattr(params, params.extent)
-    chart = charts.kernel_map(detail.tables["map"], size, params.batch, title)
+    cells = detail.tables["map"]
+    chart = charts.kernel_map(cells, size, params.batch, title)
     if cell := page.pick(chart, "batch-size-map", detail.provenance):
         page.set(**{params.extent: cell["size"], "batch": cell["batch"]})
-    st.caption("Your shape is outlined. Click another to run it, or use the controls at the top.")
+    has_blanks = len(cells) < cells["size"].nunique() * cells["batch"].nunique()
+    st.caption(
+        "Your shape is outlined. Click another to run it, or use the controls at the top."
+        + " A blank is a shape too large to run here." * has_blanks
+    )
 
 
 def _stages(page: Page[Params]) -> None:
@@ -64,20 +69,22 @@ def _first_sample(page: Page[Params]) -> None:
     if batch == 1:
         page.text("Choose a batch size above 1 to compare the first sample with itself.")
         return
-    opening = f"Both runs are on the {page.device.word}. In a batch of {batch},"
+    estimated = ", as estimated" * (page.result.provenance.source is Source.ESTIMATED)
+    opening = f"Both runs are on the {page.device.word}{estimated}. In a batch of {batch},"
     if not changed:
         page.text(f"{opening} the first sample gets exactly the outputs that it gets alone.")
         return
     cell = "one output" if page.params.layer == "linear" else "the worst of a position's channels"
+    pixels, shape = page.result.tables["first_sample"], block.stage_shapes(page.params)[-1]
+    cut = ""
+    if len(pixels) < shape[-2] * shape[-1]:
+        cut = f" Only the first {pixels['row'].nunique()} × {pixels['column'].nunique()} are drawn."
     page.text(
         f"{opening} the first sample differs from itself alone in {counted(changed, 'output')}, by "
-        f"up to {number(metric(page.result, 'first_sample_max_abs'))}. Each cell is {cell}, in the "
-        "first 64 rows and columns at most."
+        f"up to {number(metric(page.result, 'first_sample_max_abs'))}. Each cell is {cell}.{cut}"
     )
     with st.container(width=420):
-        page.chart(
-            charts.first_sample_gaps(page.result.tables["first_sample"]), "batch-size-first-sample"
-        )
+        page.chart(charts.first_sample_gaps(pixels), "batch-size-first-sample")
 
 
 VIEW = View(
