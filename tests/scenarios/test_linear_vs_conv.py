@@ -1,4 +1,5 @@
 import statistics
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,7 +9,8 @@ from ulpscope.analysis.measures import in_float64
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.linear_vs_conv import SCENARIO
 from ulpscope.scenarios.linear_vs_conv.blocks import make_inputs, with_conv, with_linear
-from ulpscope.traces.provenance import Source
+from ulpscope.scenarios.linear_vs_conv.view import VIEW
+from ulpscope.traces.provenance import Labelled, Source
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -53,6 +55,8 @@ def test_with_tf32_in_both_the_typical_seed_agrees_closely(device):
         ("h100", {"matmul_tf32": True, "batch": 128}, "the first layer only of the Linear"),
         ("h100", {"batch": 1}, "these shapes get float32 kernels"),
         ("v100", {}, "Neither ran in TF32, as this GPU has none"),
+        ("v100", {"channels": 100, "hidden": 7}, "They match in this estimate,"),
+        ("h100", {"batch": 1}, "They match,"),
         ("cpu", {"batch": 1, "channels": 1, "hidden": 1}, "Neither ran in TF32"),
     ],
 )
@@ -73,3 +77,30 @@ def test_an_unrecorded_size_gets_no_made_up_time():
     result = run("h100", SCENARIO.details["timings"], batch=7)
     assert result.tables["timings"].empty
     assert "not recorded" in result.finding
+
+
+@pytest.mark.parametrize(("batch", "is_said"), [(1, True), (64, False)])
+def test_a_flag_that_only_reorders_the_sums_is_explained(batch, is_said):
+    words = " ".join(run("h100", batch=batch).explanation)
+    assert ("The Conv version keeps to float32 either way" in words) == is_said
+
+
+@pytest.mark.parametrize("preset", ["as-reported", "matmul-only", "both-on"])
+def test_the_code_beside_the_switch_names_the_flags_that_are_on(preset):
+    params = SCENARIO.params(preset)
+    code = VIEW.fix_for(params).short_code
+    assert ("cudnn" in code, "matmul" in code) == (params.conv_tf32, params.matmul_tf32)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [
+        ((2, 3, 6, 3), "Neither is clearly faster: at best"),
+        ((2.1, 2, 6, 6.1), "The Linear version is 3.0× as fast: at best"),
+    ],
+)
+def test_without_tf32_a_winner_must_beat_the_noise(monkeypatch, seconds, words):
+    cpu = open_device("cpu")
+    timings = (Labelled(SimpleNamespace(seconds=s, busy=False), cpu.provenance) for s in seconds)
+    monkeypatch.setattr(type(cpu), "time", lambda *_, **__: next(timings))
+    assert run("cpu", SCENARIO.details["timings"]).finding.startswith(words)

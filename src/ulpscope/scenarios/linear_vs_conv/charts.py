@@ -12,8 +12,11 @@ _MEASURES = {
     "mean_abs": "Mean gap",
     "max_abs": "Worst gap",
     "sum_abs": "Sum of gaps",
-    "error": "Worst error against float64",
+    "error": "Worst error",
 }
+# Each measure's line within a row, in pixels, and its label's side. Only the mean and the sum can
+# share a line, since the mean is never the larger.
+_PLACES = {"mean_abs": (-17, -1), "sum_abs": (-17, 1), "max_abs": (0, 1), "error": (17, 1)}
 _ERROR_COLUMNS = ["version", "allowed", "max_abs"]
 _SETTINGS = {
     (True, False): "Conv only|(default)",
@@ -40,7 +43,7 @@ def gaps_by_setting(
     drawn = drawn.assign(label=drawn["gap"].map(number))
     x = log_axis(
         "gap",
-        "Gap between Linear and conv, and error against float64",
+        "Gap between them, or error against float64",
         decades(drawn["gap"], (1e-11, 100)),
     )
     y = nominal(
@@ -52,20 +55,17 @@ def gaps_by_setting(
     cues = theme.series("series", list(_MEASURES.values()), shapes=True)
     for cue in cues.values():
         cue["legend"]["columns"] = {"expr": "width < 480 ? 2 : 4"}
-    # The error can equal the worst gap, so it gets a line of its own within the row.
-    is_beside = drawn["series"] == _MEASURES["error"]
-    is_mean = drawn["series"] == _MEASURES["mean_abs"]
     return layered(
         Plot(pd.DataFrame({"setting": [_SETTINGS[conv_tf32, matmul_tf32]]}))
         .mark_rect(color=theme.GREY, opacity=0.18)
         .encode(y=y),
+        Plot(named[["setting"]])
+        .mark_rect(filled=False, stroke=theme.GREY, strokeWidth=1, opacity=0.4)
+        .encode(y=y),
         *(
             layer
-            for rows, shift, side in (
-                (drawn[is_mean], -10, -1),
-                (drawn[~is_mean & ~is_beside], -10, 1),
-                (drawn[is_beside], 13, 1),
-            )
+            for measure, (shift, side) in _PLACES.items()
+            for rows in [drawn[drawn["series"] == _MEASURES[measure]]]
             for layer in (
                 Plot(rows)
                 .mark_point(filled=True, size=130, opacity=1, yOffset=shift)

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
-from ulpscope.lab import Device, Progress, Provenance, Result, Steps, weakest
+from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, weakest
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
 from ulpscope.scenarios.linear_vs_conv.blocks import (
@@ -97,9 +97,13 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             ),
             "errors": error_histogram({"Linear": linear.output, "Conv": conv.output}, exact),
         },
-        explanation=_explanation(params, device, linear, conv, gaps),
+        explanation=_explanation(params, device, runs, gap),
         notes=guess_notes(*(layer for run in runs.values() for layer in run.layers)),
     )
+
+
+def _is_estimate(*runs: _Run) -> bool:
+    return any(run.provenance.source is Source.ESTIMATED for run in runs)
 
 
 def _finding(params: Params, device: Device, linear: _Run, conv: _Run, gap: Gap) -> str:
@@ -113,6 +117,8 @@ def _finding(params: Params, device: Device, linear: _Run, conv: _Run, gap: Gap)
             f"{counted(gap.total, 'output')}, and the worst is {number(gap.max_abs)}."
         )
     agreement = f"are within {number(gap.max_abs)} of each other" if gap.differing else "match"
+    if not gap.differing and _is_estimate(linear, conv):
+        agreement += " in this estimate"
     error = number(max(linear.error.max_abs, conv.error.max_abs))
     if conv.tf32:
         where = f", in {conv.where}" * (conv.where != "both layers")
@@ -129,16 +135,17 @@ def _finding(params: Params, device: Device, linear: _Run, conv: _Run, gap: Gap)
 
 
 def _explanation(
-    params: Params, device: Device, linear: _Run, conv: _Run, gaps: dict[tuple[bool, bool], Gap]
+    params: Params, device: Device, runs: dict[tuple[str, bool], _Run], gap: Gap
 ) -> tuple[str, ...]:
-    gap = gaps[params.conv_tf32, params.matmul_tf32]
+    linear, conv = runs["Linear", params.matmul_tf32], runs["Conv", params.conv_tf32]
     probably = max(layer.probably for layer in (*linear.layers, *conv.layers))
     paragraphs = [
         "**They have different defaults.** *TF32* rounds each input from 24 significant bits to 11 "
-        "before multiplying. On NVIDIA GPUs that have it, PyTorch allows it in convs and forbids "
-        "it in matmuls, which `Linear` is. Where it is allowed, the library still decides for each "
-        f"layer, by its shape. On this {device.word}, with these settings, TF32 {probably}ran in "
-        f"{linear.where} of the Linear version, and in {conv.where} of the conv version.",
+        "before multiplying. On NVIDIA GPUs that have it, PyTorch by default allows it in convs "
+        "and forbids it in matmuls, such as `Linear`. Where it is allowed, the library still "
+        f"decides for each layer, by its shape. On this {device.word}, with these settings, TF32 "
+        f"{probably}ran in {linear.where} of the Linear version, and in {conv.where} of the conv "
+        "version.",
         "**Agreement is not accuracy.** Two TF32 kernels round the same inputs alike, so they can "
         "share their error. Judge each against float64, which stands in for the exact answer: as "
         f"set now, the Linear is off by up to {number(linear.error.max_abs)} and the conv by up to "
@@ -150,6 +157,19 @@ def _explanation(
             f"**A sum of gaps grows with the tensor.** Over {counted(gap.total, 'output')} between "
             f"0 and 1, the mean gap is {number(gap.mean_abs)}, which adds up to "
             f"{number(gap.sum_abs)}. Report the worst gap, {number(gap.max_abs)}, or the mean.",
+        )
+    for version in VERSIONS:
+        off, allowed = runs[version, False], runs[version, True]
+        if not allowed.tf32 and not torch.equal(off.output, allowed.output):
+            paragraphs.append(
+                f"**A flag can change the kernel without bringing TF32.** The {version} version "
+                f"{allowed.layers[0].probably}keeps to float32 either way, but with TF32 allowed "
+                "it adds in another order, which moves its last bits."
+            )
+    if _is_estimate(*runs.values()):
+        paragraphs.append(
+            "**The last bits here are estimates.** The order of this GPU's sums is assumed, so "
+            "outputs that are equal here may differ on the real one, and the other way round."
         )
     return tuple(paragraphs)
 
@@ -169,12 +189,17 @@ def time_versions(params: Params, device: Device) -> Steps[Result]:
         float(timings["with_tf32" if allowed else "without_tf32"].iloc[row])
         for row, allowed in enumerate((params.matmul_tf32, params.conv_tf32))
     )
+    when, noise = "with your flags", 1.0
+    if not device.has_tf32:
+        # Both settings run the same kernels, so their spread shows how far a timing can be trusted.
+        both = timings[["without_tf32", "with_tf32"]].to_numpy()
+        linear, conv = both.min(axis=1).tolist()
+        when, noise = "at best", float((both.max(axis=1) / both.min(axis=1)).max())
     factor = max(linear, conv) / min(linear, conv)
     verdict = f"The {'Linear' if linear < conv else 'conv'} version is {times(factor)} as fast"
-    if factor < _CLEARLY_FASTER:
+    if factor < max(_CLEARLY_FASTER, noise):
         verdict = "Neither is clearly faster"
     finding = (
-        f"{verdict}: with your flags, the Linear takes {duration(linear)} and the conv "
-        f"{duration(conv)}."
+        f"{verdict}: {when}, the Linear takes {duration(linear)} and the conv {duration(conv)}."
     )
     return replace(result, finding=finding)
