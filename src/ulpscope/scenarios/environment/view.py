@@ -39,9 +39,11 @@ def finding(probes: tuple[Probe, ...], device: Device) -> str:
         answer = "Probably" if is_guess else "Yes"
         return (
             f"{answer}. With this process's flags, {who} rounds to TF32 in {listed(using)} below."
+            + " That says nothing of this machine's own hardware." * device.is_emulated
         )
     if any(probe.when_allowed.value for probe in probes):
-        return f"Not with this process's flags, but {who} rounds to TF32 once they allow it."
+        rounds = "probably " * is_guess + "rounds"
+        return f"Not with this process's flags, but {who} {rounds} to TF32 once they allow it."
     if device.has_tf32:
         return (
             f"No. Even when the flags allow it, {who} used TF32 in neither probe. "
@@ -71,7 +73,10 @@ def _probes(found: Survey, device: Device) -> None:
         "last bit survives. Other shapes may get other kernels."
     )
     if device.is_emulated:
-        method += " An emulated GPU answers from its recording, or else by an estimate."
+        method += (
+            " An emulated GPU answers from its recording, or else by a guess. To check, run this "
+            "app on the real GPU."
+        )
     st.caption(plain.escape(" ".join((method, *device.limitations))))
 
 
@@ -110,7 +115,7 @@ def _server() -> None:
             ("Default device", settings.device),
             ("Size limit", f"{number(settings.max_work)} multiply-adds a run"),
             ("Time limit", f"{settings.max_seconds:g} s a run"),
-            ("Share of GPU memory", f"{settings.gpu_memory:.0%}"),
+            ("Limit on GPU memory", f"{settings.gpu_memory:.0%}"),
             ("At work", counted(host.worker.watched, "run")),
             ("Cache", f"{counted(len(cache), 'result')}, within {cache.currsize / 2**20:.1f} MiB"),
         )

@@ -44,13 +44,15 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             f"Here one convolution gives the same {gap.total:,} outputs on both sides. Both still "
             f"miss the float64 answer, by up to {cpu_error}."
         )
+        finding += " Both sides ran on the CPU: choose a GPU to compare." * (not device.is_gpu)
     else:
+        reason = f", as this {word} has none" * (not device.has_tf32)
         cause = (
             f"The {word} {tf32.probably}rounded its inputs to TF32, a shorter format that PyTorch "
             "allows in convolutions by default."
             if tf32.used
-            else f"TF32 was {tf32.probably}not used: each side has its own float32 routine, which "
-            "rounds in its own way."
+            else f"TF32 was {tf32.probably}not used{reason}: each side has its own float32 "
+            "routine, which rounds in its own way."
         )
         finding = (
             f"One convolution misses the float64 answer by up to {cpu_error} on the CPU, and by up "
@@ -63,7 +65,8 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         )
         for side, values in (("CPU", cpu), (device.series_name, other))
     )
-    worst = int(np.argmax(abs(other - cpu)))
+    # Where the sides agree, the figures show how they miss float64.
+    worst = int(np.argmax(abs(other - (cpu if gap.differing else exact))))
     metrics = {"cpu": cpu[worst], "device": other[worst], "float64": exact[worst]}
     return Result(
         finding, on_device.provenance, metrics, {"errors": errors}, notes=guess_notes(tf32)

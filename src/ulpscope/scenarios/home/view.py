@@ -15,13 +15,13 @@ from ulpscope.ui.shell import show_top
 from ulpscope.ui.view import Figure, Page, View
 
 _TAGLINE = (
-    "ulpscope shows why PyTorch gives different numbers on CPU and GPU, with or without a GPU, and "
-    "tells rounding from a bug."
+    "ulpscope shows why PyTorch gives different numbers on CPU and GPU, and tells rounding from a "
+    "bug. With no GPU, it emulates one."
 )
 _NOT_SURE = [
     ("Judge my own outputs: rounding or a bug?", "diagnose", None),
     ("Take the tour", "tour", None),
-    ("Is TF32 in effect on this machine?", "environment", None),
+    ("Is TF32 in effect on the chosen device?", "environment", None),
 ]
 
 
@@ -36,8 +36,12 @@ def symptom_links() -> dict[str, Sequence[tuple[str, str, str | None]]]:
 
 def _figures(result: Result, _: Params) -> list[Figure]:
     other = result.tables["errors"]["side"].iloc[-1]
-    labels = {"cpu": "one output, on the CPU", "device": f"on the {other}", "float64": "in float64"}
-    return [Figure(label, f"{result.metrics[name]:.8g}") for name, label in labels.items()]
+    labels = {
+        "cpu": "on the CPU, at the widest gap",
+        "device": f"on the {other}",
+        "float64": "in float64",
+    }
+    return [Figure(label, f"{result.metrics[name]:#.8g}") for name, label in labels.items()]
 
 
 def _invite(page: Page[Params]) -> None:
