@@ -54,7 +54,9 @@ def pack(operand: Operand, group: int, first: int, unit: Unit, panel: Panel) -> 
     end = (len(operand.terms) + 1) * LANES
     if len(operand.halves):
         _gather(operand.halves, starts, count, operand.terms, panel.exponents)
-        _widen(panel.exponents, operand.is_bfloat16, panel.values, end)
+        if operand.is_bfloat16:
+            return _unpack_bfloat16(panel, unit, end)
+        _widen_float16(panel.exponents, panel.values, end)
     else:
         _gather(operand.values, starts, count, operand.terms, panel.values)
     if unit.rounding != KEEP:
@@ -102,12 +104,26 @@ def _gather(
 
 
 @compiled
-def _widen(halves: Shorts, is_bfloat16: bool, values: Floats, end: int) -> None:
+def _unpack_bfloat16(panel: Panel, unit: Unit, end: int) -> tuple[int, int]:
+    """As `_find_exponents`, but from the stored bits, of which a register holds twice as many."""
+    values, exponents = panel
+    subnormal = 127 + int(np.log2(unit.least_input_power))
+    greatest, negated_least = v.filled(np.int16(0)), v.filled(np.int16(-256))
+    for at in range(LANES, end, LANES):
+        bits = v.load(exponents, at)
+        v.store(values, at, v.as_floats(v.to_int32(bits) << 16))
+        size = bits & 0x7FFF
+        found = v.where_less(size, 1, NO_EXPONENT, v.larger(size >> 7, subnormal))
+        v.store(exponents, at, found)
+        greatest = v.larger(greatest, found)
+        negated_least = v.larger(negated_least, (found & 0x7FFF) * -1)
+    return -int(v.largest_lane(negated_least)), int(v.largest_lane(greatest))
+
+
+@compiled
+def _widen_float16(halves: Shorts, values: Floats, end: int) -> None:
     for at in range(LANES, end, LANES):
         bits = v.to_int32(v.load(halves, at))
-        if is_bfloat16:
-            v.store(values, at, v.as_floats(bits << 16))
-            continue
         size = bits & 0x7FFF
         normal = (size << 13) + ((127 - 15) << 23)
         subnormal = v.as_bits(v.rounded_to_floats(size) * 2.0**-24)

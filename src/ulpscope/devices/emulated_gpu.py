@@ -1,8 +1,8 @@
 """A GPU that is not there: the operations in the table run on the CPU, by plans."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -71,11 +71,16 @@ class EmulatedGpu(Device):
     def emulating(self, trace: Trace | None = None) -> Iterator[Trace]:
         """As `active`, under whatever flags are set."""
         trace = trace or Trace(self.name, is_emulated=True, keeps_repeats=False)
-        with as_on_cuda(), capturing(trace, TABLE, partial(self._replay, trace)), kept_innermost():
+        # A trace that drops repeats needs only one event for each call.
+        foresee = self.foresee if trace.keeps_repeats else cache(self.foresee)
+        replay = partial(self._replay, trace, foresee)
+        with as_on_cuda(), capturing(trace, TABLE, replay), kept_innermost():
             yield trace
 
-    def _replay(self, trace: Trace, match: Match, _natively: object) -> tuple[Any, Event]:
-        call, event = match.call, self.foresee(match.call)
+    def _replay(
+        self, trace: Trace, foresee: Callable[[Call], Event], match: Match, _natively: object
+    ) -> tuple[Any, Event]:
+        call, event = match.call, foresee(match.call)
         with unseen_by_modes():  # an enclosing emulation must not take this work over
             if isinstance(call, DotCall) and call.may_turn_padding_into_nan(match.operands):
                 # In a trace that drops repeats, an earlier event stands for this call too.

@@ -62,10 +62,9 @@ def kernels_may_differ(dtype: str) -> bool:
 
 def to_array(tensor: Tensor) -> Floats:
     """It shares the memory of a float32 tensor on the CPU."""
-    is_ready = tensor.dtype == torch.float32 and tensor.is_cpu and not tensor.is_neg()
-    return np.asarray(
-        _Memory(tensor if is_ready else tensor.detach().to("cpu", torch.float32, copy=True))
-    )
+    if tensor.dtype == torch.float32 and tensor.is_cpu and not tensor.is_neg():
+        return np.asarray(_Memory(tensor))
+    return tensor.float().numpy(force=True)
 
 
 class _Memory:

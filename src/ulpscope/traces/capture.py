@@ -158,15 +158,18 @@ class _Capture(torch_internals.DispatchMode):
 
     def _make(self, operation: Any, match: Match, args: Any, kwargs: Any) -> Any:
         trace = self._trace
-        with trace.paused():
+        trace.is_paused = True  # as `trace.paused()` would, which is slow for every operation
+        try:
             # Copies, since this operation or a later one may work in place.
             kept = match.operands if trace.keeps_tensors else ()
-            operands = tuple(x if x is None else _copy(x) for x in kept)
+            operands = kept and tuple(x if x is None else _copy(x) for x in kept)
             output, event = self._perform(match, lambda: operation(*args, **kwargs))
             if trace.admits(match.call):
                 if trace.keeps_tensors:
                     event.operands, event.results = operands, tuple(map(_copy, _tensors(output)))
                 self._add(event, operation, args, output)
+        finally:
+            trace.is_paused = False
         return output
 
     def _note_other(self, operation: Any, args: Any, kwargs: Any, output: Any) -> None:

@@ -82,9 +82,11 @@ class Trace:
 
     def admits(self, kind: object) -> bool:
         """Whether to keep the next event, which is of this kind."""
-        is_new = kind not in self._kinds
+        if self.keeps_repeats:
+            return True
+        known = len(self._kinds)
         self._kinds.add(kind)
-        return is_new or self.keeps_repeats
+        return len(self._kinds) > known
 
     def add(self, event: Event) -> None:
         """Keep an event that is happening now."""

@@ -8,6 +8,7 @@ Arrays are (head, query or key, feature), and hold float32.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -53,9 +54,8 @@ class Kernel:
 
     def _product(self, left: Floats, right: Floats, start: Floats | None = None) -> Floats:
         """start + left · rightᵀ, in tensor-core steps."""
-        first = None if start is None else "first"
-        plan = Plan(left.shape[-1], core=self.core, rounding="truncate", bias=first)  # type: ignore[arg-type]
-        return Bmm(left.shape, right.shape).replay(plan, left, right, start, FP32)
+        plan = _plan(left.shape[-1], self.core, has_start=start is not None)
+        return Bmm.of(left.shape, right.shape).replay(plan, left, right, start, FP32)
 
     def _tiles(self, problem: Problem) -> Iterator[tuple[slice, slice]]:
         """Each tile of keys, after the queries that may look at any of it."""
@@ -65,6 +65,11 @@ class Kernel:
                 slice(start * problem.is_causal, queries),
                 slice(start, min(start + self.tile, keys)),
             )
+
+
+@lru_cache(maxsize=256)
+def _plan(terms: int, core: TensorCore | None, *, has_start: bool) -> Plan:
+    return Plan(terms, core=core, rounding="truncate", bias="first" if has_start else None)
 
 
 def _running(problem: Problem, totals: int) -> tuple[Floats, Floats, Floats]:

@@ -96,24 +96,21 @@ class DotCall(calls.RecordedCall):
 
     def replay(self, plan: Plan, operands: Any) -> Outputs:
         input, weight, bias = operands
-        arrays = (
-            to_array(input),
-            self._weight_array(weight),
-            None if bias is None else to_array(bias),
-        )
-        values = self.geometry.replay(plan, *arrays, self.format)
+        arrays = self._factors(input), self._factors(weight)
+        biases = None if bias is None else to_array(bias)
+        values = self.geometry.replay(plan, *arrays, biases, self.format)
         if self.dtype == "fp32" or self.layout == "channels_last":
             return (to_tensor(values, input, self._memory_format),)
         wide = torch.from_numpy(values)  # narrowing makes the copy that `to_tensor` would
         return (wide.to(input.device, input.dtype, memory_format=torch.contiguous_format),)
 
-    def _weight_array(self, weight: Tensor) -> NDArray[Any]:
+    def _factors(self, tensor: Tensor) -> NDArray[Any]:
         """Widening a half-precision matrix would take longer than a product with a few rows."""
         shape = self.geometry
         is_matrix = isinstance(shape, Linear) and shape.channels < LONG_LINE
-        if not (is_matrix and weight.itemsize == 2 and weight.is_cpu) or weight.is_neg():
-            return to_array(weight)
-        return _as_stored(weight)
+        if not (is_matrix and tensor.itemsize == 2 and tensor.is_cpu) or tensor.is_neg():
+            return to_array(tensor)
+        return _as_stored(tensor)
 
     def run(self, operands: Any) -> Outputs:
         input, weight, bias = operands
@@ -246,7 +243,7 @@ def _as_stored(halves: Tensor) -> NDArray[Any]:
         "version": 3,
         "typestr": "f2" if halves.dtype == torch.float16 else "i2",
         "shape": tuple(halves.shape),
-        "strides": tuple(2 * stride for stride in halves.stride()),
+        "strides": tuple([2 * stride for stride in halves.stride()]),
         "data": (halves.data_ptr(), False),
     }
     return np.asarray(SimpleNamespace(__array_interface__=layout, owner=halves))

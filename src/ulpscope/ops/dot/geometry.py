@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -65,8 +65,9 @@ class Geometry:
 
     def lower(self, input: Floats, weight: Floats) -> Lowered:
         """Both tensors, such that each output is one line of each, multiplied and summed."""
-        left, right = (matrices(x if x.ndim == 3 else x[None]) for x in (input, weight))
-        return left, right
+        if input.ndim == 2:
+            input, weight = input[None], weight[None]
+        return matrices(input), matrices(weight)
 
     def spread_bias(self, bias: Floats) -> Floats:
         return np.broadcast_to(bias, self.output_shape)
@@ -128,6 +129,12 @@ class Linear(Geometry):
     """An input of (rows, K) and a weight of (columns, K)."""
 
     op, rank, tf32_flag = "linear", 2, "matmul_tf32"
+
+    @classmethod
+    @lru_cache(maxsize=256)
+    def of(cls, input_shape: Shape, weight_shape: Shape) -> "Linear":
+        """Kept, because a network asks for the same few shapes over and over."""
+        return cls(tuple(input_shape), tuple(weight_shape))
 
 
 class Bmm(Linear):

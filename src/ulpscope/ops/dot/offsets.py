@@ -18,21 +18,24 @@ _NO_VALUES = np.zeros(0, np.float32)
 
 def matrices(stack: NDArray[Any]) -> Operand:
     """With no copy, whatever the strides. NumPy has no bfloat16, so int16 holds its bits."""
-    if not (stack.flags.writeable and stack.flags.aligned) or min(stack.strides) < 0:
+    if not stack.flags.behaved or min(stack.strides) < 0:
         stack = stack.copy()
-    steps = [stride // stack.itemsize for stride in stack.strides]
-    axes = list(zip(stack.shape, steps, strict=True))
+    along_axes = _along_axes if max(stack.shape) <= _LARGEST_KEPT_GRID else _along_axes.__wrapped__
+    groups, lines, terms = along_axes(stack.shape, stack.strides, stack.itemsize)
     if stack.flags.forc:
         flat = stack.ravel("K")
     else:
-        extent = 1 + sum((length - 1) * step for length, step in axes)
-        flat = as_strided(stack, (extent,), (stack.itemsize,))
-    groups, lines, terms = map(grid, axes)
+        flat = as_strided(stack, (groups[-1] + lines[-1] + terms[-1] + 1,), (stack.itemsize,))
     if stack.itemsize == 2:
         return Operand(
             _NO_VALUES, groups, lines, terms, flat.view(np.int16), flat.dtype == np.int16
         )
     return Operand(flattened(flat), groups, lines, terms)
+
+
+@lru_cache(maxsize=64)
+def _along_axes(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int) -> list[Indices]:
+    return [grid((length, step // itemsize)) for length, step in zip(shape, strides, strict=True)]
 
 
 def flattened(array: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Recognise matrix products and convolutions among PyTorch's low-level operations."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -26,6 +27,7 @@ CONVOLUTIONS = {
     (kind.rank, kind.is_transposed): kind
     for kind in (Conv2d, ConvTranspose2d, Conv3d, ConvTranspose3d)
 }
+_known_call = lru_cache(maxsize=256)(DotCall)  # a network makes the same few over and over
 
 
 def _product(
@@ -36,9 +38,10 @@ def _product(
     if not dtype or (left.ndim, right.ndim) != (kind.rank, kind.rank):
         return None
     weight = right.mT
-    if (left.shape[:-2], left.shape[-1]) != (weight.shape[:-2], weight.shape[-1]):
+    geometry = kind.of(left.shape, weight.shape)
+    (*batch, _, terms), (*other_batch, _, other_terms) = geometry.input_shape, geometry.weight_shape
+    if (batch, terms) != (other_batch, other_terms):
         return None
-    geometry = kind(tuple(left.shape), tuple(weight.shape))
     if bias is not None and not _broadcasts(bias, geometry.output_shape):
         return None
     operands, layout = DotOperands(left, weight, bias), _matrix_layout(left, weight)
@@ -53,7 +56,7 @@ def _product(
     tf32 = dtype == "fp32" and tf32_allowed(flag)
     in_fp16 = dtype == "fp16" and bool(torch.backends.cuda.matmul.allow_fp16_accumulation)
     is_usual = layout is not None and not in_fp16
-    call = DotCall(geometry, dtype, tf32, bias is not None, layout or "", is_usual, in_fp16)
+    call = _known_call(geometry, dtype, tf32, bias is not None, layout or "", is_usual, in_fp16)
     return Match(call, operands)
 
 
