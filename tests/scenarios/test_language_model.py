@@ -71,6 +71,13 @@ def test_a_run_that_stands_in_for_the_h100s_says_so():
     assert "this one is a CPU's" in result.notes[0]
 
 
+def test_the_downloads_hold_the_costs():
+    costs = run().tables["costs"].set_index(["source", "dtype", "invariant"])["seconds_per_token"]
+    for cost in stored_costs():
+        assert costs[str(cost.provenance), "bf16", True] == cost.fixed["bf16"]
+        assert costs[str(cost.provenance), "fp32", False] == cost.usual["fp32"]
+
+
 def test_the_command_needs_no_transformers():
     code = (
         "import sys; sys.modules['transformers'] = sys.modules['huggingface_hub'] = None;"

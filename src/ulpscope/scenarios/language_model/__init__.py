@@ -17,14 +17,21 @@ from ulpscope.lab import (
 from ulpscope.scenarios.language_model import weights
 from ulpscope.scenarios.language_model.findings import as_partial_result, as_result
 from ulpscope.scenarios.language_model.live import compare_live
-from ulpscope.scenarios.language_model.params import TILE_ROWS, Params, run_labels, two_runs
+from ulpscope.scenarios.language_model.params import (
+    DTYPE_LABELS,
+    TILE_ROWS,
+    Params,
+    run_labels,
+    two_runs,
+)
 from ulpscope.scenarios.language_model.stored import stored_comparison
 from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL, read_settings
+from ulpscope.text import counted
 
 _FIX_LINE = f"with ulpscope.batch_invariant(tile_rows={TILE_ROWS}):"
 _ESTIMATED = (
-    "Some of its operations follow an assumed plan, so a real {} may write other words, or part "
-    "at another token."
+    "Some operations in the run shown follow an assumed plan, so on a real {} the words, and "
+    "whether they part, may differ."
 )
 
 
@@ -55,11 +62,15 @@ def _check(params: Params) -> None:
 
 
 def _not_stored() -> InputError:
-    remedy = "set live=true to run the model, which is downloaded if need be"
+    # A link can't start the download, so live=true is no remedy on the page.
+    remedy = (
+        "use “Your own prompt” on the page, or live=true in a command, to run the model, which is "
+        "downloaded if need be"
+    )
     if read_settings().language_model == DEFAULT_LANGUAGE_MODEL:
         remedy += f" ({weights.DEFAULT_MEGABYTES} MB)"
     obstacle = weights.why_not_live()
-    ending = f", and {obstacle}" if obstacle else f": {remedy}"
+    ending = f", and {obstacle}" if obstacle else f"; {remedy}"
     return InputError(f"no stored run has this prompt and these sizes{ending}")
 
 
@@ -70,26 +81,28 @@ def _check_on_a_page(params: Params) -> None:
 
 
 def _story(params: Params) -> Story:
-    second = two_runs(params)[1]
+    first, second = two_runs(params)
     given = "the prompt"
     if second.batch > 1:
-        padding = f"{second.padding} pads, then " * bool(second.padding)
-        given = f"{padding}the prompt; and {second.batch - 1} more prompts"
+        padding = f"{counted(second.padding, 'pad')}, then " * bool(second.padding)
+        given = f"{padding}the prompt; and {counted(second.batch - 1, 'more prompt')}"
     rows: list[list[Data | Operation]] = [
         [
             Data(label, what),
-            Operation("The model", "the same weights", marked=True),
+            Operation(f"The model, in {DTYPE_LABELS[run.dtype]}", "the same weights", marked=True),
             Data("Logits", "a score for each token"),
             Operation("Take the highest", "no randomness"),
             Data("Next token", "added to the text"),
         ]
-        for label, what in zip(run_labels(params), ("the prompt", given), strict=True)
+        for run, label, what in zip(
+            (first, second), run_labels(params), ("the prompt", given), strict=True
+        )
     ]
     return Story(
         "A language model writes one **token**, a word or part of one, at a time. With sampling "
         "off it always takes its top choice, so the same prompt should give the same text. Yet a "
-        "server puts your prompt in a batch with others, padded on the left to one length, and "
-        "the answer can change.",
+        "server puts your prompt in a batch with others, perhaps padded on the left to one "
+        "length, and the answer can change.",
         rows,
         "Both runs repeat these steps for each token. The dashed step is where they can round "
         "differently.",
@@ -114,7 +127,7 @@ SCENARIO = Scenario(
             "padded-batch",
             "A padded batch",
             {},
-            "Sampling is off and the padding is masked, yet rounding alone changes the story.",
+            "Sampling is off and the padding is masked, yet BF16's rounding changes the story.",
             _texts_differ,
         ),
         Preset(

@@ -9,8 +9,8 @@ from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _HEIGHT = 320  # the two texts take the rest of the main chart's place
 _SERIES = {
-    "margin": "Margin: the top token's lead",
-    "gap": "Gap: lead lost in the second run",
+    "margin": "Margin: top token's lead",
+    "gap": "Gap: lead lost",
 }
 
 
@@ -37,7 +37,7 @@ def margin_and_gap(steps: pd.DataFrame, tokens: int) -> theme.Chart:
         token = int(flip["token"].iloc[0])
         layers = [*_after_flip(token, tokens, x), *layers, _ring(flip, x, y)]
     ties = int(((steps["margin"] == steps["gap"]) & ~steps["flips"]).sum())
-    notes = ["Where the marks meet without a flip, a tie went the first run's way"] * bool(ties)
+    notes = ["Marks that meet with no flip are ties"] * bool(ties)
     return layered(*layers, height=_HEIGHT, notes=notes)
 
 

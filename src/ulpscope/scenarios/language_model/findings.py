@@ -7,6 +7,7 @@ from msgspec.structs import asdict
 
 from ulpscope.lab import Result
 from ulpscope.scenarios.language_model.params import (
+    DTYPE_LABELS,
     FIXABLE,
     Params,
     is_fixed,
@@ -14,6 +15,7 @@ from ulpscope.scenarios.language_model.params import (
     run_names,
 )
 from ulpscope.scenarios.language_model.records import Bin, Comparison, Step
+from ulpscope.scenarios.language_model.stored import stored_costs
 from ulpscope.text import counted, listed, number
 
 _QUOTED_TOKENS = 3
@@ -111,9 +113,11 @@ def _greedy(found: Comparison) -> str:
     return (
         f"At each step the model gives each of its {found.vocabulary:,} tokens a score, called a "
         "**logit**, and greedy decoding writes the token with the highest. The **margin** is that "
-        "token's lead over its rival in the first run. The **gap** is how much of that lead the "
-        "second run takes away. Where the gap passes the margin, the rival wins. Where the "
-        "two are equal there is a tie, which goes to the token that comes first in the vocabulary."
+        "token's lead over its rival in the first run. The rival is the runner-up, or else the "
+        "token that the second run chose. The **gap** is how much of that lead the second run "
+        "takes away, and is negative if the lead grows. It concerns those two logits only: others "
+        "can move further. Where the gap passes the margin, the rival wins. Where the two are "
+        "equal there is a tie, which goes to the token that comes first in the vocabulary."
     )
 
 
@@ -138,7 +142,7 @@ def _cause(found: Comparison, params: Params) -> str:
         f" The difference is handed on, and over the run the logits differ by up to {number(gap)}."
     )
     if params.change not in FIXABLE:
-        cause += " The runs take different steps, so `batch_invariant()` is no fix for this."
+        cause += " This is more than an order of adding, so `batch_invariant()` is no fix for this."
     return cause
 
 
@@ -175,6 +179,16 @@ def _outcome(found: Comparison, params: Params) -> str:
     )
 
 
+def _costs() -> pd.DataFrame:
+    rows = [
+        (str(cost.provenance), dtype, invariant, seconds[dtype])
+        for cost in stored_costs()
+        for invariant, seconds in ((False, cost.usual), (True, cost.fixed))
+        for dtype in DTYPE_LABELS
+    ]
+    return pd.DataFrame(rows, columns=["source", "dtype", "invariant", "seconds_per_token"])
+
+
 def _tables(found: Comparison, params: Params) -> dict[str, pd.DataFrame]:
     labels, origin = run_labels(params), found.origin
     texts = [
@@ -194,6 +208,7 @@ def _tables(found: Comparison, params: Params) -> dict[str, pd.DataFrame]:
     tables = {
         "texts": pd.DataFrame(texts, columns=["run", "token", "text"]),
         "steps": pd.DataFrame(steps),
+        "costs": _costs(),
         "errors": pd.DataFrame(map(asdict, found.errors), columns=list(Bin.__struct_fields__)),
     }
     if origin:

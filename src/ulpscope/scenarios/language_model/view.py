@@ -14,7 +14,6 @@ from ulpscope.scenarios.language_model.params import (
     run_labels,
     run_names,
 )
-from ulpscope.scenarios.language_model.stored import stored_costs
 from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL
 from ulpscope.text import counted, duration, number, times
 from ulpscope.ui import plain
@@ -98,15 +97,16 @@ def _own_prompt(page: Page[Params]) -> None:
 def _cost(page: Page[Params]) -> None:
     page.text(
         f"The time for one token, in a padded batch of {Params.batch}, for a model of "
-        "SmolLM2-135M's shape. Float32 is the other remedy: it makes flips rare, but does not "
-        "rule them out, and its weights take twice the memory. Each ratio is to plain BF16."
+        "SmolLM2-135M's shape. “The fix” is batch_invariant(). Float32 is another remedy: it "
+        "makes flips rare, but does not rule them out, and its weights take twice the memory. "
+        "Each ratio is to plain BF16."
     )
     ways = [(dtype, is_fixed) for is_fixed in (False, True) for dtype in DTYPE_LABELS]
     rows = []
-    for cost in stored_costs():
-        seconds = [(cost.fixed if is_fixed else cost.usual)[dtype] for dtype, is_fixed in ways]
+    for source, costs in page.result.tables["costs"].groupby("source", sort=False):
+        seconds = costs["seconds_per_token"].tolist()
         cells = [f"{duration(each)} ({times(each / seconds[0])})" for each in seconds[1:]]
-        rows.append([str(cost.provenance), duration(seconds[0]), *cells])
+        rows.append([str(source), duration(seconds[0]), *cells])
     names = [DTYPE_LABELS[dtype] + " with the fix" * is_fixed for dtype, is_fixed in ways]
     plain.table(rows, ["Source", *names])
 
@@ -124,7 +124,7 @@ def _first_operation(page: Page[Params]) -> None:
     origin, plans = tables["origin"].iloc[0], tables["plans"]
     page.text(
         f"While choosing token {origin['token']}, the runs first differ in {origin['module']}: in "
-        f"{origin['differing']:,} of the prompt's {counted(origin['values'], 'value')} there, by "
+        f"{origin['differing']:,} of this text's {counted(origin['values'], 'value')} there, by "
         f"up to {number(origin['largest_gap'])}. A plan is how an operation rounds, and the order "
         "in which it adds."
     )
@@ -143,7 +143,9 @@ def _first_operation(page: Page[Params]) -> None:
             ", each real term has another place, and may meet other terms first."
         )
     if not all(plans["plan"]) and page.result.provenance.device_name.startswith("CPU"):
-        page.text("ulpscope knows few of a CPU's plans. The emulated H100's runs show both.")
+        page.text(
+            "ulpscope knows few of a CPU's plans. “The same on an H100” shows two of a GPU's."
+        )
 
 
 def _plan_in_words(plan: str, source: str) -> str:
