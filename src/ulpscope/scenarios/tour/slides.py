@@ -68,14 +68,15 @@ SLIDES = (
         "lost-half",
         "mantissa",
         "lost-half",
-        "TF32 keeps about three digits. From 1024 to 2048 it has whole numbers only.",
-        "A GPU multiplies 1024.5 by 1 in TF32. What comes out?",
+        "TF32 keeps about three digits, so 1024.5 becomes 1024 or, in some kernels, 1025.",
+        "A GPU multiplies 1024.5 by 1 in TF32. Does the half survive?",
     ),
     Slide(
         "tf32-matmul",
         "tf32",
         "matmul",
         "Now a whole matmul, scored against float64. Each step to the right is more error.",
+        title="What does TF32 cost in accuracy?",
     ),
     Slide(
         "batch-size",
@@ -108,13 +109,14 @@ SLIDES = (
         "linear-vs-conv",
         "both-on",
         "Agreeing with each other is not being right. The diamond scores them against float64.",
-        "With TF32 allowed in both layers, they agree again. Are they now nearer the exact answer?",
+        "With TF32 allowed in both layers, they nearly agree. Are they nearer the exact answer?",
+        title="If two layers agree, are they right?",
     ),
     Slide(
         "one-ulp",
         "training-drift",
         "one-ulp",
-        "Training can amplify the least difference, so runs can part with no GPU and no bug.",
+        "Training can amplify one ULP, the last bit of a weight, with no GPU and no bug.",
         "Train one network twice on a CPU, but change the last bit of one weight. "
         "Can you tell the runs apart after 2,000 epochs?",
         title="Can two runs on one CPU drift apart?",
@@ -123,7 +125,7 @@ SLIDES = (
         "language-model",
         "language-model",
         "padded-batch",
-        "A language model takes its top choice each time. Rounding can turn a close call.",
+        "With sampling off, a model takes its top choice. Rounding in BF16 can turn a close call.",
         "With sampling off, a language model continues “Once upon a time there was a”: "
         "alone, and then in a padded batch. Is it the same story?",
     ),
@@ -138,7 +140,7 @@ SLIDES = (
         "fix-the-test",
         "fuzzed-conv",
         "quick-look",
-        "The second fix: order still differs, so let the tolerance grow with the outputs' size.",
+        "The second fix: with TF32 off, order still differs, so scale the tolerance to the sums.",
         with_fix=True,
     ),
     Slide(
@@ -152,7 +154,7 @@ SLIDES = (
         "a-real-bug",
         "other-causes",
         "planted-bug",
-        "To tell a bug from rounding, run it in float64: rounding shrinks, and a bug stays.",
+        "Run it in float64: rounding shrinks, so an error that stays points to a bug.",
         title="Is it rounding, or a bug?",
     ),
 )
