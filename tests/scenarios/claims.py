@@ -98,7 +98,7 @@ CLAIMS = {
         ),
     },
     "training-drift": {
-        "grew from|Training amplifies": lambda r: r.final_distance > r.first_distance,
+        "grew from|grew by a factor": lambda r: r.final_distance > r.first_distance,
         "has not grown": lambda r: r.final_distance <= r.first_distance,
         "No drift": lambda r: r.final_distance == 0,
         "never started from the same": lambda r: r.initial_distance > 0.5,

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -11,6 +13,7 @@ from ulpscope.recordings.recording import Recording
 from ulpscope.scenarios.training_drift import SCENARIO, problem, recorded
 from ulpscope.scenarios.training_drift.params import TWINS
 from ulpscope.scenarios.training_drift.twins import checkpoint_epochs
+from ulpscope.text import number
 from ulpscope.traces.flags import current_flags
 
 TINY = {"epochs": 6, "width": 8, "depth": 1, "points": 50, "seeds": 2}
@@ -129,6 +132,18 @@ def test_seeds_are_compared_only_when_there_are_several():
     assert one.metrics["final_distance"] == several.metrics["final_distance"]
 
 
+def test_the_words_name_their_seed_and_give_the_others():
+    result = finish(SCENARIO.experiment(SCENARIO.params("float64"), open_device("h100")))
+    assert result.finding.startswith("With seed 0,")
+    last = result.tables["distances"].query("epoch == 2000").distance.tolist()
+    assert last[0] < 1e-8 < 1e-2 < last[1]
+    assert f"It ends at {number(last[1])} with seed 1 and" in " ".join(result.explanation)
+
+
+def test_equal_twins_are_not_weighed_against_the_seed():
+    assert "more than the seed" not in " ".join(run("nothing").explanation)
+
+
 def test_a_network_too_large_to_share_the_device_is_refused():
     with pytest.raises(InputError, match="lower points, depth or width"):
         SCENARIO.params(width=128, points=4000)
@@ -192,3 +207,12 @@ def test_the_page_opens_on_the_shipped_recording_on_any_device(device):
     assert found.provenance.source == "recorded"
     assert "H100" in found.provenance.device_name
     assert [history.last("epoch") for history in found.value] == [2000] * 3
+
+
+def test_the_script_scores_the_tf32_twin_in_tf32_too():
+    values = {**TINY, "width": 16, "seeds": 1}
+    code = SCENARIO.script(SCENARIO.params("tf32", **values))
+    code = code.replace("DEVICE = None", 'DEVICE = "emulated"')
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    printed = float(done.stdout.rpartition("second_printed_error: ")[2])
+    assert printed == pytest.approx(run("tf32", **values).metrics["second_printed_error"], rel=1e-6)

@@ -36,7 +36,7 @@ PRESETS = (
         "tf32",
         "TF32",
         {"twin": "tf32"},
-        "TF32 opens a far wider gap from the first epochs.",
+        "TF32 opens a far wider gap than float32 in the first epochs.",
         lambda result: _distance(result, 0) == 0 and _distance(result, 10) > 1e-5,
     ),
     Preset(
@@ -71,9 +71,9 @@ FIX = Fix(
         "model.to(device)         # and only then move them"
     ),
     cost=(
-        "It costs nothing, and both runs then start from the same network. It does not keep them "
-        "together, since training still amplifies rounding. Compare devices by the spread of their "
-        "results over several seeds, not by one run each."
+        "It costs nothing, and a CPU and a GPU then start from the same network. It does not keep "
+        "them together, since training still amplifies rounding. Compare devices by the spread of "
+        "their results over several seeds, not by one run each."
     ),
     summary="same weights",
     line="model.apply(initialise)\nmodel.to(device)  # afterwards",
@@ -105,7 +105,8 @@ def _story(params: Params) -> Story:
         "learns to solve a differential equation, while a second, *v*, learns to expose its "
         "faults. This page trains it twice, changing one thing at a time, to find what matters.",
         [row(setup) for setup in PAIRS[params.twin]],
-        "A dashed step is where the two runs can part. A ULP is the step to the next float.",
+        "A dashed step is where the two runs can first part."
+        + " A ULP is the step to the next float." * (params.twin == "one-ulp"),
     )
 
 

@@ -31,11 +31,12 @@ def distance_by_seed(result: Result, epochs: int) -> theme.Chart:
 def distance_by_twin(result: Result) -> theme.Chart:
     distances = result.tables["distances"]
     lines = distances.assign(line=distances["twin"])
-    return _distances(lines, int(distances["epoch"].max()), theme.COLOURS, 440, legend_columns=2)
+    columns = {"expr": "width < 420 ? 1 : 2"}  # a phone has room for only one of these names
+    return _distances(lines, int(distances["epoch"].max()), theme.COLOURS, 440, columns)
 
 
 def _distances(
-    lines: pd.DataFrame, epochs: int, colours: tuple[str, ...], height: int, legend_columns: int = 3
+    lines: pd.DataFrame, epochs: int, colours: tuple[str, ...], height: int, legend_columns: Any = 3
 ) -> theme.Chart:
     cues = theme.series("line", list(dict.fromkeys(lines["line"])), colours=colours, dashes=True)
     for cue in cues.values():

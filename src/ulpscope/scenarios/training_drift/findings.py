@@ -13,7 +13,7 @@ from ulpscope.lab import Provenance, Result
 from ulpscope.scenarios.training_drift.history import History
 from ulpscope.scenarios.training_drift.params import Params
 from ulpscope.scenarios.training_drift.twins import MAP_SIDE, Pair
-from ulpscope.text import counted, number
+from ulpscope.text import counted, listed, number
 
 CLEARLY_MORE = 3  # a few seeds can't tell spreads apart that are closer than this factor
 
@@ -147,14 +147,15 @@ def _finding(history: History, setting: Setting) -> str:
         return "Training blew up and the weights are no longer finite: try a lower learning rate."
     start = "one ULP apart in one weight" if second.nudged else "from the same weights"
     when = f"after epoch {epoch}" if epoch else "at first"
+    opening = f"With seed {history.seed}, the runs started {start}"
     if final <= first:
         return (
-            f"The two runs started {start}. The distance between their weights was "
+            f"{opening}. The distance between their weights was "
             f"{number(first)} {when}, and has not grown: it is {number(final)} after "
             f"{_epochs(history)}."
         )
     return (
-        f"The two runs started {start}, and the distance between their weights grew from "
+        f"{opening}, and the distance between their weights grew from "
         f"{number(first)} {when} to {number(final)} after {_epochs(history)}."
     )
 
@@ -164,19 +165,19 @@ def _reason_for_no_drift(setting: Setting) -> str:
     if not setting.on_gpu and second.on_device:
         return "the chosen device is the CPU, so both had the same generator and arithmetic"
     if first.on_device:
-        return "the same kernels on the same device add in the same order every time"
+        return "both ran the same kernels, and these ones add in a fixed order"
     return "whatever differed in their gradients was too small to change a weight"
 
 
 def _explanation(histories: Sequence[History], setting: Setting) -> tuple[str, ...]:
     main = histories[0]
     paragraphs = (
-        "**The twins** are two training runs that differ in one thing: "
+        "**The twins** are two training runs with the same problem and seed: "
         "“{}” and “{}”. Their **distance** is the length of the difference between their weights "
         "for *u*, divided by the length of the first twin's. Identical networks are 0 apart, and "
         "unrelated ones of the same size about 1.4.".format(*setting.labels),
         _cause(main, setting),
-        _growth(main, setting),
+        _growth(histories, setting),
         _device_or_seed(histories),
         "**A large error is not a GPU effect.** As its error, the user's script prints how far *u* "
         "is from a target function *g*, as ‖*u* − *g*‖ / ‖*g*‖. "
@@ -189,12 +190,12 @@ def _explanation(histories: Sequence[History], setting: Setting) -> tuple[str, .
 
 def _cause(history: History, setting: Setting) -> str:
     second = setting.pair[1]
-    if _first_gap(history) is None:
+    if (gap := _first_gap(history)) is None:
         return (
             "**Nothing set them apart.** Rounding is not noise: the same operations in the same "
             f"order give the same bits. Here {_reason_for_no_drift(setting)}."
         )
-    start, after_one = (number(distance) for distance in history.curves["distance"][:2])
+    epoch, start = gap[0], number(gap[1])
     if second.device_generator:
         return (
             "**Two generators.** The user's script moved its networks to the device, and drew "
@@ -224,39 +225,40 @@ def _cause(history: History, setting: Setting) -> str:
         source = "The devices add the same terms in different orders, so they round differently"
     return (
         f"**The first gap is rounding.** The twins start with identical weights. {source}. "
-        f"After one epoch the distance was {after_one}."
+        f"After {counted(epoch, 'epoch')} the distance was {start}."
     )
 
 
-def _growth(history: History, setting: Setting) -> str:
+def _growth(histories: Sequence[History], setting: Setting) -> str:
+    """Fresh roundings add up too, so a distance that grew is no proof of amplification."""
+    history = histories[0]
     gap, final = _first_gap(history), history.last("distance")
     if gap is None or setting.pair[1].device_generator or not math.isfinite(final):
         return ""
-    feedback = (
-        "Slightly different weights give slightly different gradients, and those move the weights "
-        "again. Two networks that work against each other are especially sensitive to this."
-    )
+    growth = f"grew by a factor of {number(final / gap[1])}, to {number(final)}"
     if final <= gap[1]:
-        return (
-            f"**Training can amplify it.** {feedback} In {_epochs(history)} the distance has not "
-            f"grown past its first {number(gap[1])}. More epochs give it more chance to."
-        )
+        growth = f"has not grown past its first {number(gap[1])}"
+    others = [f"{number(each.last('distance'))} with seed {each.seed}" for each in histories[1:]]
     return (
-        f"**Training amplifies it.** {feedback} In {_epochs(history)} the distance grew by a "
-        f"factor of {number(final / gap[1])}, to {number(final)}. Neither twin is the right one."
+        "**Training can amplify it.** Slightly different weights give slightly different "
+        "gradients, and those move the weights again. Two networks that work against each other "
+        "are especially sensitive to this, and each epoch adds roundings of its own. "
+        f"In {_epochs(history)} the distance {growth}. "
+        + (f"It ends at {listed(others)}. " if others else "")
+        + "Neither twin is the right one."
     )
 
 
 def _device_or_seed(histories: Sequence[History]) -> str:
     twins, seeds = _gap_between_twins(histories), _gap_between_seeds(histories)
-    if not (math.isfinite(twins) and math.isfinite(seeds)):
+    if not (twins and math.isfinite(twins) and math.isfinite(seeds)):
         return ""
     if twins * CLEARLY_MORE < seeds:
         verdict = "Here the seed matters more than what sets the twins apart."
     elif seeds * CLEARLY_MORE < twins:
         verdict = "Here the twins differ more than the seeds do, but a few seeds can do so by luck."
     else:
-        verdict = "Those are of the same order: here the change acts much like another seed."
+        verdict = "Those are of the same order: on average, the change acts like another seed."
     return (
         f"**Does it matter more than the seed?** Over {counted(len(histories), 'seed')}, the last "
         f"errors of two twins differ by {number(twins)} on average. Those of two seeds, "

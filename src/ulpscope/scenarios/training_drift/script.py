@@ -31,10 +31,14 @@ for _ in range(params.epochs):
         first.train_one_epoch()
     with {second_place}():
         second.train_one_epoch()
+with {first_place}():
+    first_error = first.printed_error()
+with {second_place}():
+    second_error = second.printed_error()
 report(
     final_distance=distance(first.flat_weights(), second.flat_weights()),
-    first_printed_error=first.printed_error(),
-    second_printed_error=second.printed_error(),
+    first_printed_error=first_error,
+    second_printed_error=second_error,
 )
 """
 

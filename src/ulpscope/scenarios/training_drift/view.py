@@ -59,8 +59,11 @@ def _show_all_twins(page: Page[Params]) -> None:
 
 
 def _fix(params: Params) -> Fix:
-    """The other twins already start from the same weights, so they get no switch."""
-    return FIX if params.twin in ("init-on-device", "same-weights") else replace(FIX, values={})
+    """The other twins already draw their weights on the CPU, so they get no switch."""
+    if params.twin in ("init-on-device", "same-weights"):
+        return FIX
+    cost = f"This fixes the user's script, and the twins above already use it. {FIX.cost}"
+    return replace(FIX, values={}, cost=cost)
 
 
 VIEW = View(
@@ -72,6 +75,6 @@ VIEW = View(
     sections=(
         Section("The device or the seed?", _show_seeds),
         Section("What the twins learnt", _show_solutions),
-        Section("All six causes side by side", _show_all_twins),
+        Section("All six pairs side by side", _show_all_twins),
     ),
 )
