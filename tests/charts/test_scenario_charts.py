@@ -52,8 +52,8 @@ def test_decades():
 def test_zeros_and_non_finite_values_are_counted_in_words():
     histogram = log_histogram({"A": [0, 0, 1e-3], "B": [math.inf, 0, math.nan]})
     assert checked(error_distribution(histogram))["title"]["text"] == [
-        "Exactly 0, not drawn: A 2; B 1",
-        "Infinite or NaN, not drawn: B 2",
+        "Exactly 0, not drawn: 2 (A); 1 (B)",
+        "Infinite or NaN, not drawn: 2 (B)",
     ]
 
 

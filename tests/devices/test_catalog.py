@@ -29,7 +29,7 @@ def test_a_device_says_what_it_lacks(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla T4")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     assert RealDevice(torch.device("cuda:0")).limitations == (
-        "The Tesla T4 has no TF32, so the TF32 switches change nothing.",
+        "The Tesla T4 has no TF32, so allowing TF32 changes nothing.",
     )
     assert "no float64" in RealDevice(torch.device("mps")).limitations[-1]
     assert catalog.open_device("h100").limitations == ()

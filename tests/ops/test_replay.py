@@ -177,3 +177,4 @@ def test_threads_change_no_bit(monkeypatch):
 def test_a_plan_describes_itself():
     plan = Plan(576, core=HOPPER, splits=(Split(96),))
     assert str(plan) == "inputs rounded to TF32, 8 products a step, 6 slices of 96 added in order"
+    assert "6 slices of up to 96" in str(Plan(512, core=HOPPER, splits=(Split(96),)))

@@ -61,7 +61,8 @@ class Split:
         if (self.run, self.lanes) == (1, 0):
             return f"products rounded one by one and {_JOIN_WORDS[self.join]}"
         if not self.lanes:
-            return f"{self.parts(terms)} slices of {self.run} {_JOIN_WORDS[self.join]}"
+            length = f"up to {self.run}" if terms % self.run else self.run
+            return f"{self.parts(terms)} slices of {length} {_JOIN_WORDS[self.join]}"
         taken = "one term" if self.run == 1 else f"{self.run} terms"
         return f"{self.lanes} lanes that take {taken} in turn, {_JOIN_WORDS[self.join]}"
 

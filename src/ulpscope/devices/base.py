@@ -142,7 +142,7 @@ class Device(ABC):
         """What this device can't do, as sentences for the reader."""
         notes = []
         if not self.has_tf32:
-            notes.append(f"The {self.name} has no TF32, so the TF32 switches change nothing.")
+            notes.append(f"The {self.name} has no TF32, so allowing TF32 changes nothing.")
         if not self.has_float64:
             notes.append(f"The {self.name} has no float64, so float64 work runs on the CPU.")
         return tuple(notes)

@@ -8,7 +8,7 @@ from ulpscope.text import percent
 from ulpscope.traces.events import Trace
 from ulpscope.traces.provenance import Source
 
-HOW_TO_CHECK = "To check, run this page's script, or the app itself, on a real GPU."
+HOW_TO_CHECK = "To check, run the app on a real GPU, or a script that you download from it."
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def time_with_and_without_tf32(device: Device, contests: Sequence[Contest]) -> S
         finding = "This device has no TF32, so both settings run the same kernels."
     else:
         speeds = listed([f"{times(speed_up)} for {label}" for label, _, _, speed_up in rows])
-        finding = f"With TF32 allowed, the speed is {speeds}."
+        finding = f"With TF32 allowed, the speed-up is {speeds}."
     if 0 < len(rows) < len(contests):
         notes.add(f"Left out: {counted(len(contests) - len(rows), 'size')} with no recorded time.")
     return Result(

@@ -23,8 +23,8 @@ _MEANINGS = {
     ),
     Source.RECORDED: "These figures were taken earlier on a real {}.",
     Source.ESTIMATED: (
-        "It follows the {}'s arithmetic, but for some operations the kernel, or the order of its "
-        "sums, is assumed."
+        "It follows a model of the {}'s arithmetic, in which some of the kernels, or the order of "
+        "their sums, are assumed."
     ),
 }
 

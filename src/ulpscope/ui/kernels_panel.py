@@ -57,6 +57,8 @@ def _as_result(calls: list[_NamedCall], device_name: str) -> Result:
 def _check_in_words(event: Event) -> str:
     """What is known of the plan. Only a full match on a real device is called bit for bit."""
     if event.checked is None:
+        if event.plan and event.source == Source.EMULATED:
+            return "It follows a rule that was checked on the real GPU, at other shapes."
         return "Not checked against a real device." if event.plan else ""
     matched, total = event.checked
     is_live = event.source == Source.MEASURED

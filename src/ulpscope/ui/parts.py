@@ -41,14 +41,14 @@ def show_timings(frame: Frame, detail: Result, heading: str) -> bool:
         frame.text(detail.finding)
         return False
     show_finding(frame, detail)
-    show_table(
-        {
-            heading: timings["label"],
-            "TF32 off": timings["without_tf32"].map(duration),
-            "TF32 allowed": timings["with_tf32"].map(duration),
-            "Speed-up from TF32": timings["speed_up"].map(times),
-        }
-    )
+    columns = {
+        heading: timings["label"],
+        "TF32 off": timings["without_tf32"].map(duration),
+        "TF32 allowed": timings["with_tf32"].map(duration),
+    }
+    if frame.device.has_tf32:  # otherwise the ratio is only noise
+        columns["Speed-up from TF32"] = timings["speed_up"].map(times)
+    show_table(columns)
     st.caption(
         "Each is a median of several rounds, after a warm-up, and waits for the device to finish."
     )

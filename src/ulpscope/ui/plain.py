@@ -18,6 +18,7 @@ _BADGES: dict[Source, tuple[Literal["green", "blue", "violet", "orange"], str]] 
 # Streamlit finds addresses, emoji codes and icons after it has read the escapes.
 _STILL_SPECIAL = re.compile(r"(?<=:)(?=\S)|(?<=@)|(?<=www)(?=\.)", re.IGNORECASE)
 _EXPONENT = re.compile(r"\b\d[\d.]*e-\d+")
+_LONG_WORD = re.compile(r"\S{18}")  # such as a kernel's name, which may break anywhere
 _WORD_JOINER = "\u2060"
 
 
@@ -70,8 +71,12 @@ def error(text: str) -> None:
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
     """A small table that wraps on a phone. Every cell is plain text."""
 
+    def cell(text: str, tag: str) -> str:
+        style = ' class="ulp-long"' if _LONG_WORD.search(text) else ""
+        return f"<{tag}{style}>{_unbroken(text)}</{tag}>"
+
     def line(cells: Sequence[object], tag: str) -> str:
-        return f"<tr>{''.join(f'<{tag}>{html.escape(str(cell))}</{tag}>' for cell in cells)}</tr>"
+        return f"<tr>{''.join(cell(str(each), tag) for each in cells)}</tr>"
 
     head = f"<thead>{line(header, 'th')}</thead>" if header else ""
     st.html(f'<table class="ulp-table">{head}{"".join(line(row, "td") for row in rows)}</table>')

@@ -160,7 +160,7 @@ def _finding(
     if precision in ("fp32", "fp64"):
         return f"{subject} agree to {agreement}, as storing the result in half precision allows."
     source = _FORMATS[precision] if precision else "TF32, FP16 or BF16"
-    finding = f"{subject} agree to {agreement}: too few for float32, but what {source} would leave."
+    finding = f"{subject} agree to {agreement}: too few for float32, but enough for {source}."
     if precision or any(storage.is_narrow for storage in gaps.storage):
         return finding
     return f"{finding} If neither side used those, it is not rounding."
@@ -187,11 +187,11 @@ def evidence(
         return
     if worst:
         at = worst[0]
-        which = "first such place" if len(gaps.clashes) else "worst element"
+        which = "first mismatch of NaN or infinity" if len(gaps.clashes) else "worst element"
         yield f"The {which} is {list(at.index)}: {at.a:.9g} in A and {at.b:.9g} in B."
     if len(gaps.clashes):
         if region := region_of(gaps.clashes, gaps.shape):
-            yield f"All such places lie {region}."
+            yield f"All such mismatches lie {region}."
         return
     if not gaps.differing:
         return
@@ -231,7 +231,7 @@ def _distribution(gaps: Gaps) -> str:
     return (
         f"{gaps.differing:,} of {gaps.gap.size:,} elements differ. The median of those gaps is "
         f"{number(median)}, 99% are within {number(high)}, and the largest is "
-        f"{number(gaps.gap.max())}, on values of up to {number(gaps.peak)}."
+        f"{number(gaps.gap.max())}, on values that reach {number(gaps.peak)} on both sides."
     )
 
 

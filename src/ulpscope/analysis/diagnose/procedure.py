@@ -213,6 +213,6 @@ def _notes(bench: Bench, found: Evidence, verdict: Verdict) -> Iterator[str]:
     if verdict not in ("not-rounding", "non-finite") and bench.batch_changes_bits():
         yield (
             "Rounding gives a sample other bits alone than in this batch. To keep them the same, "
-            "run the model inside `with ulpscope.batch_invariant():`. That is slower, and neither "
+            "run the model in a ulpscope.batch_invariant() block. That is slower, and neither "
             "more accurate nor closer to another device."
         )

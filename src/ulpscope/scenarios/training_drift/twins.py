@@ -80,7 +80,7 @@ class Checkpoint:
 
 
 class Run:
-    """One twin. Each method sets the device's flags and puts them back before it returns or pauses."""
+    """One twin. The device's flags are put back whenever a method returns or pauses."""
 
     def __init__(self, setup: Setup, params: Params, seed: int, device: Device) -> None:
         self._device = device if setup.on_device else cpu_device()

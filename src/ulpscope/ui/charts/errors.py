@@ -82,10 +82,11 @@ def zeros_left_out(values: Iterable[float], things: str = "points") -> list[str]
 
 def counted_apart(histogram: pd.DataFrame) -> list[str]:
     """Lines that count what `error_distribution` can't draw."""
-    lines = []
+    lines, has_several = [], histogram["series"].nunique() > 1
     for kind, heading in (("zero", "Exactly 0"), ("non-finite", "Infinite or NaN")):
         rows = histogram[(histogram["kind"] == kind) & (histogram["count"] > 0)]
-        counts = [f"{name} {n:,}" for name, n in zip(rows["series"], rows["count"], strict=True)]
+        named = zip(rows["series"], rows["count"], strict=True)
+        counts = [f"{n:,}" + f" ({name})" * has_several for name, n in named]
         if counts:
             lines.append(f"{heading}, not drawn: {'; '.join(counts)}")
     return lines

@@ -26,8 +26,9 @@ def compared_maps(
         difference = "Difference: not finite"
 
     def draw(column: str, title: str, scale: dict[str, Any], digits: str) -> theme.Chart:
+        ticks = [0] if scale is diverging and not largest else scale["domain"]
         legend = alt.Legend(
-            title=None, orient="bottom", format=digits, values=scale["domain"], gradientThickness=10
+            title=None, orient="bottom", format=digits, values=ticks, gradientThickness=10
         )
         return (
             Plot(cells[[x, y, column]], title=alt.TitleParams(title, fontSize=14), height=_HEIGHT)
@@ -42,7 +43,7 @@ def compared_maps(
 
     return (
         *(draw(column, title, shared, ".2f") for column, title in titles.items()),
-        draw("difference", difference, diverging, ".1e"),
+        draw("difference", difference, diverging, ".1e" if largest else "d"),
     )
 
 

@@ -12,6 +12,10 @@ class Plot(alt.Chart):
     def encode(self, **channels: Any) -> Self:  # type: ignore[override]
         return super().encode(**{name: _typed(name, each) for name, each in channels.items()})
 
+    def copy(self, deep: Any = True, ignore: list[str] | None = None) -> Self:
+        """Layering copies each chart in full several times, but changes only its parameters."""
+        return super().copy(["params"] if deep is True else deep, ignore)
+
 
 def _typed(name: str, channel: Any) -> Any:
     if isinstance(channel, list):

@@ -50,7 +50,7 @@ def series(
     """Channels that tell `names` apart, with one legend on top: `.encode(**series(...))`."""
     legend: dict[str, Any] = {"title": None, "orient": "top", "labelLimit": 320}
     if dashes and not shapes:
-        legend["symbolSize"] = 600  # long enough to show the dash
+        legend["symbolSize"] = 450  # long enough to show the dash
 
     def channel(cues: Sequence[Any]) -> dict[str, Any]:
         return nominal(
