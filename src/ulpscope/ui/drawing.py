@@ -52,8 +52,17 @@ def _sized(spec: Spec, presenting: bool) -> Spec:
 
 
 def _selection_key(name: str) -> str:
-    """A click belongs to the result that was showing, so it is forgotten when the link changes."""
-    return f"pick:{name}:{hash(tuple(sorted(st.query_params.to_dict().items())))}"
+    """A click belongs to the result that was showing, so it is forgotten when the link changes.
+
+    That takes a new key, for which the browser builds the chart afresh. So with no click, the key
+    stays.
+    """
+    link, place = st.query_params.to_dict(), f"picks-forgotten:{name}"
+    count, last_link = st.session_state.get(place, (0, link))
+    event = st.session_state.get(f"pick:{name}:{count}")
+    count += link != last_link and bool(event and any(event["selection"].values()))
+    st.session_state[place] = count, link
+    return f"pick:{name}:{count}"
 
 
 def offer_pictures() -> None:

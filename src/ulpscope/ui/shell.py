@@ -38,12 +38,12 @@ def show_scenario(view: View[P], frame: Frame) -> None:
     # While a long run streams, the last run's reasons must not stand under its chart.
     reasons = _Slot(st.container())
     if page := stage.show(on_partial=reasons.clear):
-        _let_the_browser_draw()
+        let_the_browser_draw()
         reasons.finish(lambda: below_fold.show_reasons(view, page))
 
 
-def _let_the_browser_draw() -> None:
-    """It has one thread, and would otherwise start on the charts below before the main one."""
+def let_the_browser_draw() -> None:
+    """Other charts would go ahead of the main one, and other work would compete for the CPU."""
     if st.runtime.exists():
         time.sleep(_HEAD_START_SECONDS)
 

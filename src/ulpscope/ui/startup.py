@@ -2,9 +2,11 @@
 
 import gc
 import os
+import sys
 import threading
 from importlib import import_module
 
+_SWITCH_SECONDS = 0.001  # a fifth of what Python starts with
 _LOCK = threading.Lock()
 _READY = threading.Event()
 
@@ -25,6 +27,8 @@ def wait() -> None:
         # PyTorch's threads would spin between operations, on cores that the server and a browser
         # on the same laptop need. On two cores that doubles the time of a run of small operations.
         os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        # While a run computes in Python, a page waits this long for each element that it sends.
+        sys.setswitchinterval(_SWITCH_SECONDS)
         # Imports make a million objects and no garbage. Frozen, no later collection visits them.
         gc.disable()
         try:

@@ -1,5 +1,6 @@
 """Waiting for the worker: the place in line, progress, a way to stop, and errors."""
 
+import time
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -18,7 +19,8 @@ from ulpscope.ui import plain
 
 P = TypeVar("P")
 
-_QUIET_SECONDS = 0.15  # quicker work shows no progress, which would only flicker
+_QUIET_SECONDS = 0.25  # quicker work shows no progress, which would only flicker
+_GLANCE_SECONDS = 0.04
 _POLL_SECONDS = 0.1
 _PARTIAL_SECONDS = 0.5  # a browser needs about this long for each chart on a slow machine
 _MOST_STOPPED = 8
@@ -67,7 +69,7 @@ def compute(
 
     host = shared_host()
     with host.worker.watch(None if key is None else name, work) as job:
-        if not job.wait(_QUIET_SECONDS):
+        if not _ends_quietly(job):
             with slot.container(horizontal=True, vertical_alignment="center"):
                 bar = st.progress(0.0, plain.escape(label))
                 st.button(
@@ -106,6 +108,16 @@ def run_afresh(token: str) -> None:
 
 def _shared_name(key: Hashable, device: Device) -> Hashable:
     return key, device, st.session_state.get("fresh-run")
+
+
+def _ends_quietly(job: Job) -> bool:
+    """Wait for quick work, but no longer than it takes to see from its pace that it is slow."""
+    started = time.monotonic()
+    while not job.wait(_GLANCE_SECONDS):
+        done = job.progress.fraction if job.progress else 0.0
+        if time.monotonic() - started > _QUIET_SECONDS * (min(2 * done, 1) or 1):
+            return False
+    return True
 
 
 def _follow(job: Job, label: str, bar: Any, on_partial: Callable[[Any], None] | None) -> None:

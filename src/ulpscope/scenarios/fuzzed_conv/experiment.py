@@ -1,7 +1,6 @@
 """Run the fuzzer's trials, and say what their failures mean."""
 
 import math
-import time
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,7 +19,6 @@ from ulpscope.scenarios.fuzzed_conv.trials import (
 )
 from ulpscope.text import counted, listed, number
 
-_STEP_SECONDS = 0.1
 _FIRST_SUMMARY = 150  # trials: a shorter run ends before a chart of its start could be drawn
 
 
@@ -32,19 +30,18 @@ class _Label(NamedTuple):
 def experiment(params: Params, device: Device) -> Steps[Result]:
     rows: list[dict[str, Any]] = []
     labels: set[_Label] = set()
-    partial_result, summarised, step_began = None, 0, time.monotonic()
+    partial_result, summarised = None, 0
     for index in range(params.first_trial, params.first_trial + params.trials):
         row, label = _run_trial(params, device, index)
         rows.append(row)
         labels.add(label)
-        if time.monotonic() - step_began > _STEP_SECONDS and len(rows) < params.trials:
+        if len(rows) < params.trials:
             # A summary reads every trial so far, so make fewer as the run grows.
             if len(rows) > max(_FIRST_SUMMARY, 1.2 * summarised):
                 partial_result = _summarise(params, device, rows, labels)
                 summarised = len(rows)
             status = f"Trial {len(rows):,} of {params.trials:,}"
             yield Progress(len(rows) / params.trials, status, partial_result)
-            step_began = time.monotonic()
     return _summarise(params, device, rows, labels)
 
 

@@ -73,7 +73,9 @@ def number_line(result: Result) -> theme.Chart:
     x = quantitative(
         "value",
         title="Ticks: the numbers each format has. Dot: its pick.",
-        scale={"domain": [low, high], "nice": False, "zero": False},
+        # The FP32 band sets the ends. With no numbers in the chart's description, a browser only
+        # swaps its data.
+        scale={"nice": False, "zero": False},
         axis={
             "tickCount": 4,
             # Left to itself, the axis mixes 9.95e-7 with 0.000001005.

@@ -9,7 +9,7 @@ from ulpscope.scenarios.tour.slides import SLIDES, Slide
 from ulpscope.ui import plain, state, waiting
 from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
-from ulpscope.ui.shell import Stage, load_view, title_row
+from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, title_row
 
 _KEYS = f"<script>{Path(__file__).with_name('keys.js').read_text('utf-8')}</script>"
 _NAMES = [slide.name for slide in SLIDES]
@@ -38,6 +38,7 @@ def show(frame: Frame) -> None:
         plain.paragraph(slide.prediction or "", "prediction")
     else:
         Stage(view, frame, params, source).show()
+        let_the_browser_draw()
     for coming in SLIDES[index + (not is_asking) :][:1]:
         waiting.prepare(load_scenario(coming.scenario), coming.params(), frame.device)
         load_view(coming.scenario)
