@@ -104,7 +104,7 @@ CLAIMS = {
         "never started from the same": lambda r: r.initial_distance > 0.5,
         "started from the same weights,": lambda r: r.initial_distance == 0,
         "recorded earlier": lambda r: r.result.provenance.source == "recorded",
-        "Trained live": lambda r: r.result.provenance.source != "recorded",
+        "Live training": lambda r: r.result.provenance.source != "recorded",
     },
     "layer-placement": {
         "hides gaps": lambda r: r.max_abs > 0,

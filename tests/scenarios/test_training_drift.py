@@ -73,7 +73,7 @@ def test_as_reported_runs_live_with_a_stand_in_generator():
     assert result.provenance.source == "estimated"
     assert result.metrics["initial_distance"] > 1
     assert result.finding.startswith("They never started from the same weights")
-    assert result.notes[0].startswith("Trained live")
+    assert result.notes[0].startswith("Live training")
     assert "stands in" in result.notes[1]
 
 
@@ -89,7 +89,8 @@ def test_each_cause_of_rounding_opens_a_gap_of_its_own_size():
     float64, float32, tf32 = (result.metrics["final_distance"] for result in results)
     assert 0 < float64 < 1e-13 < float32 < 1e-6 < tf32
     assert all(result.metrics["initial_distance"] == 0 for result in results)
-    assert all(result.provenance.source == "estimated" for result in results)
+    sources = [result.provenance.source for result in results]
+    assert sources == ["measured", "estimated", "estimated"]  # both float64 twins ran on the CPU
     assert "reverse" in results[0].notes[-1]
 
 
@@ -180,7 +181,7 @@ def test_a_recording_gives_back_what_a_live_run_finds(figures):
 def test_what_the_recording_does_not_cover_trains_live(figures, change):
     result = run("one-ulp", device_with(figures), **change)
     assert result.provenance.source == "measured"
-    assert result.notes[0].startswith("Trained live")
+    assert result.notes[0].startswith("Live training")
 
 
 @pytest.mark.parametrize("damage", [None, 3, "ab", [{}, {}], [{"epoch": [0, "x"]}] * 2])

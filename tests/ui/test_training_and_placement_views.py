@@ -25,7 +25,7 @@ def test_the_fix_replaces_pytorchs_error_with_a_result(open_page):
 
 def test_a_live_run_of_one_seed_offers_more(open_page):
     app = open_page("training-drift", twin="one-ulp", epochs=3, width=4, depth=1, points=10)
-    assert "Trained live" in app.info[0].value
+    assert "Live training" in app.info[0].value
     next(button for button in app.button if "three seeds" in button.label).click().run()
     assert not app.exception
     assert "6 runs" in app.info[0].value

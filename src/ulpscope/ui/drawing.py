@@ -9,7 +9,7 @@ import streamlit as st
 from altair.utils.schemapi import disable_debug_mode
 
 from ulpscope.ui.charts.specs import CAN_RENDER, Spec, render, stamped, to_spec, with_type_size
-from ulpscope.ui.charts.theme import Chart
+from ulpscope.ui.charts.theme import USUAL_TYPE_SIZE, Chart
 
 # Otherwise Altair validates every channel as it is made, which takes most of a page's time.
 if st.runtime.exists():
@@ -45,7 +45,7 @@ def forget_charts() -> None:
 
 def _sized(spec: Spec, presenting: bool) -> Spec:
     if not presenting:
-        return with_type_size(spec, 13)
+        return with_type_size(spec, USUAL_TYPE_SIZE)
     if isinstance(spec.get("height"), int):
         spec = {**spec, "height": round(spec["height"] * _PRESENTING_GROWTH)}
     return with_type_size(spec, 17)

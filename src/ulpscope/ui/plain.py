@@ -79,4 +79,5 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
         return f"<tr>{''.join(cell(str(each), tag) for each in cells)}</tr>"
 
     head = f"<thead>{line(header, 'th')}</thead>" if header else ""
-    st.html(f'<table class="ulp-table">{head}{"".join(line(row, "td") for row in rows)}</table>')
+    body = "".join(line(row, "td") for row in rows)
+    st.html(f'<div class="ulp-scrolls"><table class="ulp-table">{head}{body}</table></div>')

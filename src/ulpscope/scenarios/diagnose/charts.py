@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from ulpscope.analysis.diagnose.findings import LayerErrors
-from ulpscope.text import number
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, footnote, layered, log_axis, marked_lines
 from ulpscope.ui.charts.plot import Plot, quantitative
@@ -42,7 +41,8 @@ def gap_sizes(histogram: pd.DataFrame, equal: int, non_finite: int) -> theme.Cha
 def gap_places(cells: pd.DataFrame) -> theme.Chart:
     finite = cells[np.isfinite(cells["gap"])]
     broken = cells[~np.isfinite(cells["gap"])].drop(columns="gap")
-    largest = float(finite["gap"].max()) if len(finite) else 0.0
+    # With its ends taken from the data, a browser can keep the chart and only swap its cells.
+    ends = {"zero": True, "nice": False} if finite["gap"].any() else {"domain": [0, 1]}
 
     def edge(field: str, title: str) -> dict[str, object]:
         end = int(cells[f"{field}_end"].max())
@@ -56,11 +56,11 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
     x, y = edge("column", "Index in the last dimension"), edge("row", "All other dimensions")
     colour = alt.Color(
         "gap:Q",
-        scale=alt.Scale(scheme=theme.SEQUENTIAL_SCHEME, domain=[0, largest or 1]),
+        scale={"scheme": theme.SEQUENTIAL_SCHEME, **ends},
         legend=alt.Legend(
             title=["Largest", "gap"],
-            labelExpr=f"datum.value ? '{number(largest)}' : '0'",
-            values=[0, largest],
+            labelExpr="datum.value ? format(datum.value, datum.value < 0.01 ? '.1e' : '.2~g') : 0",
+            values={"expr": "domain('color')"} if "zero" in ends else [0],
             gradientLength=120,
         ),
     )
@@ -68,7 +68,7 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
         column=(broken.column + broken.column_end) / 2, row=(broken.row + broken.row_end) / 2
     )
     return layered(
-        Plot(finite).mark_rect().encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
+        Plot(finite).mark_rect(aria=False).encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
         Plot(centres).mark_text(text="×", color=theme.RED).encode(x=x, y=y),
         height=_HEIGHT,
         notes=["× marks a block with a NaN or infinity on one side"] if len(broken) else [],

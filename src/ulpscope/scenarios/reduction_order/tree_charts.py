@@ -114,9 +114,8 @@ def _branches(
     down = below[["x", "level"]].assign(to_x=below["x"], to_level=below["parent_level"])
     across = down.assign(level=below["parent_level"], to_x=below["parent_x"])
     lines = Plot(pd.concat([down, across]))
-    return lines.mark_rule(color=theme.GREY, strokeWidth=width, strokeCap="round").encode(
-        **place, x2="to_x", y2="to_level"
-    )
+    rules = lines.mark_rule(color=theme.GREY, strokeWidth=width, strokeCap="round", aria=False)
+    return rules.encode(**place, x2="to_x", y2="to_level")
 
 
 def _dots(additions: pd.DataFrame, place: dict[str, Any], legend: bool, size: int) -> Any:

@@ -37,7 +37,8 @@ def _hidden(params: Params) -> tuple[str, ...]:
 
 
 def _next_topic(page: Page[Params]) -> None:
-    if page.params.topic in _NEXT and not page.presenting:
+    is_in_tour = "slide" in st.query_params  # which has its own way on
+    if page.params.topic in _NEXT and not (page.presenting or is_in_tour):
         preset, label = _NEXT[page.params.topic]
         if st.button(label, icon=":material/arrow_forward:", type="tertiary"):
             page.set(**vars(SCENARIO.params(preset)))

@@ -12,6 +12,8 @@ from ulpscope.scenarios.training_drift.recorded import RECORDED_PARAMS, recorded
 from ulpscope.scenarios.training_drift.twins import PAIRS, Pair, Run, checkpoint_epochs, pair_for
 from ulpscope.text import counted
 
+_QUICK_EPOCHS = 200
+
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
     return _from_recording(params, device) or (yield from _train_live(params, device))
@@ -90,7 +92,7 @@ def _train_live(params: Params, device: Device) -> Steps[Result]:
 
 def _live_provenance(pair: Pair, device: Device) -> Provenance:
     second = pair[1]
-    if device.is_emulated and not second.nudged:
+    if device.is_emulated and second.on_device:
         # Whole training runs were never checked against a GPU's bits.
         return Provenance(Source.ESTIMATED, device.name)
     return Provenance(Source.MEASURED, (device if second.on_device else cpu_device()).name)
@@ -99,7 +101,8 @@ def _live_provenance(pair: Pair, device: Device) -> Provenance:
 def _live_notes(params: Params, pair: Pair, device: Device) -> tuple[str, ...]:
     second = pair[1]
     notes = [
-        f"Trained live: {counted(2 * params.seeds, 'run')} of {counted(params.epochs, 'epoch')}."
+        f"Live training: {counted(2 * params.seeds, 'run')} of {counted(params.epochs, 'epoch')}."
+        + " That can take minutes." * (params.seeds * params.epochs > _QUICK_EPOCHS)
     ]
     if second.device_generator and device.is_emulated:
         notes.append(

@@ -1,6 +1,5 @@
 """Charts as Vega-Lite specifications, and as pictures."""
 
-import hashlib
 import threading
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -8,7 +7,7 @@ from typing import Any, Literal
 import altair as alt
 import pandas as pd
 
-from ulpscope.ui.charts.theme import Chart
+from ulpscope.ui.charts.theme import USUAL_TYPE_SIZE, Chart
 
 Spec = dict[str, Any]
 
@@ -20,9 +19,8 @@ _ALTAIR = threading.Lock()  # its data transformer and theme are global
 def _set_aside(data: Any, datasets: dict[str, pd.DataFrame]) -> Any:
     if not isinstance(data, pd.DataFrame):
         return alt.to_values(data)
-    rows = pd.util.hash_pandas_object(data, index=False, categorize=False) if data.size else None
-    content = b"" if rows is None else rows.to_numpy().tobytes()
-    name = hashlib.sha256(repr(list(data.columns)).encode() + content).hexdigest()[:16]
+    known = (name for name, each in datasets.items() if each is data)
+    name = next(known, f"table-{len(datasets)}")
     datasets[name] = data
     return {"name": name}
 
@@ -46,15 +44,22 @@ def to_spec(chart: Chart) -> Spec:
 
 
 def with_type_size(spec: Spec, pixels: int) -> Spec:
-    sizes = {"labelFontSize": pixels, "titleFontSize": pixels}
+    """A phone has no room for type above the usual size."""
+
+    def size(more: int = 0) -> Any:
+        if pixels <= USUAL_TYPE_SIZE:
+            return pixels + more
+        return {"expr": f"windowSize()[0] < 640 ? {USUAL_TYPE_SIZE + more} : {pixels + more}"}
+
+    sizes = {"labelFontSize": size(), "titleFontSize": size()}
     title = spec.get("title")
     is_footnote = isinstance(title, dict) and title.get("orient") == "bottom"
     wanted = {
         "axis": sizes,
         "legend": sizes,
         "header": sizes,
-        "text": {"fontSize": pixels},
-        "title": {"fontSize": pixels + (-1 if is_footnote else 1), "subtitleFontSize": pixels - 1},
+        "text": {"fontSize": size()},
+        "title": {"fontSize": size(-1 if is_footnote else 1), "subtitleFontSize": size(-1)},
     }
     own = spec.get("config", {})
     config = {**own, **{part: {**each, **own.get(part, {})} for part, each in wanted.items()}}

@@ -17,6 +17,9 @@ Chart: TypeAlias = alt.Chart | alt.LayerChart | alt.FacetChart | alt.VConcatChar
 # Whole heights in pixels, with axes, legend and title. MAIN_HEIGHT fits above the fold.
 MAIN_HEIGHT = 380
 DETAIL_HEIGHT = 280
+USUAL_TYPE_SIZE = 13
+
+_PHONE_PLOT = 280  # pixels across
 
 BLUE = "#1B7FC4"
 RED = "#D55E00"
@@ -49,6 +52,11 @@ def series(
 ) -> dict[str, Any]:
     """Channels that tell `names` apart, with one legend on top: `.encode(**series(...))`."""
     legend: dict[str, Any] = {"title": None, "orient": "top", "labelLimit": 320}
+    # Roughly the pixels of each entry. On a phone, one row of them may not fit.
+    entries = [6.5 * len(name) + 35 for name in names]
+    if sum(entries) > _PHONE_PLOT:
+        columns = max(1, int(_PHONE_PLOT // max(entries)))
+        legend["columns"] = {"expr": f"width < {sum(entries):.0f} ? {columns} : {len(names)}"}
     if dashes and not shapes:
         legend["symbolSize"] = 450  # long enough to show the dash
 
