@@ -78,7 +78,7 @@ class Table:
             for operation in torch_internals.forms_of(function.__name__)
         }
 
-    @property
+    @cached_property
     def caught_whole(self) -> list[Any]:
         """Those that PyTorch would take apart before they reach a kernel."""
         return [*filter(torch_internals.is_composite, {*self.readers, *self.routes, *self.opened})]

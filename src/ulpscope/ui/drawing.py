@@ -26,7 +26,7 @@ def show(charts: Sequence[Chart], presenting: bool) -> None:
 
 
 def draw(
-    chart: Chart, name: str, presenting: bool, source: str, *, selectable: bool = False
+    chart: Chart | Spec, name: str, presenting: bool, source: str, *, selectable: bool = False
 ) -> dict[str, Any] | None:
     """`source` is written on the chart's picture."""
     spec = _sized(to_spec(chart), presenting)

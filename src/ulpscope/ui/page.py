@@ -12,6 +12,7 @@ from ulpscope.lab.scenario import Result, Scenario
 from ulpscope.steps import Steps
 from ulpscope.traces.provenance import Provenance
 from ulpscope.ui import drawing, plain, state, waiting
+from ulpscope.ui.charts.specs import Spec, to_spec
 from ulpscope.ui.charts.theme import Chart
 
 P = TypeVar("P")
@@ -46,7 +47,7 @@ class Frame:
         """As `compute`, for a visitor's own data. Only they keep the answer, one for each slot."""
         return waiting.compute_privately(self.device, slot, key, work, label)
 
-    def chart(self, chart: Chart, name: str, source: Provenance | None = None) -> None:
+    def chart(self, chart: Chart | Spec, name: str, source: Provenance | None = None) -> None:
         """Draw a chart. `name` is unique on the page, and names its picture, which shows `source`.
 
         Without one, that is the source of the page's result.
@@ -62,12 +63,13 @@ class Frame:
             return
         numbered = [f"{names[0]}-{number}" for number in range(1, len(charts) + 1)]
         given = names if len(names) == len(charts) else numbered
-        for column, chart, name in zip(st.columns(len(charts)), charts, given, strict=True):
+        specs = [*map(to_spec, charts)]  # all first, so that the browser gets them together
+        for column, spec, name in zip(st.columns(len(charts)), specs, given, strict=True):
             with column:
-                self.chart(chart, name, source)
+                self.chart(spec, name, source)
 
     def pick(
-        self, chart: Chart, name: str, source: Provenance | None = None
+        self, chart: Chart | Spec, name: str, source: Provenance | None = None
     ) -> dict[str, Any] | None:
         """Draw a chart that has one point selection, and return the clicked mark's fields."""
         label = str(source or self.source)

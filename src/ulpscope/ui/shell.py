@@ -129,11 +129,13 @@ class Stage(Generic[P]):
             return None
 
         page = Page(self._frame.device, self._frame.presenting, scenario, self._params, result)
+        # The chart takes longest to make. Sent first, it reaches the browser along with the words,
+        # and the page is laid out once for both.
+        self._chart.finish(lambda: (self._view.main or self._draw_main)(page))
         self._draw_words(result, _Slot.finish)
         if self._claim:
             with self._claim:
                 plain.paragraph(_claim_for(page), "claim")
-        self._chart.finish(lambda: (self._view.main or self._draw_main)(page))
         if self._view.custom_controls:
             with self._side:
                 self._view.custom_controls(page)

@@ -115,7 +115,7 @@ def _ends_quietly(job: Job) -> bool:
     started = time.monotonic()
     while not job.wait(_GLANCE_SECONDS):
         done = job.progress.fraction if job.progress else 0.0
-        if time.monotonic() - started > _QUIET_SECONDS * (min(2 * done, 1) or 1):
+        if time.monotonic() - started > _QUIET_SECONDS * (done or 1):
             return False
     return True
 

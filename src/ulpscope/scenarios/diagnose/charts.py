@@ -68,7 +68,9 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
         column=(broken.column + broken.column_end) / 2, row=(broken.row + broken.row_end) / 2
     )
     return layered(
-        Plot(finite).mark_rect(aria=False).encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
+        Plot(finite)
+        .mark_rect(aria=False)
+        .encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
         Plot(centres).mark_text(text="×", color=theme.RED).encode(x=x, y=y),
         height=_HEIGHT,
         notes=["× marks a block with a NaN or infinity on one side"] if len(broken) else [],

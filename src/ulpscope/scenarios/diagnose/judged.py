@@ -55,7 +55,8 @@ def _judged(comparison: Comparison, gaps: Gaps, sides: Sequence[Side]) -> Judged
         if side.notes
     )
     differing = gaps.differing + len(gaps.clashes)
-    bins = log_histogram({"gap": gaps.gap}).query("kind == 'bin' and count > 0")
+    bins = log_histogram({"gap": gaps.gap})
+    bins = bins[(bins["kind"] == "bin") & (bins["count"] > 0)]
     tables = bins[["low", "high", "count"]], evidence.gap_map(gaps)
     return Judged(comparison, gaps.shape, differing, gaps.gap.size, *tables, notes)
 

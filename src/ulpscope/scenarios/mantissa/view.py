@@ -11,11 +11,12 @@ from ulpscope.scenarios.mantissa.charts import main_charts
 from ulpscope.scenarios.mantissa.one_number import float32_pattern, with_bit_flipped, written
 from ulpscope.text import number
 from ulpscope.ui import plain
+from ulpscope.ui.charts.specs import to_spec
 from ulpscope.ui.view import Page, Section, View
 
 
 def _main(page: Page[Params]) -> None:
-    bits, *below = main_charts(page.result, page.params)
+    bits, *below = map(to_spec, main_charts(page.result, page.params))
     if page.params.topic == "step":
         page.chart(bits, "tensor-core-step")
         return

@@ -28,11 +28,13 @@ def _set_aside(data: Any, datasets: dict[str, pd.DataFrame]) -> Any:
 alt.data_transformers.register("set_aside", _set_aside)
 
 
-def to_spec(chart: Chart) -> Spec:
+def to_spec(chart: Chart | Spec) -> Spec:
     """The specification, with its tables left as DataFrames under "datasets".
 
     It is not validated: that takes longer than most experiments, and the tests do it.
     """
+    if isinstance(chart, dict):
+        return chart
     datasets: dict[str, pd.DataFrame] = {}
     with (
         _ALTAIR,

@@ -24,7 +24,12 @@ def show_top(
     frame: Frame, judged: Judged, story: str | None = None, source: Provenance | None = None
 ) -> None:
     comparison = judged.comparison
-    with st.container(key="finding"):
+    finding = st.container(key="finding")
+    if comparison.parts:
+        _show_parts(comparison)
+    if judged.differing:
+        _show_gaps(frame, judged, source)
+    with finding:  # after the charts, as on a scenario's page
         if story:
             st.caption(plain.escape(story))
         plain.paragraph(comparison.headline, "finding")
@@ -34,10 +39,9 @@ def show_top(
             st.caption(plain.escape(note))
         if not comparison.certain and comparison.caveats:
             frame.text(f"Best guess: {TITLES[comparison.verdict]}. {comparison.caveats[0]}")
-    if comparison.parts:
-        _show_parts(comparison)
-    if not judged.differing:
-        return
+
+
+def _show_gaps(frame: Frame, judged: Judged, source: Provenance | None) -> None:
     drawn = int(judged.histogram["count"].sum())
     sizes = charts.gap_sizes(
         judged.histogram, judged.total - judged.differing, judged.differing - drawn
