@@ -20,7 +20,7 @@ from ulpscope.ui import plain
 P = TypeVar("P")
 
 _QUIET_SECONDS = 0.25  # quicker work shows no progress, which would only flicker
-_GLANCE_SECONDS = 0.04
+_GLANCE_SECONDS = 0.02
 _POLL_SECONDS = 0.1
 _PARTIAL_SECONDS = 0.5  # a browser needs about this long for each chart on a slow machine
 _MOST_STOPPED = 8
@@ -115,7 +115,7 @@ def _ends_quietly(job: Job) -> bool:
     started = time.monotonic()
     while not job.wait(_GLANCE_SECONDS):
         done = job.progress.fraction if job.progress else 0.0
-        if time.monotonic() - started > _QUIET_SECONDS * (done or 1):
+        if time.monotonic() - started > _QUIET_SECONDS * (min(1.5 * done, 1) or 1):
             return False
     return True
 

@@ -70,7 +70,14 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
     return layered(
         Plot(finite)
         .mark_rect(aria=False)
-        .encode(x=x, x2="column_end", y=y, y2="row_end", color=colour),
+        .encode(
+            x=x,
+            x2="column_end",
+            y=y,
+            y2="row_end",
+            color=colour,
+            tooltip=alt.Tooltip("gap:Q", format=".2~g"),
+        ),
         Plot(centres).mark_text(text="×", color=theme.RED).encode(x=x, y=y),
         height=_HEIGHT,
         notes=["× marks a block with a NaN or infinity on one side"] if len(broken) else [],

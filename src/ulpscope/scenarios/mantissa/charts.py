@@ -59,7 +59,7 @@ def format_bits(result: Result) -> theme.Chart:
         *_bit_cells(boxes, place, ROLES, colours, columns=columns + 1),
         Plot(captions).mark_text(color=theme.INK, align="left").encode(**place, text="text:N"),
         Plot(boxes[boxes["format"] == "FP32"])
-        .mark_rect(opacity=0, cursor="pointer", aria=False)
+        .mark_rect(opacity=0, cursor="pointer", **theme.SILENT)
         .encode(**_corners(place))
         .add_params(alt.selection_point("flip", fields=["column"])),
         height=265,
@@ -180,13 +180,13 @@ def _bit_cells(
     shade = {"condition": {"test": "datum.bit == 1", "value": 0.6}, "value": 0.16}
     return [
         Plot(boxes)
-        .mark_rect(cornerRadius=2, aria=False)
+        .mark_rect(cornerRadius=2, **theme.SILENT)
         .encode(**_corners(place), color=colour, opacity=shade),
         Plot(boxes[boxes["kind"] == kinds[-1]])
-        .mark_rule(color=theme.RED, strokeWidth=1, aria=False)
+        .mark_rule(color=theme.RED, strokeWidth=1, **theme.SILENT)
         .encode(**_corners(place)),
         Plot(boxes)
-        .mark_text(color=theme.INK, fontSize=shrinking(15, columns), dy=1, aria=False)
+        .mark_text(color=theme.INK, fontSize=shrinking(15, columns), dy=1, **theme.SILENT)
         .encode(**place, text="bit:N"),
     ]
 

@@ -91,7 +91,7 @@ def revealed_tree(nodes: pd.DataFrame, title: str, subtitle: str, colour: str) -
         .mark_rect(height=10, width={"expr": f"width / {count}"})
         .encode(**place, color=shade, tooltip=[{"field": "node", "title": "Term"}]),
         Plot(additions)
-        .mark_circle(color=colour, opacity=1, size=min(90, 1800 / count))
+        .mark_circle(color=colour, opacity=1, size=min(90, 1800 / count), **theme.SILENT)
         .encode(**place),
     ]
     if numbered:
@@ -114,7 +114,7 @@ def _branches(
     down = below[["x", "level"]].assign(to_x=below["x"], to_level=below["parent_level"])
     across = down.assign(level=below["parent_level"], to_x=below["parent_x"])
     lines = Plot(pd.concat([down, across]))
-    rules = lines.mark_rule(color=theme.GREY, strokeWidth=width, strokeCap="round", aria=False)
+    rules = lines.mark_rule(color=theme.GREY, strokeWidth=width, strokeCap="round", **theme.SILENT)
     return rules.encode(**place, x2="to_x", y2="to_level")
 
 
@@ -125,7 +125,7 @@ def _dots(additions: pd.DataFrame, place: dict[str, Any], legend: bool, size: in
     kinds = [_KINDS[bool(rounding)] for rounding in additions["rounding"]]
     return (
         Plot(additions.assign(kind=kinds))
-        .mark_point(filled=True, opacity=1, size=size)
+        .mark_point(filled=True, opacity=1, size=size, tooltip=None)
         .encode(**place, **cues)
     )
 

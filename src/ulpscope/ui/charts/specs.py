@@ -60,7 +60,7 @@ def with_type_size(spec: Spec, pixels: int) -> Spec:
         "axis": sizes,
         "legend": sizes,
         "header": sizes,
-        "text": {"fontSize": size()},
+        "text": {"fontSize": size(), "tooltip": None},
         "title": {"fontSize": size(-1 if is_footnote else 1), "subtitleFontSize": size(-1)},
     }
     own = spec.get("config", {})

@@ -30,6 +30,9 @@ SKY = "#56B4E9"
 GREY = "#858995"
 INK = "currentColor"  # the page's text colour, for labels and rules
 
+# For marks whose fields only place them. A tooltip or a spoken label would say nothing, and slowly.
+SILENT: dict[str, Any] = {"tooltip": None, "aria": False}
+
 # The same thing has the same colour on every page.
 CPU_COLOUR = BLUE
 GPU_COLOUR = RED
