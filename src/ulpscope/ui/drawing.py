@@ -19,10 +19,10 @@ _PRESENTING_GROWTH = 1.15
 _DRAWN = "charts-drawn"
 
 
-def show(charts: Sequence[Chart], presenting: bool) -> None:
+def show(specs: Sequence[Spec], presenting: bool) -> None:
     """The charts alone, side by side. They may be drawn many times in one run."""
-    for column, chart in zip(st.columns(len(charts)), charts, strict=True):
-        column.vega_lite_chart(spec=_sized(to_spec(chart), presenting), width="stretch")
+    for column, spec in zip(st.columns(len(specs)), specs, strict=True):
+        column.vega_lite_chart(spec=_sized(spec, presenting), width="stretch")
 
 
 def draw(

@@ -55,7 +55,7 @@ class Frame:
         drawing.draw(chart, name, self.presenting, str(source or self.source))
 
     def charts(
-        self, charts: Sequence[Chart], *names: str, source: Provenance | None = None
+        self, charts: Sequence[Chart | Spec], *names: str, source: Provenance | None = None
     ) -> None:
         """Draw charts side by side. Give each a name, or give one name, which is numbered."""
         if len(charts) == 1:

@@ -9,16 +9,19 @@ from typing import Any, Generic, TypeVar
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from ulpscope.devices.base import Device
+from ulpscope.lab.running import experiment_job
 from ulpscope.lab.scenario import Result
 from ulpscope.registry import module_name
 from ulpscope.ui import below_fold, controls, drawing, plain, state, waiting
-from ulpscope.ui.charts.theme import Chart
+from ulpscope.ui.charts.specs import Spec, to_spec
 from ulpscope.ui.page import Frame, Page
 from ulpscope.ui.view import Figure, View, names_for
 
 P = TypeVar("P")
 
 _HEAD_START_SECONDS = 0.2
+_PREPARED = "prepared-charts"
 
 
 def load_view(name: str) -> View[Any]:
@@ -170,9 +173,21 @@ class Stage(Generic[P]):
     def _draw_main(self, page: Page[P]) -> None:
         page.charts(self._charts(page.result), self._view.scenario.name)
 
-    def _charts(self, result: Result) -> Sequence[Chart]:
-        made = self._view.chart(result, self._params)
-        return made if isinstance(made, Sequence) else [made]
+    def _charts(self, result: Result) -> Sequence[Spec]:
+        prepared, specs = st.session_state.get(_PREPARED, (None, ()))
+        return specs if prepared is result else _main_specs(self._view, result, self._params)
+
+
+def prepare(view: View[P], params: P, device: Device) -> None:
+    """Run an experiment and make its main charts, for a visitor who will soon ask for them."""
+    result = waiting.prepare(device, *experiment_job(view.scenario, params, device))
+    if result and not view.main:
+        st.session_state[_PREPARED] = result, _main_specs(view, result, params)
+
+
+def _main_specs(view: View[P], result: Result, params: P) -> list[Spec]:
+    made = view.chart(result, params)
+    return [to_spec(chart) for chart in (made if isinstance(made, Sequence) else [made])]
 
 
 class _Slot:

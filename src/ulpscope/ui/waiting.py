@@ -44,12 +44,15 @@ def run_experiment(
     return result
 
 
-def prepare(scenario: Scenario[P], params: P, device: Device) -> None:
-    """Quietly run an experiment that will soon be asked for. Any error can wait until then."""
-    key, work = experiment_job(scenario, params, device)
+def prepare(device: Device, key: Hashable, work: Work) -> Any:
+    """Quietly do work that `compute` will soon be asked for. Any error can wait until then."""
     with shared_host().worker.watch(_shared_name(key, device), work) as job:
         while not job.wait(_POLL_SECONDS):
             _stopped_runs()  # Streamlit cancels a replaced run when it reads the session's state
+    try:
+        return job.outcome()
+    except InputError:
+        return None
 
 
 def compute(

@@ -6,10 +6,10 @@ import streamlit as st
 
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.tour.slides import SLIDES, Slide
-from ulpscope.ui import plain, state, waiting
+from ulpscope.ui import plain, state
 from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
-from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, title_row
+from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, prepare, title_row
 
 _KEYS = f"<script>{Path(__file__).with_name('keys.js').read_text('utf-8')}</script>"
 _NAMES = [slide.name for slide in SLIDES]
@@ -40,8 +40,7 @@ def show(frame: Frame) -> None:
         Stage(view, frame, params, source).show()
         let_the_browser_draw()
     for coming in SLIDES[index + (not is_asking) :][:1]:
-        waiting.prepare(load_scenario(coming.scenario), coming.params(), frame.device)
-        load_view(coming.scenario)
+        prepare(load_view(coming.scenario), coming.params(), frame.device)
 
 
 def _arrive() -> int:

@@ -1,17 +1,19 @@
 """Two outputs, from an example, from files or from pasted text."""
 
+from collections.abc import Callable, Hashable
+
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from ulpscope.analysis.verdicts import PRECISIONS, Precision
 from ulpscope.readers.limits import MAX_ELEMENTS, MAX_TEXT_BYTES
-from ulpscope.scenarios.diagnose.examples import EXAMPLES, make_example
+from ulpscope.scenarios.diagnose.examples import EXAMPLES, Made, make_example
 from ulpscope.scenarios.diagnose.judged import Judged, judge_by_name, judge_sides
 from ulpscope.scenarios.diagnose.layer import explain_in_words
 from ulpscope.scenarios.diagnose.view import link, sources, verdict
 from ulpscope.scenarios.diagnose.view.sources import Source
 from ulpscope.service.host import shared_host
-from ulpscope.ui import aside, parts, plain
+from ulpscope.ui import aside, parts, plain, waiting
 from ulpscope.ui.page import Frame
 
 _SIDES = {"a": "Output A", "b": "Output B", "reference": "A float64 reference (optional)"}
@@ -21,10 +23,23 @@ _PLAN_TITLE = "How exactly were these bits computed?"
 def show_example(frame: Frame, source: DeltaGenerator, bar: DeltaGenerator) -> None:
     with bar:
         name = link.choose("example", {k: each.label for k, each in EXAMPLES.items()}, st.pills)
-    made = frame.compute(("example", name), lambda: make_example(name, frame.device))
-    judged = made and frame.compute(("example-verdict", name), lambda: judge_sides(made.sides))
-    if not made or not judged:
-        return
+
+    def job(name: str) -> tuple[Hashable, Callable[[], tuple[Made, Judged]]]:
+        def work() -> tuple[Made, Judged]:
+            made = make_example(name, frame.device)
+            return made, judge_sides(made.sides)
+
+        return ("example", name), work
+
+    if found := frame.compute(*job(name)):
+        _show_judged_example(frame, source, name, *found)
+    for other in EXAMPLES:  # most visitors go on to the others
+        waiting.prepare(frame.device, *job(other))
+
+
+def _show_judged_example(
+    frame: Frame, source: DeltaGenerator, name: str, made: Made, judged: Judged
+) -> None:
     with source:
         plain.badge(made.provenance)
     device = frame.device

@@ -14,7 +14,7 @@ from ulpscope.text import number
 from ulpscope.ui import parts, plain
 from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
-from ulpscope.ui.shell import show_figures
+from ulpscope.ui.shell import let_the_browser_draw, show_figures
 from ulpscope.ui.view import Figure
 
 _PRESETS: dict[Verdict, str] = {"not-rounding": "planted-bug"}
@@ -83,6 +83,7 @@ def lesson_link(verdict: Verdict) -> None:
 
 
 def show_evidence(judged: Judged) -> None:
+    let_the_browser_draw()
     comparison = judged.comparison
     lesson = f"Learn more: {registry.TITLES[comparison.lesson_page]}"
     if comparison.cause:
