@@ -11,7 +11,7 @@ import pandas as pd
 from ulpscope.analysis.diagnose.findings import LayerErrors
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, footnote, layered, log_axis, marked_lines
-from ulpscope.ui.charts.plot import Plot, quantitative
+from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _HEIGHT = 330
 _MOST_POINTS = 300
@@ -64,6 +64,11 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
             gradientLength=120,
         ),
     )
+    cross = nominal(
+        "kind",
+        scale={"range": ["M-1,-1L1,1M-1,1L1,-1"]},
+        legend={"title": None, "orient": "bottom", "labelLimit": 320},
+    )
     centres = broken.assign(
         column=(broken.column + broken.column_end) / 2, row=(broken.row + broken.row_end) / 2
     )
@@ -78,9 +83,10 @@ def gap_places(cells: pd.DataFrame) -> theme.Chart:
             color=colour,
             tooltip=alt.Tooltip("gap:Q", format=".2~g"),
         ),
-        Plot(centres).mark_text(text="×", color=theme.RED).encode(x=x, y=y),
+        Plot(centres.assign(kind="A NaN or infinity on one side"))
+        .mark_point(color=theme.RED, size=50, opacity=1, **theme.SILENT)
+        .encode(x=x, y=y, shape=cross),
         height=_HEIGHT,
-        notes=["× marks a block with a NaN or infinity on one side"] if len(broken) else [],
     )
 
 

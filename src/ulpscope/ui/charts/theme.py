@@ -19,7 +19,7 @@ MAIN_HEIGHT = 380
 DETAIL_HEIGHT = 280
 USUAL_TYPE_SIZE = 13
 
-_PHONE_PLOT = 280  # pixels across
+_PHONE_PLOT = 260  # pixels across
 
 BLUE = "#1B7FC4"
 RED = "#D55E00"
@@ -56,7 +56,7 @@ def series(
     """Channels that tell `names` apart, with one legend on top: `.encode(**series(...))`."""
     legend: dict[str, Any] = {"title": None, "orient": "top", "labelLimit": 320}
     # Roughly the pixels of each entry. On a phone, one row of them may not fit.
-    entries = [6.5 * len(name) + 35 for name in names]
+    entries = [6.5 * len(name) + (48 if dashes else 30) for name in names]
     if sum(entries) > _PHONE_PLOT:
         columns = max(1, int(_PHONE_PLOT // max(entries)))
         legend["columns"] = {"expr": f"width < {sum(entries):.0f} ? {columns} : {len(names)}"}
