@@ -20,6 +20,7 @@ import torch
 from ulpscope.errors import InputError
 from ulpscope.service.cache import Cache
 from ulpscope.service.faults import RunError, free_memory, retell
+from ulpscope.service.memory import hand_back_spare
 from ulpscope.steps import Progress, Steps
 from ulpscope.torch_internals import active_modes
 from ulpscope.traces.flags import current_flags
@@ -27,6 +28,7 @@ from ulpscope.traces.flags import current_flags
 # A plain function, or one that returns a generator of steps.
 Work = Callable[[], Any]
 _LONGEST_WAIT = 1.0  # seconds for which new jobs may keep a long one from its turn
+_LARGE_JOB = 0.5  # seconds; a shorter job leaves too little memory to be worth handing back
 
 
 class Job:
@@ -220,11 +222,18 @@ class Worker:
             if job.key is not None:
                 self.cache.keep(job.key, value)
         job.end(value)
+        _tidy_up_after(job)
 
     def _fail(self, job: Job, error: InputError) -> None:
         if isinstance(error, RunError) and job.watchers:
             free_memory()
         job.end(error=error)
+        _tidy_up_after(job)
+
+
+def _tidy_up_after(job: Job) -> None:
+    if job.seconds > _LARGE_JOB:
+        hand_back_spare()
 
 
 def _as_steps(work: Work) -> Steps[Any]:

@@ -8,6 +8,7 @@ import streamlit as st
 
 from ulpscope.errors import InputError
 from ulpscope.service.faults import retell
+from ulpscope.service.memory import hand_back_spare
 from ulpscope.ui import plain
 
 T = TypeVar("T")
@@ -25,6 +26,7 @@ def compute(slot: str, key: Hashable, work: Callable[[], T], label: str) -> T | 
             answers.pop(slot, None)
             with st.spinner(plain.escape(label)), _TURN:
                 answers[slot] = key, _outcome(work)
+                hand_back_spare()
         answer: T | InputError = answers[slot][1]
         if isinstance(answer, InputError):
             plain.error(str(answer))
