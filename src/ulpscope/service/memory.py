@@ -1,9 +1,12 @@
-"""Handing memory back to the system, which the allocators would otherwise keep for reuse."""
+"""Handing freed memory back to the system."""
 
-import pyarrow as pa
+import ctypes
+import platform
+
+_IS_GLIBC = platform.libc_ver()[0] == "glibc"
 
 
 def hand_back_spare() -> None:
-    """Each thread has its own spare memory, so a server's would add up over its visitors."""
-    pa.default_memory_pool().release_unused()
-    pa.system_memory_pool().release_unused()  # C's allocator, which NumPy and PyTorch use too
+    """Linux's allocator keeps what each thread has freed, which adds up over many visitors."""
+    if _IS_GLIBC:
+        ctypes.CDLL(None).malloc_trim(0)

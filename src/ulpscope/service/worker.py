@@ -28,7 +28,7 @@ from ulpscope.traces.flags import current_flags
 # A plain function, or one that returns a generator of steps.
 Work = Callable[[], Any]
 _LONGEST_WAIT = 1.0  # seconds for which new jobs may keep a long one from its turn
-_LARGE_JOB = 0.5  # seconds; a shorter job leaves too little memory to be worth handing back
+_LARGE_JOB = 0.2  # seconds; a shorter job leaves too little memory to be worth handing back
 
 
 class Job:
