@@ -144,3 +144,15 @@ def test_tf32_in_the_depthwise_conv_is_not_blamed_on_the_1x1_conv():
     assert "this GPU's block probably used TF32 at batch 32" in words
     assert "1×1 conv's rounding" not in words
     assert "this GPU's 1×1 conv used TF32" in run("h100").explanation[0]
+
+
+def test_a_large_sample_is_scored_against_pytorchs_own_float64():
+    values = {"batch": 1, "size": 96, "in_channels": 2, "out_channels": 5, "kernel": 7, "bias": 0.3}
+    params = SCENARIO.params(**values)
+    inputs = make_inputs(params, 1)
+    exact = run_block(params, *(each.double() for each in inputs))
+    errors = [
+        (x - y).abs().max().item() for x, y in zip(run_block(params, *inputs), exact, strict=True)
+    ]
+    stages = run("cpu", **values).tables["stages"]
+    assert stages[stages["series"] == "CPU"]["max_abs"].tolist() == pytest.approx(errors, rel=1e-6)

@@ -19,6 +19,8 @@ _SWEEP_BATCH = 64
 _SWEEP_VALUES = 2**21
 _SWEEP_WORK = 1_220_000_000
 _MOST_PIXELS = 64  # along each side of the first sample's map
+_FLOAT64_WORK = 20_000_000  # multiply-adds in one step
+_IN_FLOAT64 = Progress(0, "In float64")
 
 Stages = tuple[torch.Tensor, ...]
 
@@ -113,13 +115,29 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
 
 def _in_float64(params: Params, x: torch.Tensor, weights: list[torch.Tensor]) -> Steps[Stages]:
     """A few samples at a time, which keeps each step short and its memory small."""
-    samples = max(1, 50_000_000 // block.multiply_adds_per_sample(params))
-    yield Progress(0, "In float64")
+    samples = _FLOAT64_WORK // block.multiply_adds_per_sample(params)
+    yield _IN_FLOAT64
     wide, parts = [weight.double() for weight in weights], []
-    for part in torch.split(x, samples):
-        yield Progress(0, "In float64")
-        parts.append(in_float64(partial(block.run_block, params), part, *wide))
+    for part in torch.split(x, max(1, samples)):
+        yield _IN_FLOAT64
+        if samples or params.layer != "block":
+            parts.append(in_float64(partial(block.run_block, params), part, *wide))
+        else:
+            parts.append((yield from _channel_by_channel(params, part.double(), wide)))
     return tuple(map(torch.cat, zip(*parts, strict=True)))
+
+
+def _channel_by_channel(
+    params: Params, x: torch.Tensor, weights: list[torch.Tensor]
+) -> Steps[Stages]:
+    """The block's stages for one large sample. A depthwise conv is very slow in float64."""
+    one_channel, parts = replace(params, out_channels=1, depth=1), []
+    for own in zip(*(weight.split(1) for weight in weights), strict=True):
+        yield _IN_FLOAT64
+        parts.append(block.run_block(one_channel, x, *own)[:2])
+    mixed, filtered = (torch.cat(stage, 1) for stage in zip(*parts, strict=True))
+    summed = filtered.unflatten(1, (params.out_channels, params.depth)).sum(2)
+    return mixed, filtered, summed, summed + float(np.float32(params.bias))
 
 
 def _score_stages(
