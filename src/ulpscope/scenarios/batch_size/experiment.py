@@ -132,11 +132,11 @@ def _channel_by_channel(
 ) -> Steps[Stages]:
     """The block's stages for one large sample. A depthwise conv is very slow in float64."""
     one_channel, parts = replace(params, out_channels=1, depth=1), []
-    for own in zip(*(weight.split(1) for weight in weights), strict=True):
+    for own in zip(*(torch.split(weight, 1) for weight in weights), strict=True):
         yield _IN_FLOAT64
         parts.append(block.run_block(one_channel, x, *own)[:2])
     mixed, filtered = (torch.cat(stage, 1) for stage in zip(*parts, strict=True))
-    summed = filtered.unflatten(1, (params.out_channels, params.depth)).sum(2)
+    summed = torch.unflatten(filtered, 1, (params.out_channels, params.depth)).sum(2)
     return mixed, filtered, summed, summed + float(np.float32(params.bias))
 
 

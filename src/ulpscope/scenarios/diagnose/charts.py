@@ -94,7 +94,7 @@ def pointer(marked: Sequence[tuple[int, str]], count: int, x: Any) -> tuple[alt.
     """A dashed line at a position among `count`, with a label that runs away from a near edge."""
     rows = Plot(pd.DataFrame(marked, columns=["position", "label"])).encode(x=x)
     share = (marked[0][0] - 0.5) / count if marked else 0.5
-    align = "left" if share < 0.15 else "right" if share > 0.7 else "center"
+    align: Any = "left" if share < 0.15 else "right" if share > 0.7 else "center"
     return (
         rows.mark_rule(color=theme.INK, strokeDash=[3, 3]),
         rows.mark_text(color=theme.INK, y=0, dy=-8, limit=240, align=align).encode(text="label:N"),
