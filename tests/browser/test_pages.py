@@ -194,3 +194,17 @@ def test_a_visitor_can_load_a_recording(visit):
     assert wait_for_new_chart(page)
     assert query(page)["device"] == "recording"
     expect(visit("?device=recording").get_by_text("Using the emulated")).to_be_visible()
+
+
+def test_a_phone_keeps_a_tables_words_whole(visit):
+    page = visit("mantissa")
+    page.set_viewport_size({"width": 390, "height": 844})
+    lines = """cell => {
+        const text = document.createRange();
+        text.selectNodeContents(cell);
+        return new Set([...text.getClientRects()].map(box => box.top)).size;
+    }"""
+    for word in ("Format", "0.10009765625"):
+        assert page.locator("th, td", has_text=word).first.evaluate(lines) == 1
+    main = page.get_by_test_id("stMain")
+    assert main.evaluate("main => main.scrollWidth <= main.clientWidth")

@@ -40,7 +40,7 @@ def _timings(page: Page[Params]) -> None:
     if not (detail and parts.show_timings(page, detail, "Version")):
         return
     if not page.device.has_tf32:
-        st.caption(f"This {page.device.word} has no TF32, so any speed-up from it is noise.")
+        st.caption(f"This {page.device.word} has no TF32, so the columns differ only by noise.")
     else:
         st.caption(
             "A small block spends most of its time launching kernels, which TF32 can't shorten. "
