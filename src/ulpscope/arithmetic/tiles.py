@@ -131,7 +131,9 @@ def _steps(a: Panel, b: Panel, places: Indices, totals: Floats, rows: int, unit:
     """`scalar.step` for ordinary values. False if a sum may have overflowed its 32 bits."""
     (x, x_exponents), (y, y_exponents), block = a, b, unit.block
     most = v.filled(np.int32(0))
+    tops = np.empty(LANES * LANES, np.int32)
     for first in range(0, len(places), block):
+        # Two loops over the rows, so that no row's products have to wait for its exponents.
         for row in range(rows):
             exponent = v.filled(np.int16(2 * _BIAS - _REACH))
             for i in range(first, first + block, 4):
@@ -141,8 +143,11 @@ def _steps(a: Panel, b: Panel, places: Indices, totals: Floats, rows: int, unit:
                     exponent = v.larger(exponent, product)
             c = v.load(totals, row * LANES)
             top = v.larger(v.to_int32(exponent - _BIAS) << 23, v.as_bits(c) & EXPONENT_MASK)
+            v.store(tops, row * LANES, top)
+        for row in range(rows):
+            c = v.load(totals, row * LANES)
             # Every term is cut to a whole number of quanta. `scale` is one over the quantum.
-            quantum = top - (unit.kept_bits << 23)
+            quantum = v.load(tops, row * LANES) - (unit.kept_bits << 23)
             scale = v.as_floats(v.filled(np.int32(2 * _BIAS << 23)) - quantum)
             quanta = v.cut_to_integers(c * scale)
             for i in range(first, first + block, 4):
