@@ -6,6 +6,7 @@ the bits that a real H100 gave. Run it from the repository's root:
 
 import copy
 import json
+import math
 import sys
 import time
 import warnings
@@ -18,6 +19,7 @@ from tests.ops import digests, networks
 from tests.ops.cases import digest
 
 ROUNDS = 2  # after one to warm up
+TURNS = 3  # the sides alternate, so that a machine that changes speed favours neither
 
 
 def timed(name, model, input, gpu):
@@ -43,9 +45,12 @@ def main(names):
     print(f"{'network':18}{'dtype':10}{'CPU, ms':>9}{'emulated':>10}{'ratio':>7}  the H100's bits")
     for name in names:
         model, input = networks.build(name)
-        plain, _, _ = timed(name, model, input, None)
         gpu = networks.RECORDING if name in networks.RECORDED else "h100"
-        emulated, output, log = timed(name, model, input, gpu)
+        plain = emulated = math.inf
+        for _ in range(TURNS):
+            plain = min(plain, timed(name, model, input, None)[0])
+            seconds, output, log = timed(name, model, input, gpu)
+            emulated = min(emulated, seconds)
         bits = "yes" if digest(output) == wanted[name] else "NO"
         print(
             f"{name:18}{str(networks.NETWORKS[name])[6:]:10}{plain * 1e3:9.1f}"

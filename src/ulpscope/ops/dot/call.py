@@ -92,7 +92,9 @@ class DotCall(calls.RecordedCall):
         A recording is made with finite values, so it does not show which kind a kernel is.
         """
         has_padding = self.geometry.is_transposed or any(self.geometry.padding)
-        return has_padding and not bool(operands[1].isfinite().all())
+        weight = operands[1]
+        # A finite sum settles it, in a tenth of the time.
+        return has_padding and not (weight.sum().isfinite() or weight.isfinite().all())
 
     def replay(self, plan: Plan, operands: Any) -> Outputs:
         input, weight, bias = operands
