@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import ulpscope
-from benchmarks.measuring import Table, extra_bytes, median_seconds
+from benchmarks.measuring import Table, alternating_medians, extra_bytes, median_seconds
 from tests.analysis.explain.captured import CASES, arguments_of
 from ulpscope.analysis.compare.sides import as_side
 from ulpscope.arithmetic.formats import TF32, round_to
@@ -90,7 +90,7 @@ def main():
         table.row(name, f"{each:.0f} bytes an element", "at most 40", each <= 40)
 
     for name in TABLES:
-        ours, theirs = (median_seconds(way(name), 7) for way in (reading, reading_with_pandas))
+        ours, theirs = alternating_medians([reading(name), reading_with_pandas(name)], 9)
         megabytes = extra_bytes(reading, name) / 1e6
         result = f"{ours:.2f} s and {megabytes:.0f} MB: {ours / theirs:.1f} times pandas' time"
         table.row(f"Reading CSV: {name}", result, "within 3 times", ours < 3 * theirs)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import ulpscope
-from benchmarks.measuring import Table, extra_bytes, median_seconds
+from benchmarks.measuring import Table, alternating_medians, extra_bytes, median_seconds
 from ulpscope.lab.draws import normal
 from ulpscope.recordings.resnet import resnet18
 from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied
@@ -85,9 +85,8 @@ def resnet_seconds():
 def main():
     table, (a, b) = Table(), operands(SIZE)
     torch.set_num_threads(1)
-    native = median_seconds(lambda: a @ b, 31)
-    tf32 = median_seconds(emulated(SIZE, ALL_TF32), 31)
-    chain = median_seconds(emulated(SIZE, NO_TF32), 31)
+    ways = [lambda: a @ b, emulated(SIZE, ALL_TF32), emulated(SIZE, NO_TF32)]
+    native, tf32, chain = alternating_medians(ways, 31)
 
     def against_native(seconds):
         return f"{seconds * 1e3:.1f} ms, {seconds / native:.1f}× native"

@@ -19,6 +19,12 @@ def median_seconds(function, repeats):
     return statistics.median(times)
 
 
+def alternating_medians(functions, repeats):
+    """Taking turns, so that a machine that changes speed favours none of them."""
+    rounds = [[median_seconds(function, 1) for function in functions] for _ in range(repeats)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 def extra_bytes(prepare, *arguments):
     """How far `prepare(*arguments)()` raises a fresh process's resident memory. Linux only."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as apart:

@@ -4,7 +4,7 @@ The array code adds along the first axis, in the array's own precision.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,28 +41,38 @@ def sum_in_slices(values: Numbers, slices: int) -> Numbers:
     return sum_in_sequence(np.stack(totals))
 
 
-def compensated_totals(values: Numbers) -> tuple[Numbers, Numbers]:
+def compensated_steps(values: Numbers) -> Iterator[tuple[Numbers, Numbers]]:
     """Kahan's running total after each term, and the excess that it takes off the next term."""
-    totals, excesses = np.array(values), np.zeros_like(values)
-    for index in range(1, len(values)):
-        corrected = values[index] - excesses[index - 1]
-        totals[index] = totals[index - 1] + corrected
-        excesses[index] = (totals[index] - totals[index - 1]) - corrected
-    return totals, excesses
+    total, excess = values[0], np.zeros_like(values[0])
+    yield total, excess
+    for value in values[1:]:
+        corrected, before = value - excess, total
+        total = before + corrected
+        excess = (total - before) - corrected
+        yield total, excess
+
+
+def compensated_totals(values: Numbers) -> tuple[Numbers, Numbers]:
+    totals, excesses = zip(*compensated_steps(values), strict=True)
+    return np.array(totals), np.array(excesses)
 
 
 def sum_compensated(values: Numbers) -> Numbers:
-    return np.asarray(compensated_totals(values)[0][-1])
+    for total, _ in compensated_steps(values):
+        last = total
+    return np.asarray(last)
+
+
+def each_total(values: Numbers, lanes: int, slices: int) -> Iterator[tuple[str, Numbers]]:
+    yield "sequence", sum_in_sequence(values)
+    yield "pairwise", sum_pairwise(values)
+    yield "lanes", sum_in_lanes(values, lanes)
+    yield "slices", sum_in_slices(values, slices)
+    yield "compensated", sum_compensated(values)
 
 
 def totals_by_order(values: Numbers, lanes: int, slices: int) -> dict[str, Numbers]:
-    return {
-        "sequence": sum_in_sequence(values),
-        "pairwise": sum_pairwise(values),
-        "lanes": sum_in_lanes(values, lanes),
-        "slices": sum_in_slices(values, slices),
-        "compensated": sum_compensated(values),
-    }
+    return dict(each_total(values, lanes, slices))
 
 
 def error_of_sum(total: float, terms: Sequence[float]) -> float:

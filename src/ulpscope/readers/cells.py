@@ -136,15 +136,14 @@ def _cut(data: bytes, delimiters: bytes) -> tuple[pa.StringArray, Indices]:
     is_end = codes == delimiters[0]
     if delimiters[1:] and delimiters[1:] in data:
         is_end |= codes == delimiters[1]
-    if has_quotes := b'"' in data:
+    if b'"' in data:
         is_end &= ~_is_quoted(codes)
     is_end |= codes == ord("\n")
     at = np.flatnonzero(is_end)
-    offsets = np.arange(1, -len(at), -1, dtype=np.int32)  # each end before it is taken out
-    offsets[0] = 0
-    offsets[1:] += at
-    joined = codes[~is_end] if has_quotes else data.translate(None, delimiters + b"\n")
-    cells = pa.StringArray.from_buffers(len(at), pa.py_buffer(offsets), pa.py_buffer(joined))
+    offsets = np.zeros(len(at) + 1, np.int32)
+    np.add(at, 1, out=offsets[1:], casting="unsafe")
+    with_ends = pa.StringArray.from_buffers(len(at), pa.py_buffer(offsets), pa.py_buffer(data))
+    cells = pc.binary_slice(with_ends.view(pa.binary()), 0, -1).view(pa.string())
     return cells, np.flatnonzero(codes[at] == ord("\n")).astype(np.int32) + 1
 
 

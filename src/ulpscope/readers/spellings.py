@@ -76,7 +76,10 @@ def _with_points(cells: pa.StringArray, mark: str) -> pa.StringArray:
     if mark == ".":
         return cells
     _, offsets, data = cells.buffers()
-    swapped = pa.py_buffer(data.to_pybytes().translate(_SWAPPED_MARKS))
+    text = data.to_pybytes()
+    # Few files group thousands, and replacing one mark takes half the time of swapping two.
+    text = text.translate(_SWAPPED_MARKS) if b"." in text else text.replace(b",", b".")
+    swapped = pa.py_buffer(text)
     return pa.StringArray.from_buffers(len(cells), offsets, swapped, offset=cells.offset)
 
 

@@ -7,7 +7,13 @@ import pandas as pd
 
 from ulpscope.arithmetic import summation
 from ulpscope.arithmetic.formats import Floats, ulp
-from ulpscope.arithmetic.summation import Numbers, compensated_totals, error_of_sum, totals_by_order
+from ulpscope.arithmetic.summation import (
+    Numbers,
+    compensated_totals,
+    each_total,
+    error_of_sum,
+    totals_by_order,
+)
 from ulpscope.lab import Device, Progress, Result, Steps, measured_on_cpu, standalone_script
 from ulpscope.lab.typed_numbers import shortest
 from ulpscope.scenarios.reduction_order.parameters import ORDERS, Params, precision
@@ -37,7 +43,7 @@ def draw_numbers(seed: int, data: str, count: int) -> Floats:
 def shuffled(values: Floats, seed: int, shuffles: int) -> Floats:
     """One arrangement in each column."""
     rng = np.random.default_rng([seed, 1])
-    return np.stack([rng.permutation(values) for _ in range(shuffles)], axis=1)
+    return np.array([rng.permutation(values) for _ in range(shuffles)]).T.copy()
 
 
 def run(params: Params, device: Device) -> Steps[Result]:
@@ -136,7 +142,10 @@ def _many_shuffles(params: Params) -> Steps[Result]:
     dtypes: list[type[np.floating]] = [np.float32, precision(params)]
     for dtype in dict.fromkeys(dtypes):
         yield Progress(0.5, "Adding")
-        totals = totals_by_order(columns.astype(dtype), params.lanes, params.slices)
+        totals = {}
+        for order, total in each_total(columns.astype(dtype), params.lanes, params.slices):
+            totals[order] = total
+            yield Progress(0.5, "Adding")
         errors_by_precision.append(
             pd.DataFrame({o: t.astype(np.float64) - exact + remainder for o, t in totals.items()})
         )
