@@ -16,9 +16,9 @@ from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.lab import Progress, Source
 from ulpscope.lab.parameters import values_of
+from ulpscope.lab.pausing import in_steps
 from ulpscope.scenarios.language_model import SCENARIO, generation, live, weights
 from ulpscope.scenarios.language_model.params import FIXABLE, Params, two_runs
-from ulpscope.scenarios.language_model.pausing import in_steps
 from ulpscope.scenarios.language_model.store import stored_params
 from ulpscope.scenarios.language_model.stored import stored_costs
 from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL, read_settings

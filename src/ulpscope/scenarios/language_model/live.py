@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from ulpscope.analysis.measures import log_histogram
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.lab import Device, InputError, Progress, Provenance, Steps, weakest
+from ulpscope.lab.pausing import Pause, in_steps
 from ulpscope.scenarios.language_model import weights
 from ulpscope.scenarios.language_model.generation import (
     float64_logits,
@@ -21,7 +22,6 @@ from ulpscope.scenarios.language_model.generation import (
 )
 from ulpscope.scenarios.language_model.origin import Search
 from ulpscope.scenarios.language_model.params import Params, Run, run_labels, run_names, two_runs
-from ulpscope.scenarios.language_model.pausing import Pause, in_steps
 from ulpscope.scenarios.language_model.records import Bin, Comparison, Step
 
 MOST_PROMPT_TOKENS = 64

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from ulpscope.lab import InputError, Progress, Steps
+from ulpscope.lab.pausing import on_own_thread
 from ulpscope.ops.tensors import DTYPES
-from ulpscope.scenarios.language_model.pausing import on_own_thread
 from ulpscope.service.faults import first_line
 from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL, read_settings
 from ulpscope.steps import T

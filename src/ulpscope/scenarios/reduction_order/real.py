@@ -4,6 +4,7 @@ import pandas as pd
 
 from ulpscope.arithmetic.trees import Tree
 from ulpscope.lab import Device, Progress, Result, Steps, cpu_device, standalone_script
+from ulpscope.lab.pausing import in_steps
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS, Params
 from ulpscope.scenarios.reduction_order.revealing import SIDE, Revealed, reveal_matmul, reveal_sum
 from ulpscope.scenarios.reduction_order.tree_table import tree_table
@@ -18,9 +19,10 @@ def run(params: Params, device: Device) -> Steps[Result]:
     devices = {"CPU": cpu_device()} | ({"GPU": device} if device.is_gpu else {})
     sides: Sides = {}
     for index, (name, each) in enumerate(devices.items()):
-        yield Progress(index / len(devices), f"Probing the {name}")
+        progress = Progress(index / len(devices), f"Probing the {name}")
+        yield progress
         if params.operation == "matmul":
-            sides[name] = reveal_matmul(each, length, params.matmul_tf32)
+            sides[name] = yield from _matmul_in_steps(params, each, progress)
         elif found := reveal_sum(each, length):
             sides[name] = found
     trees = {name: side.value.tree for name, side in sides.items() if side.value.tree}
@@ -69,6 +71,13 @@ def run(params: Params, device: Device) -> Steps[Result]:
             "and the order may change, and the last bits with it.",
         ),
     )
+
+
+def _matmul_in_steps(
+    params: Params, device: Device, progress: Progress
+) -> Steps[Labelled[Revealed]]:
+    length, tf32 = int(params.length), params.matmul_tf32
+    return in_steps(lambda pause: reveal_matmul(device, length, tf32, lambda: pause(progress)))
 
 
 def _finding(params: Params, device: Device, sides: Sides, trees: dict[str, Tree]) -> str:

@@ -1,5 +1,6 @@
 """The real order in which a device adds, revealed from outside and then proved by replay."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,10 +62,13 @@ def reveal_sum(device: Device, length: int) -> Labelled[Revealed] | None:
     return Labelled(found, seen.provenance)
 
 
-def reveal_matmul(device: Device, length: int, tf32: bool) -> Labelled[Revealed]:
+def reveal_matmul(
+    device: Device, length: int, tf32: bool, pause: Callable[[], None] = lambda: None
+) -> Labelled[Revealed]:
     """The tree of the dot products in a matmul's first column of outputs."""
 
     def first_column(left: Floats, right: Floats) -> Labelled[Floats]:
+        pause()
         operands = torch.from_numpy(left), torch.from_numpy(right)
         output = device.run(functional.linear, *operands, flags=Flags(matmul_tf32=tf32))
         return Labelled(output.value[:, 0].numpy(), output.provenance)
@@ -83,7 +87,10 @@ def reveal_matmul(device: Device, length: int, tf32: bool) -> Labelled[Revealed]
     best = Revealed(tree, "unknown operations", 0, SIDE)
     core = find_core(device.architecture, TF32) if device.architecture else None
     for unit in candidate_units(tree, core):
-        replayed = [replay_dot(tree, row, right[0], unit) for row in left]
+        replayed = []
+        for row in left:
+            pause()
+            replayed.append(replay_dot(tree, row, right[0], unit))
         matched = int(np.count_nonzero(np.array(replayed) == wanted.value))
         if matched == SIDE:
             return Labelled(Revealed(tree, unit.description, matched, SIDE), wanted.provenance)

@@ -70,21 +70,25 @@ def _train_live(params: Params, device: Device) -> Steps[Result]:
     checkpoints = set(checkpoint_epochs(params.epochs))
     histories: list[History] = []
     partial = None
-    yield Progress(0, "Drawing the weights")
+    # A fraction above 0 tells the page at once that this run is slow.
+    yield Progress(0.1 / (params.epochs * params.seeds), "Drawing the weights")
     for index, seed in enumerate(params.all_seeds):
         runs = [Run(setup, params, seed, device) for setup in pair]
         histories.append(History(seed))
         for epoch in range(params.epochs + 1):
-            fraction = (index + epoch / params.epochs) / params.seeds
+            fraction = (index + (epoch + 0.5) / (params.epochs + 1)) / params.seeds
             label = f"Seed {seed}: epoch {epoch:,} of {params.epochs:,}"
             # Other visitors wait for a step, so each twin's work is cut into steps of its own.
             for run in runs if epoch else ():
                 for _ in run.epoch_in_halves():
                     yield Progress(fraction, label, partial)
             if epoch in checkpoints:
-                first = runs[0].checkpoint()
-                yield Progress(fraction, label, partial)
-                histories[-1].add(first, runs[1].checkpoint())
+                seen = []
+                for run in runs:
+                    loss = run.loss()
+                    yield Progress(fraction, label, partial)
+                    seen.append(run.checkpoint(loss))
+                histories[-1].add(*seen)
                 partial = result_so_far(histories, setting)
                 yield Progress(fraction, label, partial)
     return final_result(histories, setting)

@@ -89,9 +89,9 @@ def _worker_count(device: Device) -> int:
 def _train_alone(setup: Setup, seed: int, params: Params, device_key: str) -> list[Checkpoint]:
     torch.set_num_threads(1)
     run = Run(setup, params, seed, open_device(device_key if setup.on_device else "cpu"))
-    checkpoints = [run.checkpoint()]
+    checkpoints = [run.checkpoint(run.loss())]
     for epoch in twins.checkpoint_epochs(params.epochs)[1:]:
         for _ in range(checkpoints[-1].epoch, epoch):
             list(run.epoch_in_halves())
-        checkpoints.append(run.checkpoint())
+        checkpoints.append(run.checkpoint(run.loss()))
     return checkpoints

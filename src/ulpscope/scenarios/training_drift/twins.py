@@ -111,13 +111,18 @@ class Run:
             self._training.learn_from(loss)
         yield
 
-    def checkpoint(self) -> Checkpoint:
+    def loss(self) -> float:
+        with torch.enable_grad(), self._device.active(self._flags):
+            return self._training.loss_of_u().item()
+
+    def checkpoint(self, loss: float) -> Checkpoint:
+        """It is given the `loss`, which is most of the work, so that a caller can pause between."""
         side = torch.linspace(0, 1, MAP_SIDE)
         with torch.enable_grad(), self._device.active(self._flags):
             return Checkpoint(
                 epoch=self._training.epoch,
                 weights=self._training.flat_weights().numpy(),
-                loss=self._training.loss_of_u().item(),
+                loss=loss,
                 printed_error=self._training.printed_error(),
                 solution=doubles(self._training.solution(torch.cartesian_prod(side, side))),
             )

@@ -1,7 +1,7 @@
 """Turn plain code into steps for the worker.
 
-A model's forward pass can take seconds, and can't yield from inside. So it runs on a thread of its
-own, which only moves while the worker waits for it. Torch work still never overlaps.
+Some code, such as a model's forward pass, is slow and can't yield from inside. So it runs on a
+thread of its own, which only moves while the worker waits for it. Torch work still never overlaps.
 """
 
 from collections.abc import Callable
@@ -50,5 +50,5 @@ def on_own_thread(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             outcome.set_exception(error)
 
-    Thread(target=run, name="ulpscope-language-model", daemon=True).start()
+    Thread(target=run, name="ulpscope-pausing", daemon=True).start()
     return outcome
