@@ -10,12 +10,20 @@ from numba.extending import intrinsic
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def compiled(function: F) -> F:
+def compiled(function: F, **options: bool) -> F:
     """Compile without the GIL. Numba's own parallel mode aborts under concurrent calls."""
     try:
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy", cache=True))
+        return cast(F, numba.njit(function, nogil=True, error_model="numpy", cache=True, **options))
     except RuntimeError:  # no cache folder is writable
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy"))
+        return cast(F, numba.njit(function, nogil=True, error_model="numpy", **options))
+
+
+def inner_loop(function: F) -> F:
+    """Compile a function that makes no new array, so that Numba need not count references.
+
+    Counting them for every slice and argument takes longer than a short dot product.
+    """
+    return compiled(function, _nrt=False)
 
 
 def _instruction(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:

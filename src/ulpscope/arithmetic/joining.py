@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from ulpscope.arithmetic.formats import FP32, Floats, Format
-from ulpscope.arithmetic.jit import compiled
+from ulpscope.arithmetic.jit import inner_loop
 from ulpscope.arithmetic.plans import BiasPlace, Stored
 from ulpscope.arithmetic.scalar import power_of
 from ulpscope.arithmetic.schedule import Indices
@@ -35,7 +35,7 @@ def ending_of(stored: Stored | None, bias: BiasPlace | None, dtype: Format) -> E
     return Ending(_STORED.index(stored), _PLACES.index(bias), *format)
 
 
-@compiled
+@inner_loop
 def join_chains(sums: Floats, biases: Floats, joins: Indices, ending: Ending) -> None:
     """Leave the outputs in the first row of `sums`, which is (chain, output)."""
     total = sums[0]
@@ -55,13 +55,13 @@ def join_chains(sums: Floats, biases: Floats, joins: Indices, ending: Ending) ->
     _narrow(total, ending)
 
 
-@compiled
+@inner_loop
 def _add(into: Floats, other: Floats) -> None:
     for j in range(len(into)):
         into[j] += other[j]
 
 
-@compiled
+@inner_loop
 def _narrow(values: Floats, ending: Ending) -> None:
     if ending.fraction_bits == _FULL_PRECISION:
         return

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ulpscope.arithmetic import vectors as v
 from ulpscope.arithmetic.formats import Floats
-from ulpscope.arithmetic.jit import compiled
+from ulpscope.arithmetic.jit import inner_loop
 from ulpscope.arithmetic.scalar import AWAY, EVEN, EXPONENT_MASK, KEEP, Unit
 from ulpscope.arithmetic.schedule import Indices
 from ulpscope.arithmetic.vectors import LANES
@@ -42,13 +42,13 @@ class Panel(NamedTuple):
     exponents: Shorts  # as float32 stores them; only for a tensor core
 
 
-@compiled
+@inner_loop
 def pack(operand: Operand, group: int, first: int, unit: Unit, panel: Panel) -> tuple[int, int]:
     """Fill the terms' slots from line `first` on. Returns the least and greatest exponent.
 
     If too few lines are left, the spare lanes get other values of the operand.
     """
-    starts, count = np.empty(LANES, np.int64), min(LANES, len(operand.lines) - first)
+    starts, count = v.scratch(np.int64)[:LANES], min(LANES, len(operand.lines) - first)
     for j in range(LANES):
         starts[j] = operand.groups[group] + operand.lines[first + min(j, count - 1)]
     end = (len(operand.terms) + 1) * LANES
@@ -64,13 +64,14 @@ def pack(operand: Operand, group: int, first: int, unit: Unit, panel: Panel) -> 
     return _find_exponents(panel, unit, end) if unit.kept_bits else (0, 0)
 
 
-@compiled
+@inner_loop
 def _gather(
     source: NDArray[Any], starts: Indices, count: int, terms: Indices, target: NDArray[Any]
 ) -> None:
     """Quick where the terms lie together in memory, or the lines do in a few runs."""
     runs, breaks, last = 1, 0, terms[0]
-    run_starts = np.zeros(LANES + 1, np.int64)
+    run_starts = v.scratch(np.int64)
+    run_starts[0] = 0
     for j in range(1, LANES):
         run_starts[runs] = j
         runs += j < count and starts[j] != starts[j - 1] + 1
@@ -88,7 +89,7 @@ def _gather(
                 # Those 2n lines have had 16 bytes each, so fetch as much of the next panel.
                 for j in range(n // 2):
                     v.prefetch(source, starts[line] + ahead + 2 * n * t + 4 * n * j)
-    elif runs <= 8 and starts.max() + last + LANES <= len(source):
+    elif runs <= 8 and max(starts) + last + LANES <= len(source):
         # A whole vector is copied for each run, and the next run overwrites what is too much.
         done = len(terms)
         for t in range(done):
@@ -103,7 +104,7 @@ def _gather(
             target[np.uint64((t + 1) * LANES + j)] = source[np.uint64(starts[j] + terms[t])]
 
 
-@compiled
+@inner_loop
 def _unpack_bfloat16(panel: Panel, unit: Unit, end: int) -> tuple[int, int]:
     """As `_find_exponents`, but from the stored bits, of which a register holds twice as many."""
     values, exponents = panel
@@ -120,7 +121,7 @@ def _unpack_bfloat16(panel: Panel, unit: Unit, end: int) -> tuple[int, int]:
     return -int(v.largest_lane(negated_least)), int(v.largest_lane(greatest))
 
 
-@compiled
+@inner_loop
 def _widen_float16(halves: Shorts, values: Floats, end: int) -> None:
     for at in range(LANES, end, LANES):
         bits = v.to_int32(v.load(halves, at))
@@ -132,7 +133,7 @@ def _widen_float16(halves: Shorts, values: Floats, end: int) -> None:
         v.store(values, at, v.as_floats(wide | (bits ^ size) << 16))
 
 
-@compiled
+@inner_loop
 def _round_to_tf32(values: Floats, rounding: int, end: int) -> None:
     """As `scalar.round_input`."""
     half = 0xFFF if rounding == EVEN else 0x1000 if rounding == AWAY else 0
@@ -143,7 +144,7 @@ def _round_to_tf32(values: Floats, rounding: int, end: int) -> None:
         v.store(values, at, v.as_floats(kept))
 
 
-@compiled
+@inner_loop
 def _find_exponents(panel: Panel, unit: Unit, end: int) -> tuple[int, int]:
     values, exponents = panel
     subnormal = 127 + int(np.log2(unit.least_input_power))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ulpscope.arithmetic import vectors as v
 from ulpscope.arithmetic.formats import Floats
-from ulpscope.arithmetic.jit import compiled
+from ulpscope.arithmetic.jit import compiled, inner_loop
 from ulpscope.arithmetic.joining import BIAS_FIRST, NO_BIAS, Ending, join_chains
 from ulpscope.arithmetic.panels import NO_EXPONENT, Operand, Panel, pack
 from ulpscope.arithmetic.scalar import EXPONENT_MASK, Unit, step
@@ -88,7 +88,7 @@ def fill_outputs(
                 _copy(sums[0, row * LANES :], output[group, top + row, first:], count)
 
 
-@compiled
+@inner_loop
 def _copy(source: Floats, target: Floats, count: int) -> None:
     if count == LANES:
         v.store(target, 0, v.load(source, 0))
@@ -97,13 +97,13 @@ def _copy(source: Floats, target: Floats, count: int) -> None:
             target[j] = source[j]
 
 
-@compiled
+@inner_loop
 def _start(totals: Floats, biases: Floats, from_bias: bool) -> None:
     for at in range(0, len(totals), LANES):
         v.store(totals, at, v.load(biases, at) if from_bias else v.filled(np.float32(0)))
 
 
-@compiled
+@inner_loop
 def _are_ordinary(totals: Floats) -> bool:
     unusual = 0
     for total in totals:
@@ -111,7 +111,7 @@ def _are_ordinary(totals: Floats) -> bool:
     return unusual == 0
 
 
-@compiled
+@inner_loop
 def _multiply_adds(a: Floats, b: Floats, places: Indices, totals: Floats, rows: int) -> None:
     """Two rows at once, so that each has work while the other waits for its last result."""
     for first in range(0, len(places), _TERMS_IN_CACHE):
@@ -126,12 +126,12 @@ def _multiply_adds(a: Floats, b: Floats, places: Indices, totals: Floats, rows: 
             v.store(totals, (row + 1) * LANES, lower)
 
 
-@compiled
+@inner_loop
 def _steps(a: Panel, b: Panel, places: Indices, totals: Floats, rows: int, unit: Unit) -> bool:
     """`scalar.step` for ordinary values. False if a sum may have overflowed its 32 bits."""
     (x, x_exponents), (y, y_exponents), block = a, b, unit.block
     most = v.filled(np.int32(0))
-    tops = np.empty(LANES * LANES, np.int32)
+    tops = v.scratch(np.int32)
     for first in range(0, len(places), block):
         # Two loops over the rows, so that no row's products have to wait for its exponents.
         for row in range(rows):
@@ -167,11 +167,11 @@ def _steps(a: Panel, b: Panel, places: Indices, totals: Floats, rows: int, unit:
     return bool(v.largest_lane(most) < 2**31 - 2**27)
 
 
-@compiled
+@inner_loop
 def _careful_steps(
     a: Floats, b: Floats, places: Indices, totals: Floats, rows: int, count: int, unit: Unit
 ) -> None:
-    x, y = np.empty(unit.block, np.float32), np.empty(unit.block, np.float32)
+    x, y = v.scratch(np.float32)[: unit.block], v.scratch(np.float32)[: unit.block]
     for first in range(0, len(places), unit.block):
         for row in range(rows):
             for j in range(count):

@@ -12,6 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
 
 LANES = 32
 _I32 = ir.IntType(32)
@@ -131,6 +132,20 @@ def _store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, types.intp, _Vector(array.dtype)), generate
 
 
+def _scratch(_: Any, dtype: Any) -> Any:
+    """An array of LANES² unset elements. It lies on the stack, so it must not be returned."""
+    kind, length = types.Array(dtype.instance_type, 1, "C"), LANES * LANES
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        array, size = context.make_array(kind)(context, builder), kind.dtype.bitwidth // 8
+        data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), length)
+        shape, strides = ([context.get_constant(types.intp, n)] for n in (length, size))
+        populate_array(array, data, shape, strides, size, meminfo=None)
+        return array._getvalue()
+
+    return kind(dtype), generate
+
+
 def _prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for an element's cache line ahead of its use. Any index is safe."""
 
@@ -201,4 +216,4 @@ def _transpose(_: Any, source: Any, starts: Any, line: Any, term: Any, target: A
 
 filled, load, store, prefetch = map(intrinsic, (_filled, _load, _store, _prefetch))
 fused_multiply_add, where_less = map(intrinsic, (_fused, _where_less))
-largest_lane, transpose = map(intrinsic, (_largest_lane, _transpose))
+largest_lane, scratch, transpose = map(intrinsic, (_largest_lane, _scratch, _transpose))

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ulpscope.arithmetic import lanes
+from ulpscope.arithmetic import jit, lanes
 from ulpscope.arithmetic.array_operations import fma
 from ulpscope.arithmetic.special_unit import rsqrt
+from ulpscope.ops.dot.offsets import flattened
 from ulpscope.ops.rule import by_rule, filled
 from ulpscope.ops.tensors import are_plain, is_channels_last, shared_dtype, to_array
 from ulpscope.traces.calls import Match
@@ -43,7 +44,8 @@ def _read(*args: Any) -> Match | None:
         output = torch.empty_like(x, memory_format=layout)
         arrays = [each if each is None else to_array(each) for each in parameters]
         if not is_training:
-            values = _evaluated(to_array(x), arrays, eps, is_folded=has_cudnn and is_last)
+            is_folded = has_cudnn and is_last
+            values = _evaluated(to_array(x), arrays, eps, to_array(output), is_folded=is_folded)
             return filled(output, values), x.new_empty(0), x.new_empty(0)
         values, *statistics = _trained(to_array(x), arrays, np.float32(momentum), eps)
         return filled(output, values), *(filled(x.new_empty(len(y)), y) for y in statistics)
@@ -70,16 +72,28 @@ def _by_channel(x: Any, *parameters: Any) -> list[Any]:
     return [np.reshape(each, (-1, *[1] * (x.ndim - 2))).astype(np.float32) for each in parameters]
 
 
-def _evaluated(x: Any, parameters: list[Any], eps: float, *, is_folded: bool) -> Any:
+def _evaluated(x: Any, parameters: list[Any], eps: float, room: Any, *, is_folded: bool) -> Any:
+    """The result may lie in `room`, an array of its shape, which saves a copy."""
     weight, bias, mean, variance = parameters
-    gain, shift, mean, scale = _by_channel(
-        x, 1 if weight is None else weight, 0 if bias is None else bias, mean, rsqrt(variance + eps)
-    )
+    gain = np.ones_like(mean) if weight is None else weight
+    shift = np.zeros_like(mean) if bias is None else bias
+    scale = rsqrt(variance + eps)
     if is_folded:
-        return fma(scale * gain, x, fma(scale, -gain * mean, shift))
-    gaps = x - mean
-    gaps *= gain
-    return fma(gaps, scale, shift, out=gaps)
+        slope, offset = _by_channel(x, scale * gain, fma(scale, -gain * mean, shift))
+        return fma(slope, x, offset, out=room)
+    planes, out = (flattened(each).reshape(*x.shape[:2], -1) for each in (x, room))
+    _normalise(planes, np.array([mean, gain, scale, shift]), out)
+    return out
+
+
+@jit.inner_loop
+def _normalise(planes: Any, by_channel: Any, out: Any) -> None:
+    for sample in range(len(planes)):
+        for channel in range(planes.shape[1]):
+            mean, gain, scale, shift = by_channel[:, channel]
+            x, y = planes[sample, channel], out[sample, channel]
+            for i in range(len(x)):
+                y[i] = jit.fma((x[i] - mean) * gain, scale, shift)
 
 
 def _trained(x: Any, parameters: list[Any], momentum: np.float32, eps: float) -> tuple[Any, ...]:
