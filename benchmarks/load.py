@@ -58,13 +58,18 @@ def greedy(arguments):
         time.sleep(0.1)  # as a person would, which lets the greedy run go on
         return seconds
 
+    def times_alone(server):
+        time.sleep(1)  # for a run that was left to end its turn
+        return [ordinary_page(server) for _ in range(8)]
+
     env = {"ULPSCOPE_DEVICE": arguments.device, **SERVER_SETTINGS}
     with serving(env=env) as server, ThreadPoolExecutor(1) as other:
-        alone = statistics.median([ordinary_page(server) for _ in range(25)][5:])
-        table.row("An ordinary page, alone", f"{alone:.2f} s")
+        times_alone(server)  # to warm up
         for label, ask in largest_requests():
             if arguments.only not in label:
                 continue
+            # Each request has its own yardstick, since a machine's speed drifts over minutes.
+            alone = statistics.median(times_alone(server))
             Path(f"/proc/{server.pid}/clear_refs").write_text("5")  # forgets the peak so far
             asking = other.submit(ask, server, arguments.seconds)
             times = [ordinary_page(server)]
@@ -77,7 +82,8 @@ def greedy(arguments):
             # A run that outlasts `seconds` is left, as a visitor might leave it.
             errors = [] if isinstance(asking.exception(), TimeoutError) else asking.result().errors
             slowdown = statistics.median(times) / alone
-            result = f"{slowdown:.1f}× (slowest {max(times):.2f} s), {peak / 10**9:.2f} GB"
+            waits = f"{slowdown:.1f}× {alone:.2f} s (slowest {max(times):.2f} s)"
+            result = f"{waits}, {peak / 10**9:.2f} GB"
             is_met = slowdown <= MOST_SLOWDOWN and peak < MOST_BYTES and not errors
             table.row(label, " ".join([result, *errors]), f"{MOST_SLOWDOWN}×, 2 GB", is_met)
     return int(not table.all_met)

@@ -6,7 +6,8 @@ import sys
 import threading
 from importlib import import_module
 
-_SWITCH_SECONDS = 0.001  # a fifth of what Python starts with
+# Python starts with 5 ms. Windows counts this wait in whole milliseconds.
+_SWITCH_SECONDS = 0.001 if sys.platform == "win32" else 0.0002
 _LOCK = threading.Lock()
 _READY = threading.Event()
 
