@@ -314,6 +314,7 @@ def _printing(gaps: Gaps) -> str:
     else:
         hidden = "too coarse to show that the last bits match"
     return (
-        f"The printed digits hide gaps under about {number(print_error)}, which was allowed for. "
-        f"They are {hidden}. Save the tensors with torch.save to see every bit."
+        f"The printed digits hide gaps under about {number(print_error)} in a typical value. "
+        f"They are {hidden}. What they hide in each value was allowed for. "
+        "Save the tensors with torch.save to see every bit."
     )
