@@ -14,7 +14,7 @@ import pandas as pd
 import ulpscope
 from benchmarks.measuring import Table, alternating_medians, extra_bytes, median_seconds
 from tests.analysis.explain.captured import CASES, arguments_of
-from ulpscope.analysis.compare.sides import as_side
+from ulpscope.analysis.sides import as_side
 from ulpscope.arithmetic.formats import TF32, round_to
 from ulpscope.readers import open_bytes
 from ulpscope.scenarios.diagnose.judged import judge_sides

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests.steps import finish
-from ulpscope.analysis.compare.sides import as_side
 from ulpscope.analysis.diagnose.report import parse_report
+from ulpscope.analysis.sides import as_side
 from ulpscope.scenarios.diagnose import charts as diagnosis
 from ulpscope.scenarios.diagnose.judged import judge_sides
 from ulpscope.scenarios.diagnose.trace_examples import diff_of_pair

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from ulpscope import InputError, compare
-from ulpscope.analysis.compare.sides import as_side
+from ulpscope.analysis.sides import as_side
 from ulpscope.readers import aligned, open_bytes
 
 NAN = np.nan

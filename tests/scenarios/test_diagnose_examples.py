@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.analysis.explain.captured import CASES, arguments_of
-from ulpscope.analysis.compare.sides import as_side
+from ulpscope.analysis.sides import as_side
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.readers import open_bytes

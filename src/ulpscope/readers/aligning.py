@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ulpscope.analysis.compare.sides import Side
+from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 from ulpscope.readers.printouts import SAVE_WHOLE
 

@@ -17,7 +17,7 @@ import torch
 from torch.torch_version import TorchVersion
 
 from ulpscope.analysis.compare.named import parts_of
-from ulpscope.analysis.compare.sides import Side, as_side
+from ulpscope.analysis.sides import Side, as_side
 from ulpscope.errors import InputError
 from ulpscope.readers import limits
 from ulpscope.readers.limits import Entry, quoted

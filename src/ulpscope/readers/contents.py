@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ulpscope.analysis.compare.sides import Side
+from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 from ulpscope.readers import binary, limits
 from ulpscope.readers.documents import read_json, read_pandas_printout

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ulpscope.analysis.compare.sides import Side
+from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 from ulpscope.readers import limits
 from ulpscope.readers.limits import Entry, quoted

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ulpscope.analysis.compare.sides import Side
+from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 
 MAX_BYTES = 256_000_000  # of a file, and of what it unpacks to

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ulpscope.analysis.compare.sides import Doubles, Side
 from ulpscope.analysis.measures import pieces
+from ulpscope.analysis.sides import Doubles, Side
 from ulpscope.arithmetic.formats import BF16, FP16, FP32, Format, round_to, ulp
 from ulpscope.errors import InputError
 from ulpscope.readers.limits import quoted

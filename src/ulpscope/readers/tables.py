@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ulpscope.analysis.compare.sides import Side
+from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 from ulpscope.readers.cells import Cells, Indices, delimiter_of, matches, split
 from ulpscope.readers.headings import Heading, has_index, heading_of

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import ParametrizationList
 
+from ulpscope.nested import named_tensors, tensors_in
 from ulpscope.torch_internals import compiles_its_hooks, is_compiled, is_scripted
 from ulpscope.traces import randomness
 from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
-from ulpscope.traces.values import named_tensors, tensors_in
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -1,63 +1,16 @@
-"""Finding and copying the tensors inside whatever a model takes and returns."""
+"""Copying the tensors inside whatever a model takes and returns."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import is_dataclass
-from types import ModuleType
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
+
+from ulpscope.nested import tensors_in
 
 T = TypeVar("T")
 Tensors = Sequence[Tensor]
-
-_PLAIN = (str, int, float, type(None))
-
-
-def tensors_in(value: object, *, in_modules: bool = False) -> list[Tensor]:
-    """Every tensor in nested tuples, lists, mappings and objects, in a fixed order."""
-    found = named_tensors(value, in_modules=in_modules).values()
-    return [tensor for tensor in found if not tensor.is_nested]
-
-
-def named_tensors(
-    value: object, *, in_modules: bool = False, in_objects: bool = True
-) -> dict[str, Tensor]:
-    """The tensors by their path, such as "0" or "logits". Dataclasses are always looked into."""
-    enclosing: set[int] = set()
-    found: dict[str, Tensor] = {}
-
-    def walk(path: str, item: object) -> None:
-        if isinstance(item, Tensor):
-            while path in found:  # the keys 1 and "1" print alike
-                path += "'"
-            found[path] = item
-        elif id(item) not in enclosing:
-            enclosing.add(id(item))
-            for key, part in _parts_of(item, in_modules, in_objects):
-                if not isinstance(part, _PLAIN):
-                    walk(f"{path}.{key}" if path else str(key), part)
-            enclosing.remove(id(item))
-
-    walk("", value)
-    return found
-
-
-def _parts_of(item: object, in_modules: bool, in_objects: bool) -> Iterable[tuple[Any, object]]:
-    if isinstance(item, PackedSequence):  # its batch sizes must stay on the CPU
-        return enumerate([item.data, item.sorted_indices, item.unsorted_indices])
-    if isinstance(item, Mapping):
-        return item.items()
-    if isinstance(item, tuple | list):
-        return enumerate(item)
-    if isinstance(item, nn.Module):
-        return vars(item).items() if in_modules else ()
-    if isinstance(item, ModuleType) or callable(item) or not (in_objects or is_dataclass(item)):
-        return ()
-    slots = [(name, getattr(item, name, None)) for name in getattr(item, "__slots__", ())]
-    return [*getattr(item, "__dict__", {}).items(), *slots]
 
 
 def copied(value: T, convert: Callable[[Tensor], Tensor], *, share_weights: bool = False) -> T:

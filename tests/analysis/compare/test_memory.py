@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from ulpscope.analysis.compare.sides import as_side
+from ulpscope.analysis.sides import as_side
 from ulpscope.scenarios.diagnose.judged import judge_sides
 
 ELEMENTS = 2**22  # enough that the samples, whose size is fixed, count for little

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 import ulpscope
 from tests.analysis.models import Apply, layer
 from ulpscope.analysis.diagnose import procedure
-from ulpscope.analysis.diagnose.widening import InFloat64
+from ulpscope.analysis.runs.widening import InFloat64
 from ulpscope.traces.events import Trace
 from ulpscope.traces.values import moved
 

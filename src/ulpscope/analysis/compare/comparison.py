@@ -14,10 +14,10 @@ from ulpscope.analysis.compare.gaps import Gaps
 from ulpscope.analysis.compare.judgement import Cause, Judgement
 from ulpscope.analysis.compare.named import named_tensors
 from ulpscope.analysis.compare.rules import judge
-from ulpscope.analysis.compare.sides import Side, as_side, check_comparable
 from ulpscope.analysis.compare.tolerance import tolerance_for
 from ulpscope.analysis.compare.yardsticks import Yardsticks
 from ulpscope.analysis.measures import doubles, relative_l2
+from ulpscope.analysis.sides import Side, as_side, check_comparable
 from ulpscope.analysis.verdicts import PRECISIONS, Precision, Verdict, severity
 from ulpscope.errors import InputError
 from ulpscope.storage import json_data

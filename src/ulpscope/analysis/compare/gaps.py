@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ulpscope.analysis.compare.sides import Doubles, Mask, Side, Storage, storage_of
 from ulpscope.analysis.measures import pieces
+from ulpscope.analysis.sides import Doubles, Mask, Side, Storage, storage_of
 
 SAMPLE_SIZE = 2**16
 FEW = 8  # fewer elements than this have no median worth the name

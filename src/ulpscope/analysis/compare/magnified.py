@@ -5,9 +5,9 @@ from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps
 from ulpscope.analysis.compare.judgement import Judgement, Pattern
-from ulpscope.analysis.compare.sides import Doubles
 from ulpscope.analysis.compare.yardsticks import Yardsticks
 from ulpscope.analysis.measures import FP32_LIMIT, pieces
+from ulpscope.analysis.sides import Doubles
 from ulpscope.arithmetic.formats import FP16
 from ulpscope.text import number
 

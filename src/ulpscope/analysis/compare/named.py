@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ulpscope.analysis.compare.sides import Side
+from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 
 _DEEPEST = 32

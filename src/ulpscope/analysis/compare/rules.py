@@ -14,9 +14,9 @@ from ulpscope.analysis.compare.integers import judge_integers
 from ulpscope.analysis.compare.judgement import Doubt, Judgement, Pattern
 from ulpscope.analysis.compare.limits import LIMITS, Limits, limits_for
 from ulpscope.analysis.compare.rearrangements import permutation, rearrangement
-from ulpscope.analysis.compare.sides import Doubles
 from ulpscope.analysis.compare.yardsticks import Yardsticks, flipped_digits
 from ulpscope.analysis.measures import FP32_LIMIT, pieces
+from ulpscope.analysis.sides import Doubles
 from ulpscope.analysis.verdicts import Precision, Verdict
 
 # An outlier's relative gap is this many typical ones, and its gap is this many median gaps.

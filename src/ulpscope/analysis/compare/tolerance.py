@@ -8,9 +8,9 @@ import numpy as np
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps, common_part
 from ulpscope.analysis.compare.judgement import Judgement
-from ulpscope.analysis.compare.sides import Side
 from ulpscope.analysis.compare.yardsticks import Yardsticks
 from ulpscope.analysis.measures import pieces
+from ulpscope.analysis.sides import Side
 
 # The relative tolerances that assert_close has for float64, float32, float16 and bfloat16, with
 # looser ones between and after them.

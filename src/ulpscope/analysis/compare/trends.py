@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps, Sample, ratio
 from ulpscope.analysis.compare.judgement import Cause, Pattern
-from ulpscope.analysis.compare.sides import Doubles
 from ulpscope.analysis.compare.yardsticks import Yardsticks
 from ulpscope.analysis.measures import FP32_LIMIT
+from ulpscope.analysis.sides import Doubles
 from ulpscope.text import number
 
 # A trend must account for all but this part of the typical gap.

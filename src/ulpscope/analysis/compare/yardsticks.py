@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ulpscope.analysis.compare.gaps import FEW, Gaps, Sample, common_part, ratio
-from ulpscope.analysis.compare.sides import Doubles
+from ulpscope.analysis.sides import Doubles
 
 # A common offset is rounded too, but it does not amplify error as the terms of a sum do.
 _OFFSET_WEIGHT = 1 / 8

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ulpscope.analysis.running import Inputs
+from ulpscope.analysis.runs.running import Inputs
+from ulpscope.nested import tensors_in
 from ulpscope.torch_internals import is_scripted
 from ulpscope.traces.flags import Flags, cpu_precisions, matmul_precision
-from ulpscope.traces.values import copied, tensors_in
+from ulpscope.traces.values import copied
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from torch import nn
 
 from ulpscope.analysis.diagnose.findings import Check
 from ulpscope.analysis.diagnose.layers import Layers
-from ulpscope.analysis.diagnose.runner import fast_path
 from ulpscope.analysis.diagnose.scores import error_of, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench
 from ulpscope.analysis.measures import FP32_LIMIT
-from ulpscope.analysis.running import listed_layers
+from ulpscope.analysis.runs.runner import fast_path
+from ulpscope.analysis.runs.running import listed_layers
 from ulpscope.analysis.verdicts import beyond_fp32
 from ulpscope.text import number
 from ulpscope.torch_internals import AnyBatchNorm, AnyDropout

@@ -7,7 +7,7 @@ from ulpscope.analysis.diagnose.checks import unseen_atomics
 from ulpscope.analysis.diagnose.findings import LayerErrors
 from ulpscope.analysis.diagnose.layers import Layers, measure_layers
 from ulpscope.analysis.diagnose.trials import Bench, Changes
-from ulpscope.analysis.running import Conclusion, listed_layers
+from ulpscope.analysis.runs.running import Conclusion, listed_layers
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32, severity
 from ulpscope.ops.dot.tf32_guess import least_sure_guess
 from ulpscope.text import number

@@ -12,9 +12,9 @@ from itertools import islice
 from torch import Tensor, nn
 
 from ulpscope.analysis.diagnose.findings import LayerErrors
-from ulpscope.analysis.diagnose.runner import Runner
 from ulpscope.analysis.diagnose.scores import Score, error_of, is_broken, score
 from ulpscope.analysis.measures import is_as_exact_as_cpu
+from ulpscope.analysis.runs.runner import Runner
 from ulpscope.analysis.verdicts import beyond_fp32, severity
 from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
 from ulpscope.traces.flags import Flags

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ulpscope.analysis.diagnose.layers import Layers, measure_layers
-from ulpscope.analysis.diagnose.runner import Runner
 from ulpscope.analysis.diagnose.scores import error_of, is_broken, score
 from ulpscope.analysis.diagnose.trials import Bench
-from ulpscope.analysis.running import Conclusion
+from ulpscope.analysis.runs.runner import Runner
+from ulpscope.analysis.runs.running import Conclusion
 from ulpscope.analysis.verdicts import severity
+from ulpscope.nested import tensors_in
 from ulpscope.traces.events import Boundary, Trace
 from ulpscope.traces.flags import Flags
 from ulpscope.traces.modules import Keeper, following
-from ulpscope.traces.values import tensors_in
 
 
 @dataclass(frozen=True)

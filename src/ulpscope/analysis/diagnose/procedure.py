@@ -16,10 +16,10 @@ from ulpscope.analysis.diagnose.findings import Check
 from ulpscope.analysis.diagnose.layers import measure_layers
 from ulpscope.analysis.diagnose.non_finite import find_non_finite
 from ulpscope.analysis.diagnose.report import Report
-from ulpscope.analysis.diagnose.runner import Runner, fast_path, uncompiled
 from ulpscope.analysis.diagnose.scores import error_of, score, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench, Changes
-from ulpscope.analysis.running import Conclusion, Inputs, check_model
+from ulpscope.analysis.runs.runner import Runner, fast_path, uncompiled
+from ulpscope.analysis.runs.running import Conclusion, Inputs, check_model
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device, open_device

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from ulpscope.analysis.compare.gaps import Gaps
 from ulpscope.analysis.compare.rules import judge
-from ulpscope.analysis.compare.sides import as_side
 from ulpscope.analysis.diff.gaps import without_masks
-from ulpscope.analysis.diff.sampling import plain
 from ulpscope.analysis.measures import relative_l2
+from ulpscope.analysis.runs.sampling import plain
+from ulpscope.analysis.sides import as_side
 from ulpscope.analysis.verdicts import Verdict, severity
 from ulpscope.traces.values import Tensors, alike
 

@@ -11,15 +11,16 @@ from torch import Tensor
 from ulpscope.analysis.diagnose import changes as known
 from ulpscope.analysis.diagnose.changes import Change
 from ulpscope.analysis.diagnose.findings import Trial
-from ulpscope.analysis.diagnose.runner import Runner, unwrapped
 from ulpscope.analysis.diagnose.scores import error_of, is_broken, score, verdict_of
 from ulpscope.analysis.measures import FP32_LIMIT, is_as_exact_as_cpu
-from ulpscope.analysis.running import Inputs
+from ulpscope.analysis.runs.runner import Runner, unwrapped
+from ulpscope.analysis.runs.running import Inputs
 from ulpscope.analysis.verdicts import beyond_fp32, severity
 from ulpscope.devices.base import Timing
 from ulpscope.errors import InputError
+from ulpscope.nested import tensors_in
 from ulpscope.traces.flags import Flags
-from ulpscope.traces.values import is_narrow, tensors_in
+from ulpscope.traces.values import is_narrow
 
 Changes = tuple[Change, ...]
 

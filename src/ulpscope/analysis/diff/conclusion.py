@@ -17,7 +17,7 @@ from ulpscope.analysis.diff.setups import (
     weight_difference,
 )
 from ulpscope.analysis.diff.walk import Step, Walk
-from ulpscope.analysis.running import Conclusion, listed_layers
+from ulpscope.analysis.runs.running import Conclusion, listed_layers
 from ulpscope.analysis.verdicts import Verdict
 from ulpscope.text import number
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from ulpscope.analysis.diff.contents import Contents, Crossing
 from ulpscope.analysis.diff.overlap import Overlap
+from ulpscope.analysis.runs.contents import Contents, Crossing
 from ulpscope.errors import InputError
 from ulpscope.traces.events import ModuleCall
 

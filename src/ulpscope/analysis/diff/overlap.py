@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ulpscope.analysis.diff.files import ModelTrace
-from ulpscope.analysis.diff.sampling import Indices
+from ulpscope.analysis.runs.files import ModelTrace
+from ulpscope.analysis.runs.sampling import Indices
 
 Shape = tuple[int, ...]
 _MOST_WINDOWS = 20_000

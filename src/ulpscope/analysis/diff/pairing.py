@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ulpscope.analysis.diff import gaps
-from ulpscope.analysis.diff.contents import Crossing, ModuleFacts, Weight
-from ulpscope.analysis.diff.files import ModelTrace
 from ulpscope.analysis.diff.gaps import TensorGap
 from ulpscope.analysis.diff.matching import ROOT, Calls, match_calls, match_tensors
 from ulpscope.analysis.diff.overlap import Overlap
+from ulpscope.analysis.runs.contents import Crossing, ModuleFacts, Weight
+from ulpscope.analysis.runs.files import ModelTrace
 from ulpscope.analysis.verdicts import Precision
 from ulpscope.traces.events import ModuleCall
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping
 
 from ulpscope.analysis.diff.conclusion import conclude
-from ulpscope.analysis.diff.files import ModelTrace, load_trace
 from ulpscope.analysis.diff.findings import LayerGap, Run
 from ulpscope.analysis.diff.matching import ROOT
 from ulpscope.analysis.diff.pairing import Pairing
@@ -12,7 +11,8 @@ from ulpscope.analysis.diff.report import DiffReport
 from ulpscope.analysis.diff.setups import differences
 from ulpscope.analysis.diff.walk import Step, Walk
 from ulpscope.analysis.measures import ratio
-from ulpscope.analysis.running import listed_layers
+from ulpscope.analysis.runs.files import ModelTrace, load_trace
+from ulpscope.analysis.runs.running import listed_layers
 from ulpscope.analysis.verdicts import beyond_fp32, severity
 from ulpscope.errors import InputError
 from ulpscope.text import counted

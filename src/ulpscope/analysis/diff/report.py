@@ -9,7 +9,7 @@ from pathlib import Path
 from ulpscope.analysis.compare.comparison import section
 from ulpscope.analysis.diff.findings import Findings, LayerGap
 from ulpscope.analysis.measures import ratio
-from ulpscope.analysis.running import listed_layers
+from ulpscope.analysis.runs.running import listed_layers
 from ulpscope.analysis.tables import Table, aligned
 from ulpscope.storage import StoredFormat, to_json, write_whole
 from ulpscope.text import number

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from ulpscope.analysis.diff.contents import Weight
 from ulpscope.analysis.diff.findings import Difference
 from ulpscope.analysis.diff.gaps import STEPS, coarsest, precision_of
 from ulpscope.analysis.diff.pairing import Keys, Pairing
-from ulpscope.analysis.running import listed_layers
+from ulpscope.analysis.runs.contents import Weight
+from ulpscope.analysis.runs.running import listed_layers
 from ulpscope.text import number
 
 OTHER_VALUES = "with other values"

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from ulpscope.analysis.diff.contents import Weight
 from ulpscope.analysis.diff.gaps import (
     AMPLIFICATION,
     STEPS,
@@ -23,6 +22,7 @@ from ulpscope.analysis.diff.gaps import (
 from ulpscope.analysis.diff.pairing import Keys, Moment, Pairing
 from ulpscope.analysis.diff.setups import has_other_weights, is_set_up_otherwise
 from ulpscope.analysis.measures import FP32_LIMIT, ratio
+from ulpscope.analysis.runs.contents import Weight
 from ulpscope.analysis.verdicts import Precision, Verdict
 from ulpscope.traces.events import ModuleCall
 

@@ -10,11 +10,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ulpscope.analysis.compare.sides import Side, as_side
 from ulpscope.analysis.diagnose import Report
 from ulpscope.analysis.diagnose.procedure import diagnose_on
 from ulpscope.analysis.measures import in_float64
-from ulpscope.analysis.running import Inputs
+from ulpscope.analysis.runs.running import Inputs
+from ulpscope.analysis.sides import Side, as_side
 from ulpscope.lab import Device, Flags, Provenance, cpu_device, default_weights, normal
 from ulpscope.scenarios.diagnose.layer import ConvArguments, LayerTensors
 from ulpscope.traces.flags import DEFAULT_FLAGS, NO_TF32

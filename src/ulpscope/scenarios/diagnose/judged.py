@@ -9,8 +9,8 @@ from ulpscope import __version__
 from ulpscope.analysis.compare import evidence
 from ulpscope.analysis.compare.comparison import Comparison, compare_with_gaps
 from ulpscope.analysis.compare.gaps import Gaps
-from ulpscope.analysis.compare.sides import Side
 from ulpscope.analysis.measures import log_histogram
+from ulpscope.analysis.sides import Side
 from ulpscope.analysis.verdicts import Precision
 from ulpscope.lab import Provenance
 from ulpscope.lab.exports import Document

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ulpscope.analysis.compare.sides import Side, storage_of
 from ulpscope.analysis.explain import explain
+from ulpscope.analysis.sides import Side, storage_of
 from ulpscope.lab import InputError
 
 _REPLAYS = 10  # about what a search costs, in runs of the layer

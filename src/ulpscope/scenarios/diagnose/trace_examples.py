@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ulpscope.analysis.diff import diff
 from ulpscope.analysis.diff.report import DiffReport
-from ulpscope.analysis.diff.tracing import trace_on
-from ulpscope.analysis.running import Inputs
+from ulpscope.analysis.runs.running import Inputs
+from ulpscope.analysis.runs.tracing import trace_on
 from ulpscope.lab import cpu_device, default_weights, normal
 from ulpscope.steps import Progress, Steps
 from ulpscope.traces.flags import DEFAULT_FLAGS, applied

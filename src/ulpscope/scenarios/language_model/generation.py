@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ulpscope.analysis.diagnose.widening import InFloat64
+from ulpscope.analysis.runs.widening import InFloat64
 from ulpscope.invariance import batch_invariant
 from ulpscope.lab import Device
 from ulpscope.scenarios.language_model.params import TILE_ROWS, Run

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import streamlit as st
 
-from ulpscope.analysis.compare.sides import Side
+from ulpscope.analysis.sides import Side
 from ulpscope.readers import Contents, open_bytes
 from ulpscope.ui import aside, plain
 from ulpscope.ui.controls import bound

@@ -8,9 +8,9 @@ from streamlit.delta_generator import DeltaGenerator
 
 from ulpscope.analysis.diff import diff
 from ulpscope.analysis.diff import report as printing
-from ulpscope.analysis.diff.files import ModelTrace, parse_trace
 from ulpscope.analysis.diff.report import DiffReport, parse_diff
 from ulpscope.analysis.measures import ratio
+from ulpscope.analysis.runs.files import ModelTrace, parse_trace
 from ulpscope.lab import InputError, Provenance, Source
 from ulpscope.readers.limits import MAX_ELEMENTS
 from ulpscope.scenarios.diagnose.trace_examples import PAIRS, diff_of_pair

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from ulpscope.analysis.verdicts import Verdict
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
-from ulpscope.traces.values import copied, moved, tensors_in
+from ulpscope.nested import tensors_in
+from ulpscope.traces.values import copied, moved
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ulpscope.analysis.diff.sampling import Whole
+from ulpscope.analysis.runs.sampling import Whole
 from ulpscope.analysis.verdicts import Precision
 from ulpscope.storage import Count, Positive
 from ulpscope.traces.events import ModuleCall

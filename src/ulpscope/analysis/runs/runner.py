@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ulpscope.analysis.diagnose.widening import InFloat64
-from ulpscope.analysis.running import Inputs, failure, lost_autocast, placed_copy
+from ulpscope.analysis.runs.running import Inputs, failure, lost_autocast, placed_copy
+from ulpscope.analysis.runs.widening import InFloat64
 from ulpscope.devices import autocast
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError

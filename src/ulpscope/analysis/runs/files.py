@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from ulpscope.analysis.diff.contents import Contents
+from ulpscope.analysis.runs.contents import Contents
 from ulpscope.errors import InputError
 from ulpscope.storage import StoredFormat, write_whole
 from ulpscope.text import counted

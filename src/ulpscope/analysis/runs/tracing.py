@@ -10,20 +10,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ulpscope.analysis.diff.contents import Contents
-from ulpscope.analysis.diff.facts import Lowered, module_facts
-from ulpscope.analysis.diff.files import DEFAULT_BUDGET, MOST_BUDGET, ModelTrace
-from ulpscope.analysis.diff.keeping import Loss, StoringKeeper, starting_gradients
-from ulpscope.analysis.diff.sampling import Store
-from ulpscope.analysis.running import Inputs, check_model, failure, lost_autocast, placed_copy
+from ulpscope.analysis.runs.contents import Contents
+from ulpscope.analysis.runs.facts import Lowered, module_facts
+from ulpscope.analysis.runs.files import DEFAULT_BUDGET, MOST_BUDGET, ModelTrace
+from ulpscope.analysis.runs.keeping import Loss, StoringKeeper, starting_gradients
+from ulpscope.analysis.runs.running import Inputs, check_model, failure, lost_autocast, placed_copy
+from ulpscope.analysis.runs.sampling import Store
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
+from ulpscope.nested import tensors_in
 from ulpscope.torch_internals import active_modes, is_compiled
 from ulpscope.traces import flags, randomness
 from ulpscope.traces.events import Trace
 from ulpscope.traces.modules import following
-from ulpscope.traces.values import tensors_in
 
 _LEAST_BUDGET = 10_000
 # Keyword inputs that mark padding, and the value that marks a real token in each.

@@ -7,10 +7,10 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from ulpscope.analysis.diff.contents import ModuleFacts, Weight
 from ulpscope.analysis.diff.gaps import coarsest, precision_of
-from ulpscope.analysis.diff.keeping import stored_name
-from ulpscope.analysis.diff.sampling import checksum, plain
+from ulpscope.analysis.runs.contents import ModuleFacts, Weight
+from ulpscope.analysis.runs.keeping import stored_name
+from ulpscope.analysis.runs.sampling import checksum, plain
 from ulpscope.analysis.verdicts import Precision
 from ulpscope.torch_internals import COMPILED_PART, AnyDropout, is_compiled, is_scripted
 from ulpscope.traces.events import Event, Trace

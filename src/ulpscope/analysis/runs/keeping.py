@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ulpscope.analysis.diff.contents import Crossing
-from ulpscope.analysis.diff.files import MOST_CALLS
-from ulpscope.analysis.diff.sampling import Store
+from ulpscope.analysis.runs.contents import Crossing
+from ulpscope.analysis.runs.files import MOST_CALLS
+from ulpscope.analysis.runs.sampling import Store
 from ulpscope.errors import InputError
+from ulpscope.nested import named_tensors
 from ulpscope.torch_internals import COMPILED_PART
 from ulpscope.traces.events import Boundary, Trace
 from ulpscope.traces.modules import Arguments, Keeper
-from ulpscope.traces.values import named_tensors
 
 Loss = Callable[[Any], Tensor]
 

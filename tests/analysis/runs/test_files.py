@@ -12,9 +12,9 @@ from torch import nn
 import ulpscope
 from tests.damage import with_one_wrong_value
 from ulpscope import InputError
-from ulpscope.analysis.diff import files
 from ulpscope.analysis.diff.report import parse_diff
-from ulpscope.analysis.diff.sampling import checksum, places
+from ulpscope.analysis.runs import files
+from ulpscope.analysis.runs.sampling import checksum, places
 from ulpscope.cli import main
 
 # Files of version 1, which must open for good: never edit them. B has the tanh GELU in layer 1.

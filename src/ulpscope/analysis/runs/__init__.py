@@ -1,0 +1,1 @@
+"""Running a model, and watching it, without changing it. What is seen goes into a trace."""

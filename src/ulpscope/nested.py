@@ -1,0 +1,95 @@
+"""The one walker of nested values: whatever a model takes or returns, and whatever a file holds."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
+from types import ModuleType
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+Parts = Iterable[tuple[object, object]]
+
+
+def leaves(
+    value: object,
+    *,
+    is_leaf: Callable[[object], bool] = lambda _: False,
+    in_objects: bool = True,
+    in_modules: bool = False,
+) -> Iterator[tuple[str, Any]]:
+    """Everything in `value` that is not a container, in order, each under a path of its own.
+
+    A path joins keys, field names and positions with dots, as in "layers.0.keys". A value that is
+    itself a leaf has the path "". An object of another class, such as a cache, gives its tensors
+    and no other attributes. Unless `in_objects`, it is a leaf instead.
+    """
+    taken: set[str] = set()
+    # An explicit stack, since a long chain of modules is deeper than Python may recurse.
+    stack = [(iter([("", value)]), False, 0)]
+    enclosing: set[int] = set()
+    while stack:
+        items, only_tensors, container = stack[-1]
+        if (entry := next(items, None)) is None:
+            enclosing.discard(container)
+            stack.pop()
+            continue
+        path, item = entry
+        if id(item) in enclosing:  # a container that holds itself
+            continue
+        is_whole = isinstance(item, Tensor) or is_leaf(item)
+        fields = None if is_whole else _fields(item)
+        parts = (
+            _attributes(item, in_objects, in_modules) if not is_whole and fields is None else fields
+        )
+        if parts is not None:
+            enclosing.add(id(item))
+            stack.append((_with_paths(path, parts), only_tensors or fields is None, id(item)))
+        elif isinstance(item, Tensor) or not only_tensors:
+            while path in taken:  # the keys 1 and "1" print alike
+                path += f" ({len(taken) + 1})"
+            taken.add(path)
+            yield path, item
+
+
+def named_tensors(
+    value: object, *, in_objects: bool = True, in_modules: bool = False
+) -> dict[str, Tensor]:
+    found = leaves(value, in_objects=in_objects, in_modules=in_modules)
+    return {path: leaf for path, leaf in found if isinstance(leaf, Tensor)}
+
+
+def tensors_in(value: object, *, in_modules: bool = False) -> list[Tensor]:
+    """Every tensor that has one shape, which leaves out PyTorch's nested tensors."""
+    return [x for x in named_tensors(value, in_modules=in_modules).values() if not x.is_nested]
+
+
+def _with_paths(path: str, parts: Parts) -> Iterator[tuple[str, object]]:
+    return ((f"{path}.{key}" if path else str(key), part) for key, part in parts)
+
+
+def _fields(item: Any) -> Parts | None:
+    """The parts of a container, or None if `item` is not one."""
+    if isinstance(item, PackedSequence):  # its batch sizes must stay on the CPU
+        return enumerate([item.data, item.sorted_indices, item.unsorted_indices])
+    if isinstance(item, Mapping):
+        return list(item.items())
+    if isinstance(item, tuple | list):
+        names = getattr(item, "__match_args__", ())  # named tuples, and results such as topk's
+        return zip(names, item, strict=True) if len(names) == len(item) else enumerate(item)
+    if is_dataclass(item) and not isinstance(item, type | nn.Module):
+        return _attributes_of(item)
+    return None
+
+
+def _attributes(item: object, in_objects: bool, in_modules: bool) -> Parts | None:
+    if isinstance(item, nn.Module):
+        return _attributes_of(item) if in_modules else None
+    if not in_objects or isinstance(item, ModuleType) or callable(item):
+        return None
+    return _attributes_of(item) or None
+
+
+def _attributes_of(item: object) -> list[tuple[str, object]]:
+    slots = [(name, getattr(item, name, None)) for name in getattr(item, "__slots__", ())]
+    return [*getattr(item, "__dict__", {}).items(), *slots]
