@@ -1,10 +1,16 @@
 """Stored formats: strict JSON out, checked and versioned JSON in, and files written whole."""
 
+import errno
 import json
 import math
 import os
+import secrets
+import stat
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -13,6 +19,8 @@ import msgspec
 from ulpscope.errors import InputError
 
 T = TypeVar("T")
+
+_WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**40)]
@@ -88,17 +96,56 @@ def to_json(document: Mapping[str, Any]) -> str:
     return json.dumps(json_data(document), indent=2, allow_nan=False) + "\n"
 
 
-def write_whole(path: Path, content: str | bytes, what: str) -> None:
-    """Write the file whole or not at all. `what` names the file's kind in an error."""
-    draft = Path(f"{path}.{os.getpid()}.tmp")
+def write_whole(path: Path, content: str | bytes, what: str, *, mode: int = 0o666) -> None:
+    """Write the file whole or not at all. `what` names the file's kind in an error.
+
+    A new file gets `mode`, less the umask, and an existing one keeps its own. A symbolic link is
+    followed. A pipe, a device or /dev/stdout can't be replaced, so it is simply written to.
+    """
+    data = content.encode() if isinstance(content, str) else content
     try:
-        with draft.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        found = None
+        with suppress(FileNotFoundError):
+            found = path.stat()
+        descriptor = _descriptor_named(path) if found else None
+        if descriptor is not None or (found and not stat.S_ISREG(found.st_mode)):
+            if sys.stdout:  # what was printed earlier must come first
+                sys.stdout.flush()
+            with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
+                stream.write(data)
+        # The system would let root write to any file, and anyone replace one.
+        elif found and not (found.st_mode & _WRITE_BITS and os.access(path, os.W_OK)):
+            raise PermissionError(errno.EACCES, "the file is read-only")
+        else:
+            _replace(Path(os.path.realpath(path)), data, found, mode)
     except OSError as error:
         raise InputError(f"can't write the {what} {path}: {error.strerror}") from None
+
+
+def _descriptor_named(path: Path) -> int | None:
+    """1 for /dev/stdout, and so on. Opening it again would erase a file that it is appending to."""
+    while os.path.realpath(path.parent) != os.path.realpath("/dev/fd"):
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    return int(path.name) if path.name.isdecimal() else None
+
+
+def _replace(path: Path, data: bytes, found: os.stat_result | None, mode: int) -> None:
+    draft = path.with_name(f".ulpscope-{secrets.token_hex(8)}.tmp")
+    # Until it has the old file's owner and mode, nobody else may open the draft.
+    opener = partial(os.open, mode=0o600 if found else mode)
+    try:
+        with open(draft, "xb", opener=opener) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if found:
+            if hasattr(os, "chown"):
+                with suppress(OSError):  # only root may give a file to another owner
+                    os.chown(draft, -1, found.st_gid)
+                    os.chown(draft, found.st_uid, -1)
+            draft.chmod(stat.S_IMODE(found.st_mode))
+        draft.replace(path)
     finally:
-        if os.path.exists(draft):
-            draft.unlink()
+        draft.unlink(missing_ok=True)
