@@ -262,3 +262,36 @@ def compiles_its_hooks(module: nn.Module) -> bool:
 def viewed_tensor(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor that this one is a view of, or else itself."""
     return tensor if tensor._base is None else tensor._base
+
+
+def compiled_original(function: object) -> object | None:
+    """What `torch.compile` was given, if it returned this function."""
+    return getattr(function, "_torchdynamo_orig_callable", None)
+
+
+def is_compiler_off() -> bool:
+    """Whether the stance is "force_eager". Ask only once the compiler has been imported."""
+    compiler: Any = torch._dynamo.eval_frame
+    return bool(compiler._stance.stance == "force_eager")
+
+
+def is_torch_machinery(kind: type) -> bool:
+    """Whether its objects belong to PyTorch's compiler or dispatcher, and not to any one model."""
+    return kind.__module__.startswith(("torch._", "torch.fx.", "torch.export.", "torch.library"))
+
+
+def gradient_hooks(tensor: torch.Tensor) -> tuple[list[Any], list[Any]]:
+    """Those from `register_hook`, and those from `register_post_accumulate_grad_hook`."""
+    before, after = tensor._backward_hooks, tensor._post_accumulate_grad_hooks
+    return list((before or {}).values()), list((after or {}).values())
+
+
+@cache
+def written_arguments(operation: Any) -> list[tuple[int, str]]:
+    """The position and the name of each argument that the operation may write to."""
+    return [
+        (position, each.name)
+        for position, each in enumerate(operation._schema.arguments)
+        # Batch norm updates its statistics, though its schema does not say so.
+        if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
+    ]

@@ -9,16 +9,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ulpscope.analysis.runs.isolation import isolated
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import open_device
 from ulpscope.devices.emulated_gpu import EmulatedGpu
 from ulpscope.errors import InputError
+from ulpscope.nested import tensors_in
 from ulpscope.recordings.recorder import record_calls
 from ulpscope.recordings.recording import Recording, recording_to_extend, save_recording
-from ulpscope.torch_internals import tree_map_only
+from ulpscope.traces import randomness
 from ulpscope.traces.calls import Call, Entry, RecordedCall
 from ulpscope.traces.events import Trace
 from ulpscope.traces.flags import current_flags
+from ulpscope.traces.values import snapshot
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def record(
     if not torch.cuda.is_available():
         raise InputError("record needs a CUDA GPU, and PyTorch sees none")
     weights = list(model.parameters()) if isinstance(model, torch.nn.Module) else []
-    places = [x.device for x in _tensors((weights, inputs, keyword_inputs)) if x.is_cuda]
+    places = [x.device for x in tensors_in((weights, inputs, keyword_inputs)) if x.is_cuda]
     gpu = open_device(places[0] if places else f"cuda:{torch.cuda.current_device()}")
     return record_on(gpu, Path(path), model, inputs, keyword_inputs)
 
@@ -87,11 +90,13 @@ def record_on(
     recording = recording_to_extend(path, gpu.architecture, gpu.environment())
 
     def run(device: Device) -> tuple[list[Tensor], Trace]:
-        function, args, kwargs = device.put((model, inputs, keyword_inputs))
         trace = Trace(device.name, device.is_emulated, keeps_repeats=False)
-        with torch.no_grad(), device.active(current_flags(), trace):
-            output = function(*args, **kwargs)
-        return [each.cpu() for each in _tensors(output)], trace
+        place = device.torch_device
+        copies = isolated(model, inputs, keyword_inputs, device=place, is_captured=True)
+        with randomness.preserved(place), copies as (function, args, kwargs):
+            with torch.no_grad(), device.active(current_flags(), trace):
+                output = function(*args, **kwargs)
+            return snapshot(output), trace
 
     def add_plans(trace: Trace) -> bool:
         """Whether the trace had any call that was new."""
@@ -134,12 +139,6 @@ def _why_estimated(call: Call, recording: Recording) -> str:
     if isinstance(call, RecordedCall):
         return "a recording can't hold it, because of its kind, size, strides or flags"
     return "no rule is proved for it on this GPU"
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    tree_map_only(Tensor, found.append, value)
-    return found
 
 
 def _same_bits(a: Tensor, b: Tensor) -> int:

@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from ulpscope import torch_internals
-from ulpscope.traces import agreement
+from ulpscope.traces import agreement, writes
 from ulpscope.traces.calls import Match
 from ulpscope.traces.events import Event, TensorLayout, Trace
 from ulpscope.traces.provenance import Source
@@ -104,6 +104,7 @@ class _Capture(torch_internals.DispatchMode):
         self._trace, self._table, self._perform = trace, table, perform
 
     def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
+        writes.save_before(operation, args, kwargs)
         trace, table = self._trace, self._table
         if trace.is_paused:
             return operation(*args, **kwargs)

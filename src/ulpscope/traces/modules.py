@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import ParametrizationList
 
+from ulpscope.errors import InputError
 from ulpscope.nested import named_tensors, tensors_in
 from ulpscope.torch_internals import compiles_its_hooks, is_compiled, is_scripted
 from ulpscope.traces import randomness
@@ -19,23 +20,40 @@ from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
+class WatchingError(RuntimeError):
+    """ulpscope's own code failed in the middle of a run, through no fault of the model."""
+
+
+@contextmanager
+def own_work(trace: Trace) -> Iterator[None]:
+    """Pauses the trace, and marks any error as ours, though it will pass through the model."""
+    try:
+        with trace.paused():
+            yield
+    except (InputError, WatchingError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise WatchingError(f"ulpscope itself failed while watching the run: {cause}") from error
+
+
 class Keeper:
-    """Decides what a trace keeps at each boundary. This one keeps a copy of every tensor."""
+    """Decides what is kept when a module is entered or left. This one copies every tensor."""
 
     def __init__(self) -> None:
         self._copies: dict[int, Tensor] = {}
-        self._met: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+        self._seen: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 
     def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
         return [self._copy(tensor) for tensor in self.tensors_at(value)]
 
     def tensors_at(self, value: object) -> list[Tensor]:
-        """A cache is handed to every layer, so each tensor in such an object counts only once."""
+        """The tensors in `value`. Every layer gets the same cache, so its tensors count once."""
         direct = {id(tensor) for tensor in named_tensors(value, in_objects=False).values()}
         found = [
-            x for x in tensors_in(value) if not direct or id(x) in direct or id(x) not in self._met
+            x for x in tensors_in(value) if not direct or id(x) in direct or id(x) not in self._seen
         ]
-        self._met.update({id(tensor): tensor for tensor in found if id(tensor) not in direct})
+        self._seen.update({id(tensor): tensor for tensor in found if id(tensor) not in direct})
         return found
 
     def passed_on(self, boundary: Boundary, arguments: Arguments) -> Arguments:
@@ -63,7 +81,7 @@ def following(
     *,
     into_compiled: bool = False,
 ) -> Iterator[Callable[..., Any]]:
-    """Gives a function that calls `model`, and fills in the trace's handovers and module names.
+    """Gives a function that calls `model`, and notes each module's inputs and outputs in `trace`.
 
     A hook inside compiled code would change what the compiler fuses, so a compiled module counts
     as one layer. `into_compiled` is for a run in which the compiler is turned off.
@@ -73,7 +91,7 @@ def following(
     stack = trace.open_modules
     random_state = randomness.fingerprint(device)
 
-    def cross(boundary: Boundary, value: object) -> None:
+    def note(boundary: Boundary, value: object) -> None:
         nonlocal random_state
         before, random_state = random_state, randomness.fingerprint(device)
         author = stack[-1] if stack else None
@@ -85,33 +103,36 @@ def following(
             return args, kwargs
         counts[name] += 1
         boundary = Boundary(ModuleCall(name, counts[name]), leaving=False)
-        with trace.paused():
-            cross(boundary, (args, kwargs))
+        with own_work(trace):
+            note(boundary, (args, kwargs))
             stack.append(boundary.module)
             return keeps.passed_on(boundary, (args, kwargs))
 
-    def leave(_module: object, _args: object, output: object) -> None:
-        if not torch.compiler.is_compiling():
-            with trace.paused():
-                cross(Boundary(stack[-1], leaving=True), output)
+    def leave(name: str, _module: object, _args: object, output: object) -> None:
+        # PyTorch also calls this after an error, even one that kept `enter` from finishing.
+        if not torch.compiler.is_compiling() and stack and stack[-1].name == name:
+            with own_work(trace):
+                note(Boundary(stack[-1], leaving=True), output)
             stack.pop()
 
     def whole(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = enter("", model, args, kwargs)
         output = model(*args, **kwargs)
-        leave(model, args, output)
+        leave("", model, args, output)
         return output
 
     hidden = _hidden_parts(model, into_compiled)
     with ExitStack() as hooks:
         for name, module in model.named_modules():
             if name and module not in hidden:
-                # First in and last out, so that a module's own hooks count as its own code.
+                # Ours run first on entry and last on exit, so the module's other hooks count as
+                # its own code.
                 on_entry = module.register_forward_pre_hook(
                     partial(enter, name), with_kwargs=True, prepend=True
                 )
                 hooks.callback(on_entry.remove)
-                hooks.callback(module.register_forward_hook(leave, always_call=True).remove)
+                on_exit = module.register_forward_hook(partial(leave, name), always_call=True)
+                hooks.callback(on_exit.remove)
         yield whole
 
 

@@ -18,12 +18,14 @@ def fingerprint(device: torch.device) -> object:
         if device.type != "cpu":
             states.append(torch.get_device_module(device).get_rng_state(device))
         torch_states = [state.numpy().tobytes() for state in states]
-    numpy_state: Any = np.random.get_state()
-    return (
-        torch_states,
-        (numpy_state[1].tobytes(), *numpy_state[2:]),
-        random.getstate(),
-    )
+    return torch_states, _comparable(np.random.get_state(legacy=False)), random.getstate()
+
+
+def _comparable(state: Any) -> object:
+    """Each of NumPy's bit generators has its own nest of dicts, numbers and arrays."""
+    if isinstance(state, dict):
+        return [_comparable(each) for each in state.values()]
+    return state.tobytes() if isinstance(state, np.ndarray) else state
 
 
 @contextmanager
@@ -31,7 +33,7 @@ def preserved(device: torch.device) -> Iterator[None]:
     """Put every global generator back after the block."""
     cpu_state, numpy_state, python_state = (
         torch.get_rng_state(),
-        np.random.get_state(),
+        np.random.get_state(legacy=False),
         random.getstate(),
     )
     backend = None if device.type == "cpu" else torch.get_device_module(device)

@@ -2,33 +2,35 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ulpscope.nested import tensors_in
+from ulpscope.nested import leaves, tensors_in
 
 T = TypeVar("T")
 Tensors = Sequence[Tensor]
 
 
-def copied(value: T, convert: Callable[[Tensor], Tensor], *, share_weights: bool = False) -> T:
-    """A deep copy in which `convert` made each tensor. Tensors that were one stay one.
+def copied(value: T, convert: Callable[[Tensor], Tensor]) -> T:
+    """`value` with each tensor replaced by `convert` of it. Tensors that were one stay one."""
+    return with_tensors(value, {id(x): convert(x.detach()) for x in tensors_in(value)})
 
-    With `share_weights`, parameters are not converted, and take no new memory.
-    """
-    memo: dict[int, Any] = {}
-    for tensor in tensors_in(value, in_modules=True):
-        if id(tensor) not in memo:
-            is_parameter = isinstance(tensor, nn.Parameter)
-            fresh = tensor.detach() if is_parameter and share_weights else convert(tensor.detach())
-            memo[id(tensor)] = nn.Parameter(fresh, tensor.requires_grad) if is_parameter else fresh
-    return copy.deepcopy(value, memo)
+
+def with_tensors(value: T, replacements: dict[int, Tensor]) -> T:
+    """`value` with some tensors replaced, by their ids. Only the containers of those are copied."""
+
+    def is_untouched(item: object) -> bool:
+        return not any(id(tensor) in replacements for tensor in tensors_in(item))
+
+    # The rest may be a model, an optimizer that is linked to one, or impossible to copy.
+    kept = {id(x): x for _, x in leaves(value, is_leaf=is_untouched)}
+    return copy.deepcopy(value, kept | replacements)
 
 
 def moved(tensor: Tensor, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A copy on `device`. Floats become `dtype`. Gaps in the layout are kept: kernels see them."""
+    """A copy on `device`. Floats become `dtype`. Strides are kept, as they choose the kernel."""
     if dtype is not None and tensor.is_complex():
         dtype = dtype.to_complex()
     elif dtype is None or not tensor.is_floating_point():

@@ -264,7 +264,7 @@ def test_float16_overflow_is_placed_and_float32_is_the_fix():
 @pytest.mark.parametrize(
     ("model", "device", "message"),
     [
-        (torch.relu, "h100", "must be a torch.nn.Module"),
+        ("relu", "h100", "must be a module or a function"),
         (nn.Linear(3, 3), "h100", "model failed on the CPU: RuntimeError: .*shapes"),
         (nn.Identity(), "tpu", "device must be one of"),
         (Apply(lambda _, x: "text"), "h100", "no tensor"),

@@ -295,7 +295,7 @@ def test_tracing_leaves_everything_as_it_was():
 @pytest.mark.parametrize(
     ("model", "options", "message"),
     [
-        (torch.relu, {}, "must be a torch.nn.Module"),
+        ("relu", {}, "must be a module or a function"),
         (nn.Linear(3, 3), {}, "model failed on the CPU"),
         (nn.LazyLinear(3), {}, "lazy layers"),
         (nn.Tanh(), {"budget": 5}, "budget must be"),

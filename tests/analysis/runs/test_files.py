@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -14,7 +16,7 @@ from tests.damage import with_one_wrong_value
 from ulpscope import InputError
 from ulpscope.analysis.diff.report import parse_diff
 from ulpscope.analysis.runs import files
-from ulpscope.analysis.runs.sampling import checksum, places
+from ulpscope.analysis.runs.sampling import Store, checksum, places
 from ulpscope.cli import main
 
 # Files of version 1, which must open for good: never edit them. B has the tanh GELU in layer 1.
@@ -35,8 +37,107 @@ def test_version_1_traces_open_whole(tmp_path):
 
     files.load_trace(A).save(tmp_path / "again")
     again = safetensors.torch.load_file(tmp_path / "again")
-    assert json.loads(again.pop("index").numpy().tobytes()) == json.loads(INDEX)
+    index = json.loads(again.pop("index").numpy().tobytes())
+    assert holds(index, json.loads(INDEX) | {"version": 2})
     torch.testing.assert_close(again, {k: x for k, x in TENSORS.items() if k != "index"})
+
+
+def holds(new, old):
+    if isinstance(old, dict):
+        return all(holds(new[key], each) for key, each in old.items())
+    return new == old
+
+
+def test_version_2_traces_open_whole():
+    """These files must open for good too. B has the tanh GELU in layer 1."""
+    a, b = (files.load_trace(DATA / f"{side}_v2.trace") for side in "ab")
+
+    assert ulpscope.diff(a, b).culprit == "1"
+    assert a.contents.modules["1"].operations == 1
+    assert a.contents.loss
+
+
+def test_an_old_trace_is_comparable_with_a_new_one():
+    old = files.load_trace(A)
+    key = next(key for key, each in old.contents.wholes.items() if not each.is_sampled)
+    new = ulpscope.trace(nn.Identity(), TENSORS[key])
+
+    assert new.contents.wholes["0"].checksum == old.contents.wholes[key].checksum
+
+
+def flipped(data, bit):
+    changed = bytearray(data)
+    changed[bit // 8] ^= 1 << bit % 8
+    return bytes(changed)
+
+
+def test_any_flipped_bit_is_refused():
+    data = files.trace_bytes(ulpscope.trace(nn.Tanh(), torch.ones(2)))
+    for bit in range(8 * len(data)):
+        with pytest.raises(InputError):
+            files.parse_trace(flipped(data, bit))
+
+
+def test_version_1_is_checked_by_its_checksums_and_its_fields():
+    key = next(k for k, x in json.loads(INDEX)["wholes"].items() if not any(x["halvings"]))
+    with pytest.raises(InputError, match="checksum"):
+        files.parse_trace(safetensors.torch.save(TENSORS | {key: TENSORS[key] + 1}))
+    with pytest.raises(InputError, match="field is missing"):
+        files.parse_trace(with_index(INDEX.replace(b'"tracked"', b'"trackee"', 1)))
+
+
+def test_tensors_whose_checksums_collide_are_kept_apart():
+    seen = {}
+    for number in itertools.count():
+        top = xxhash.xxh3_64_intdigest(np.int64([number, 0, 1]).tobytes()) >> 32
+        if (other := seen.setdefault(top, number)) != number:
+            break
+    store = Store(10**4)
+    keys = [store.add(torch.tensor([each, 0, 1])) for each in (number, other)]
+
+    assert [store.values[key][0] for key in keys] == [number, other]
+    assert store.wholes[keys[0]].checksum == store.wholes[keys[1]].checksum
+
+
+def test_a_new_trace_is_for_its_owner_alone(tmp_path):
+    ulpscope.trace(nn.Tanh(), torch.ones(2)).save(tmp_path / "mine")
+    assert (tmp_path / "mine").stat().st_mode & 0o777 == 0o600
+
+
+def test_text_inputs_are_told_apart_but_never_stored():
+    texts = "secret one", "secret two"
+    a, b = (ulpscope.trace(lambda x, **_: x, torch.ones(2), prompt=x, top=3) for x in texts)
+    report = ulpscope.diff(a, b)
+    assert "prompt" in str(report)
+    assert "secret" not in repr(report.differences) + str(files.trace_bytes(a))
+
+    index = json.loads(INDEX) | {"options": {"prompt": repr(texts[0]), "top": "3"}}
+    index["modules"]["0"]["weights"]["weight"]["dtype"] = "int8"
+    old = files.parse_trace(with_index(json.dumps(index).encode())).contents
+    assert old.options == a.contents.options
+    assert (old.options["top"], old.modules["0"].is_quantised) == ("3", True)
+
+
+DTYPES = {str(x): x for x in vars(torch).values() if isinstance(x, torch.dtype)}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", sorted(x for x in DTYPES if not x.startswith("torch.q")))
+def test_every_dtype_saves_and_loads(name):
+    raw = torch.randint(2, (16,), dtype=torch.uint8)
+    small, large = raw.view(DTYPES[name]), raw.repeat(10**4).view(DTYPES[name])
+    trace = ulpscope.trace(lambda x: (x, large), small, budget=10**4)
+    loaded = files.parse_trace(files.trace_bytes(trace))
+
+    assert torch.equal(loaded.values["0"].flatten().view(torch.uint8), raw)
+    assert "float8" not in name or loaded.values["0"].dtype == DTYPES[name]
+    assert loaded.contents.wholes["1"].is_sampled
+
+
+def test_what_could_not_be_loaded_is_not_saved(tmp_path):
+    with pytest.raises(InputError, match="more than 32 dimensions"):
+        ulpscope.trace(nn.Identity(), torch.ones([1] * 33)).save(tmp_path / "mine")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_version_1_diff_opens_whole(tmp_path):
@@ -71,7 +172,7 @@ def test_the_file_keeps_to_its_budget_and_other_budgets_still_compare(model, ids
         (b"", "not a trace"),
         (safetensors.torch.save({"x": torch.ones(3)}), "not a trace"),
         (Path(A).read_bytes()[:-50], "cut short"),
-        (with_index(INDEX.replace(b'"version": 1', b'"version": 2')), "upgrade ulpscope"),
+        (with_index(INDEX.replace(b'"version": 1', b'"version": 3')), "upgrade ulpscope"),
         (safetensors.torch.save({"index": TENSORS["index"]}), "missing"),
     ],
     ids=range(5),

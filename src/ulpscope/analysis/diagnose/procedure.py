@@ -18,8 +18,9 @@ from ulpscope.analysis.diagnose.non_finite import find_non_finite
 from ulpscope.analysis.diagnose.report import Report
 from ulpscope.analysis.diagnose.scores import error_of, score, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench, Changes
+from ulpscope.analysis.runs.functions import as_module
 from ulpscope.analysis.runs.runner import Runner, fast_path, uncompiled
-from ulpscope.analysis.runs.running import Conclusion, Inputs, check_model
+from ulpscope.analysis.runs.running import Conclusion, Inputs
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device, open_device
@@ -32,7 +33,7 @@ QUIET_SECONDS = 5.0  # work that is shorter than this shows no progress
 
 
 def diagnose(
-    model: nn.Module,
+    model: Callable[..., Any],
     /,
     *inputs: Any,
     device: str | torch.device = "auto",
@@ -49,8 +50,7 @@ def diagnose(
     Only copies are run: the model, its buffers, the inputs, the random state and the flags are
     left as they were. Raises `InputError` if the model cannot be copied or run.
     """
-    check_model(model)
-    given = Inputs(inputs, {**(kwargs or {}), **keyword_inputs})
+    model, given = as_module(model, Inputs(inputs, {**(kwargs or {}), **keyword_inputs}))
     start = time.monotonic()
 
     def announce(stage: str) -> None:

@@ -11,7 +11,7 @@ from ulpscope.traces.events import ModuleCall
 
 @dataclass(frozen=True)
 class Weight:
-    """A parameter or a buffer. Its values are not kept."""
+    """A parameter or a buffer. Only checksums of its values are kept."""
 
     shape: tuple[Count, ...]
     dtype: str
@@ -19,7 +19,8 @@ class Weight:
     # Checksums of a sample that was rounded to each dtype, to recognise a narrower copy.
     rounded: dict[str, Count]
     trainable: bool
-    gradient: str | None = None  # a key
+    gradient: str | None = None  # its key among the trace's tensors
+    digest: str | None = None  # as in `Whole`
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class ModuleFacts:
     precision: Precision  # the coarsest format that its own code may have computed in
     weights: dict[str, Weight]
     hidden_layers: Count  # inside it, if it is compiled or scripted
+    # Whether its own code runs on quantised or integer-packed weights, or makes quantised tensors.
+    is_quantised: bool = False
+    # The most operations that computed values in one forward call of its own code. 0 if unknown.
+    operations: Count = 0
 
 
 @dataclass
@@ -40,9 +45,9 @@ class Crossing:
     call: Positive
     leaving: bool
     tensors: dict[str, str]
-    drew_random: bool = False  # since the crossing before
+    drew_random: bool = False  # since a module was last entered or left
     tracked: list[str] = field(default_factory=list)  # the paths that autograd followed
-    # On the way in, only the part of the gradient that came back through this module.
+    # For an input, this is only the part of its gradient that came back through this module.
     gradients: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -56,7 +61,7 @@ class Contents:
     device: str
     environment: dict[str, str]
     flags: dict[str, str]
-    options: dict[str, str]  # the keyword inputs that are plain numbers or words
+    options: dict[str, str]  # the keyword inputs that are numbers, and hashes of those of text
     modules: dict[str, ModuleFacts]
     crossings: list[Crossing]
     wholes: dict[str, Whole]
@@ -67,3 +72,9 @@ class Contents:
     @property
     def model(self) -> str:
         return self.modules[""].kind
+
+    def keys_in_use(self) -> set[str]:
+        keys = {x.gradient for facts in self.modules.values() for x in facts.weights.values()}
+        for crossing in self.crossings:
+            keys.update(crossing.tensors.values(), crossing.gradients.values())
+        return {key for key in (*keys, self.real_tokens) if key is not None}

@@ -1,4 +1,4 @@
-"""A private copy of the user's model on one device. The original is never run or changed."""
+"""Many runs of the user's model on one device, each from the state that it was given in."""
 
 import copy
 import sys
@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ulpscope.analysis.runs.running import Inputs, failure, lost_autocast, placed_copy
+from ulpscope.analysis.runs.isolation import isolated, placed_copy
+from ulpscope.analysis.runs.running import Inputs, failure, lost_autocast
 from ulpscope.analysis.runs.widening import InFloat64
 from ulpscope.devices import autocast
 from ulpscope.devices.base import Device
@@ -18,7 +19,7 @@ from ulpscope.errors import InputError
 from ulpscope.torch_internals import is_scripted
 from ulpscope.traces.events import Trace, Traced
 from ulpscope.traces.flags import Flags, keep_cudnn_readable
-from ulpscope.traces.modules import Keeper, following
+from ulpscope.traces.modules import Keeper, WatchingError, following, own_work
 from ulpscope.traces.values import snapshot
 
 Wrapper = Callable[[nn.Module, Trace], AbstractContextManager[Callable[..., Any]]]
@@ -38,14 +39,17 @@ class Runner:
         *,
         share_weights: bool = False,
     ) -> None:
-        """With `share_weights`, `model` must be a private copy that is on this device already."""
+        """With `share_weights`, the parameters keep their dtype, and so take no new memory.
+
+        `self.model` is the copy that each run starts from. Its mode, hooks and dtype may be
+        changed, but it may share the user's memory, so run it only through `run`.
+        """
         self.device, self.inputs, self.dtype = device, inputs, dtype
-        self.model = placed_copy(model, device.torch_device, dtype, share_weights=share_weights)
+        self.model = placed_copy(model, device.torch_device, dtype, casts_weights=not share_weights)
         for module in filter(is_scripted, self.model.modules()) if dtype else ():
             module.to(dtype)
         self.assumed_autocast = lost_autocast(device)
         self.heeds_autocast = True
-        self._buffers = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
         self._widens = dtype == torch.float64
         self._reads_flags = False
 
@@ -60,13 +64,13 @@ class Runner:
     def run(
         self, flags: Flags, wrapped: Wrapper = unwrapped, *, watched: bool = False
     ) -> Traced[list[Tensor]]:
-        """One forward pass from the original buffers. `wrapped` changes the model for that pass."""
+        """One forward pass of a fresh copy. `wrapped` changes the model for that pass."""
         if self._reads_flags:  # PyTorch's getter raises unless these two agree
             flags = replace(flags, rnn_tf32=flags.conv_tf32)
         try:
             trace = Trace(self.device.name, self.device.is_emulated) if watched else None
             return self._run(flags, wrapped, trace)
-        except InputError:
+        except (InputError, WatchingError):
             raise
         except Exception as error:
             if "TF32" in str(error) and not self._reads_flags:
@@ -91,16 +95,24 @@ class Runner:
         return self.run(flags, followed, watched=keeper is None).trace
 
     def _run(self, flags: Flags, wrapped: Wrapper, watched: Trace | None) -> Traced[list[Tensor]]:
-        for buffer, original in self._buffers:
-            buffer.copy_(original)
-        inputs = self.placed_inputs()
-        with self.device.active(flags, watched) as trace, ExitStack() as stack:
-            with trace.paused():
-                model = stack.enter_context(wrapped(self.model, trace))
-            stack.enter_context(self.autocasting())
-            with InFloat64(trace) if self._widens else nullcontext():
-                output = model(*inputs.args, **inputs.kwargs)
-        return Traced(snapshot(output), trace)
+        copies = isolated(
+            self.model,
+            self.inputs.args,
+            self.inputs.kwargs,
+            device=self.device.torch_device,
+            dtype=self.dtype,
+            moves_function=False,
+            is_captured=watched is not None or self.device.is_emulated,
+        )
+        with copies as (fresh, args, kwargs):
+            with self.device.active(flags, watched) as trace, ExitStack() as stack:
+                with own_work(trace):
+                    model = stack.enter_context(wrapped(fresh, trace))
+                stack.enter_context(self.autocasting())
+                with InFloat64(trace) if self._widens else nullcontext():
+                    output = model(*args, **kwargs)
+            with own_work(trace):
+                return Traced(snapshot(output), trace)
 
     def autocasting(self) -> AbstractContextManager[object]:
         if not self.heeds_autocast:
@@ -111,7 +123,7 @@ class Runner:
 
 @contextmanager
 def uncompiled() -> Iterator[None]:
-    """Each of our settings and hooks would make the compiler start again, for minutes."""
+    """Turns torch.compile off, since each flag or hook that we change would make it recompile."""
     # Asking the compiler would import it, which takes seconds. Without it nothing is compiled.
     is_loaded = "torch._dynamo" in sys.modules
     with torch.compiler.set_stance("force_eager") if is_loaded else nullcontext():
@@ -120,7 +132,7 @@ def uncompiled() -> Iterator[None]:
 
 @contextmanager
 def fast_path(enabled: bool) -> Iterator[None]:
-    """PyTorch's fused transformer layers, which hooks and the float64 run would turn off."""
+    """Turns PyTorch's fused transformer layers on or off, so that all runs take the same path."""
     found = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(enabled)
     try:

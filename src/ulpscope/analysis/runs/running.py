@@ -1,17 +1,17 @@
 """What `trace` and `diagnose` both need to run a user's model without disturbing it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
+from ulpscope.analysis.runs.isolation import placed_inputs
 from ulpscope.analysis.verdicts import Verdict
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
-from ulpscope.nested import tensors_in
-from ulpscope.traces.values import copied, moved
+from ulpscope.traces.modules import WatchingError
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,7 @@ class Inputs:
 
     def placed(self, device: torch.device, dtype: torch.dtype | None = None) -> "Inputs":
         """Fresh copies for one call, since a model may overwrite them."""
-        # A caller who put some inputs on a GPU left the others on the CPU on purpose.
-        is_placed = any(not tensor.is_cpu for tensor in tensors_in(self))
-
-        def place(tensor: Tensor) -> Tensor:
-            return moved(tensor, tensor.device if is_placed and tensor.is_cpu else device, dtype)
-
-        return copied(self, place)
+        return placed_inputs(self, device, dtype)
 
 
 @dataclass(frozen=True)
@@ -43,38 +37,11 @@ class Conclusion:
         return replace(self, summary=summary, certain=False)
 
 
-def check_model(model: object) -> None:
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    if any(map(nn.parameter.is_lazy, model.parameters())):
-        raise InputError("model has lazy layers with no weights yet: run it once first")
-
-
-def placed_copy(
-    model: nn.Module,
-    device: torch.device,
-    dtype: torch.dtype | None = None,
-    *,
-    share_weights: bool = False,
-) -> nn.Module:
-    """With `share_weights`, the parameters keep their memory and their dtype."""
-
-    def place(tensor: Tensor) -> Tensor:
-        # Module.to() moves the registered integers; others, such as lengths, stay on the CPU.
-        stays = tensor.is_cpu and not (tensor.is_floating_point() or tensor.is_complex())
-        return moved(tensor, tensor.device if stays else device, dtype)
-
-    try:
-        return copied(model, place, share_weights=share_weights).to(device)
-    except Exception as error:
-        raise InputError(f"model could not be copied: {_one_line(error)}") from error
-
-
 def lost_autocast(device: Device) -> torch.dtype | None:
     """The dtype of a caller's `torch.autocast("cuda")`, which PyTorch turns off without a GPU.
 
-    Only the depth of open autocast blocks is left of it. One with `enabled=False` looks the same,
-    so a report must say what it assumed.
+    All that shows of such a block is the count of open autocast blocks. A block with
+    `enabled=False` looks the same, so a report must say what it assumed.
     """
     depth = torch.autocast_increment_nesting() - 1
     torch.autocast_decrement_nesting()
@@ -83,10 +50,21 @@ def lost_autocast(device: Device) -> torch.dtype | None:
 
 
 def failure(where: str, error: Exception) -> InputError:
-    return InputError(f"model failed {where}: {_one_line(error)}")
+    return InputError(f"model failed {where}: {one_line(error)}")
 
 
-def _one_line(error: Exception) -> str:
+@contextmanager
+def blamed(where: str) -> Iterator[None]:
+    """For a block that runs the model: an error is the model's, unless it is marked as ours."""
+    try:
+        yield
+    except (InputError, WatchingError):
+        raise
+    except Exception as error:
+        raise failure(where, error) from error
+
+
+def one_line(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 

@@ -1,6 +1,7 @@
 """Keeping a run's tensors within a size budget, by sampling every trace at the same places."""
 
 import math
+import re
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,7 +12,7 @@ import torch
 from msgspec import Meta
 from numpy.typing import NDArray
 from torch import Tensor
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_hexdigest
 
 from ulpscope.errors import InputError
 from ulpscope.storage import Count
@@ -19,8 +20,13 @@ from ulpscope.torch_internals import holds_own_values, unseen_by_modes
 
 Indices = NDArray[np.int64]
 
-_FEWEST_ELEMENTS = 32
-# The model's inputs get more room, since a sample must be found among them.
+MOST_AXES = 32
+_FEWEST_ELEMENTS = 32  # a smaller sample of a tensor would say nothing about it
+# PyTorch has no arithmetic for these, which pack several values into a byte or are raw bits.
+_PACKED = re.compile(r"torch\.(u?int[1-7]|bits.*|float4.*)")
+_INTEGER_OF_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+# The model's inputs may keep this many times more, so that `diff` can find one run's input inside
+# the other's batch.
 _INPUT_SHARE = 64
 
 
@@ -28,12 +34,14 @@ _INPUT_SHARE = 64
 class Whole:
     """What is known of a whole tensor, however little of it was kept."""
 
-    shape: Annotated[tuple[Count, ...], Meta(max_length=32)]
+    shape: Annotated[tuple[Count, ...], Meta(max_length=MOST_AXES)]
     # How often each axis was halved. All zeros means that every element was kept.
     halvings: tuple[Annotated[int, Meta(ge=0, le=40)], ...]
     checksum: Count
     has_nan: bool
     has_infinity: bool
+    # The 64-bit hash, in hexadecimal, whose top half is `checksum`. Version 1 did not keep it.
+    digest: str | None = None
 
     @property
     def is_sampled(self) -> bool:
@@ -58,6 +66,10 @@ def places(length: int, halvings: int) -> Indices:
     return np.union1d(picks[picks < length], [0, length - 1]) if halvings else picks
 
 
+def is_packed(dtype: torch.dtype) -> bool:
+    return bool(_PACKED.fullmatch(str(dtype)))
+
+
 def plain(tensor: Tensor) -> Tensor:
     """The values as a dense, real and contiguous tensor on the CPU. It may share their memory."""
     if tensor.is_meta:
@@ -69,15 +81,26 @@ def plain(tensor: Tensor) -> Tensor:
         tensor = tensor.dequantize()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
+    if is_packed(tensor.dtype):
+        tensor = tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     return tensor.resolve_neg().contiguous()
 
 
-def checksum(tensor: Tensor) -> int:
-    """Of a `plain` tensor's bytes. CRC-32 or SHA would cost more than a short forward pass."""
+def digest_of(tensor: Tensor) -> str:
+    """A hash of a `plain` tensor's bytes. CRC-32 or SHA would outlast a short forward pass."""
     flat = tensor.as_strided((tensor.numel(),), (1,))
-    return xxh3_64_intdigest(flat.view(torch.uint8).numpy().data) >> 32
+    return xxh3_64_hexdigest(flat.view(torch.uint8).numpy().data)
+
+
+def checksum_in(digest: str) -> int:
+    """The top 32 bits, which traces of every version have."""
+    return int(digest, 16) >> 32
+
+
+def checksum(tensor: Tensor) -> int:
+    return checksum_in(digest_of(tensor))
 
 
 class Store:
@@ -96,14 +119,15 @@ class Store:
             return self._add(plain(tensor), is_input)
 
     def _add(self, values: Tensor, is_input: bool) -> str:
-        digest = checksum(values)
+        digest = digest_of(values)
         # One module's output is the next one's input, and need not be kept twice.
         key = self._keys.setdefault((digest, values.shape, values.dtype), str(len(self.values)))
         if key in self.values:
             return key
         if is_input:
             self._inputs.add(key)
-        whole = Whole(tuple(values.shape), (0,) * values.ndim, digest, *_non_finite(values))
+        shape, halvings = tuple(values.shape), (0,) * values.ndim
+        whole = Whole(shape, halvings, checksum_in(digest), *non_finite(values), digest)
         self.wholes[key], self.values[key] = whole, values
         self._bytes += values.nbytes
         self._shrink(key)
@@ -135,12 +159,14 @@ class Store:
         for axis, length in enumerate(lengths):
             if length < values.shape[axis]:
                 within = np.searchsorted(whole.places(axis), smaller.places(axis))
-                values = values.index_select(axis, torch.from_numpy(within))
+                # Not every dtype can be indexed, but an integer of the same size can.
+                bits = values.view(_INTEGER_OF_SIZE[values.element_size()])
+                values = bits.index_select(axis, torch.from_numpy(within)).view(values.dtype)
         self.values[key] = values
         self._bytes += values.nbytes
 
 
-def _non_finite(values: Tensor) -> tuple[bool, bool]:
+def non_finite(values: Tensor) -> tuple[bool, bool]:
     if not values.is_floating_point() or values.element_size() == 1 or values.sum().isfinite():
         return False, False
     return bool(values.isnan().any()), bool(values.isinf().any())

@@ -1,11 +1,11 @@
 """`trace`: run a model once, and keep what `diff` needs."""
 
-import copy
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,12 @@ from torch import Tensor, nn
 from ulpscope.analysis.runs.contents import Contents
 from ulpscope.analysis.runs.facts import Lowered, module_facts
 from ulpscope.analysis.runs.files import DEFAULT_BUDGET, MOST_BUDGET, ModelTrace
-from ulpscope.analysis.runs.keeping import Loss, StoringKeeper, starting_gradients
-from ulpscope.analysis.runs.running import Inputs, check_model, failure, lost_autocast, placed_copy
+from ulpscope.analysis.runs.functions import as_module
+from ulpscope.analysis.runs.gradients import Loss, backpropagate, starting_gradients
+from ulpscope.analysis.runs.isolation import is_same_place, isolated
+from ulpscope.analysis.runs.keeping import StoringKeeper
+from ulpscope.analysis.runs.options import options_of
+from ulpscope.analysis.runs.running import Inputs, blamed, lost_autocast
 from ulpscope.analysis.runs.sampling import Store
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import open_device
@@ -23,7 +27,10 @@ from ulpscope.nested import tensors_in
 from ulpscope.torch_internals import active_modes, is_compiled
 from ulpscope.traces import flags, randomness
 from ulpscope.traces.events import Trace
-from ulpscope.traces.modules import following
+from ulpscope.traces.modules import following, own_work
+from ulpscope.traces.values import with_tensors
+
+T = TypeVar("T")
 
 _LEAST_BUDGET = 10_000
 # Keyword inputs that mark padding, and the value that marks a real token in each.
@@ -31,7 +38,7 @@ _PADDING_MASKS = {"attention_mask": True, "src_key_padding_mask": False, "key_pa
 
 
 def trace(
-    model: nn.Module,
+    model: Callable[..., Any],
     /,
     *inputs: Any,
     device: str | torch.device | None = None,
@@ -42,26 +49,21 @@ def trace(
 ) -> ModelTrace:
     """Run `model(*inputs, **keyword_inputs)` once, and keep each module's inputs and outputs.
 
-    It runs where the model is, or on `device`: "cpu", "cuda[:N]", "mps" or an emulated GPU such
-    as "h100". `backward` adds gradients: pass True, or a function from the output to a loss. Past
-    `budget` bytes, tensors are sampled. Keyword inputs with any of these names go in `kwargs`.
+    The model is a module or any function. It runs where its weights are, or on `device`: "cpu",
+    "cuda[:N]", "mps" or an emulated GPU such as "h100". `backward` adds gradients: pass True, or a
+    function from the output to a loss. Past `budget` bytes, tensors are sampled. Keyword inputs
+    with any of these names go in `kwargs`.
 
     The model, its gradients, the inputs, the random state and the flags are left as they were.
     """
-    check_model(model)
+    model, given = as_module(model, Inputs(inputs, {**(kwargs or {}), **keyword_inputs}))
     if type(budget) not in (int, float) or not _LEAST_BUDGET <= budget <= MOST_BUDGET:
         raise InputError(f"budget must be from {_LEAST_BUDGET:,} to {MOST_BUDGET:,} bytes")
-    given = Inputs(inputs, {**(kwargs or {}), **keyword_inputs})
     state = chain(model.parameters(), model.buffers(), tensors_in(given))
     home = next((tensor.device for tensor in state), torch.device("cpu"))
     target = open_device(str(home if device is None else device))
-    if device is not None and (home.type, home.index or 0) != _place(target):
-        model = placed_copy(model, target.torch_device)
-    return trace_on(target, model, given, backward, int(budget))
-
-
-def _place(device: Device) -> tuple[str, int]:
-    return device.torch_device.type, device.torch_device.index or 0
+    moves_model = device is not None and not is_same_place(home, target.torch_device)
+    return trace_on(target, model, given, backward, int(budget), moves_model=moves_model)
 
 
 def trace_on(
@@ -70,8 +72,10 @@ def trace_on(
     given: Inputs,
     backward: bool | Loss = False,
     budget: int = DEFAULT_BUDGET,
+    *,
+    moves_model: bool = False,
 ) -> ModelTrace:
-    """As `trace`, for a model that is on `device` already."""
+    """As `trace`. Unless `moves_model`, the model must be on `device` already."""
     store, run = Store(budget), Trace(device.name, device.is_emulated)
     keeper = StoringKeeper(store, run, bool(backward))
     found, on_cpu, real_tokens = flags.current_flags(), flags.cpu_precisions(), _real_tokens(given)
@@ -79,36 +83,51 @@ def trace_on(
     is_watched = device.is_emulated or not any(map(is_compiled, model.modules()))
     is_intercepted = active_modes()[0] > 0  # as by `ulpscope.emulate`
     autocast_dtype = lost_autocast(device)
-    loss, gradients = None, dict[int, str]()
-    with ExitStack() as stack:
+    # The loss is copied along with the model, since it may use the model's weights.
+    copies = isolated(
+        (model, backward),
+        given.args,
+        given.kwargs,
+        device=device.torch_device,
+        moves_function=moves_model,
+        is_captured=is_watched,
+    )
+
+    def run_once(stack: ExitStack) -> tuple[str | None, dict[str, str]]:
+        """Gives the loss in words, and the key of each weight's gradient."""
+        (fresh, loss_of), args, kwargs = stack.enter_context(copies)
+        weights = {name: x for name, x in fresh.named_parameters() if x.requires_grad}
+        if backward:
+            args, kwargs = _with_tracked_input((args, kwargs))
+        stack.enter_context(device.active(found, run if is_watched else None))
+        stack.enter_context(flags.cpu_precisions_applied({} if device.is_gpu else on_cpu))
+        autocast = torch.autocast("cuda", autocast_dtype) if autocast_dtype else nullcontext()
+        where = f"on the {device.name}"
+        with following(fresh, run, device.torch_device, keeper) as call, autocast, blamed(where):
+            output = call(*args, **kwargs)
+        if not backward:
+            return None, {}
+        with own_work(run):
+            ends, seeds, loss = starting_gradients(output, loss_of, real_tokens)
+        with blamed(f"in its backward pass {where}"):
+            results = zip(weights, backpropagate(ends, seeds, [*weights.values()]), strict=True)
+        with own_work(run):
+            keeper.fill_in_gradients()
+            return loss, {name: store.add(x) for name, x in results if x is not None}
+
+    # The keeper lets go of the graph last, once nothing else holds any of it.
+    with closing(keeper), ExitStack() as stack:
         stack.enter_context(randomness.preserved(device.torch_device))
         if backward:
             stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.set_grad_enabled(bool(backward)))
-        stack.enter_context(_left_as_found(model))
-        inputs = given.placed(device.torch_device)
-        inputs, sources = _with_tracked_input(inputs) if backward else (inputs, [])
-        stack.enter_context(device.active(found, run if is_watched else None))
-        stack.enter_context(flags.cpu_precisions_applied({} if device.is_gpu else on_cpu))
-        autocast = torch.autocast("cuda", autocast_dtype) if autocast_dtype else nullcontext()
         try:
-            with autocast, following(model, run, device.torch_device, keeper) as call:
-                output = call(*inputs.args, **inputs.kwargs)
-            if backward:
-                with run.paused():
-                    ends, seeds, loss = starting_gradients(output, backward, real_tokens)
-                weights = [weight for weight in model.parameters() if weight.requires_grad]
-                results = torch.autograd.grad(ends, weights + sources, seeds, allow_unused=True)
-                with run.paused():
-                    reached = zip(weights, results, strict=False)
-                    gradients = {id(x): store.add(each) for x, each in reached if each is not None}
-        except InputError:
+            loss, gradients = run_once(stack)
+        except BaseException as error:
+            if backward:  # the variables of the traceback's frames hold the graph too
+                for each in filter(None, (error, error.__cause__)):
+                    traceback.clear_frames(each.__traceback__)
             raise
-        except Exception as error:
-            raise failure(f"on the {device.name}", error) from error
-        finally:
-            with run.paused():
-                keeper.finish()
 
     for boundary, crossing in keeper.crossings.items():
         crossing.drew_random = run.handovers[boundary].drew_random
@@ -123,8 +142,8 @@ def trace_on(
         device=device.name,
         environment=device.environment(),
         flags=_flag_words(found, on_cpu, autocast_dtype),
-        options={k: repr(v) for k, v in given.kwargs.items() if isinstance(v, int | float | str)},
-        modules=module_facts(model, run, lowered, gradients),
+        options=options_of(given.kwargs),
+        modules=module_facts(model, run, lowered, gradients, keeper),
         crossings=list(keeper.crossings.values()),
         wholes=store.wholes,
         real_tokens=None if real_tokens is None else store.add(real_tokens, is_input=True),
@@ -156,30 +175,12 @@ def _real_tokens(given: Inputs) -> Tensor | None:
     return None
 
 
-def _with_tracked_input(inputs: Inputs) -> tuple[Inputs, list[Tensor]]:
-    """Only the first: a mask that needs a gradient would change attention's kernel."""
-    first = next(iter(tensors_in(inputs)), None)
-    if first is None or not first.is_floating_point():
-        return inputs, []
+def _with_tracked_input(inputs: T) -> T:
+    """Only the first gets a gradient: a mask that needs one would change attention's kernel."""
+    tensors = [x for x in tensors_in(inputs) if not isinstance(x, nn.Parameter)]
+    for tensor in tensors:
+        tensor.detach_()
+    if not tensors or not tensors[0].is_floating_point():
+        return inputs
     # The model gets a copy, since it may not write to a leaf of the graph.
-    return copy.deepcopy(inputs, {id(first): first.requires_grad_().clone()}), [first]
-
-
-@contextmanager
-def _left_as_found(model: nn.Module) -> Iterator[None]:
-    """The model itself runs, since a copy would double its memory and lose its compiled code."""
-    with ExitStack() as undo:
-        for module in model.modules():
-            undo.callback(_restore_attributes, module, dict(vars(module)))
-            if isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm:
-                undo.callback(setattr, module.weight, "data", module.weight.data)
-                module.weight.data = module.weight.data.clone()
-            for name, buffer in list(module.named_buffers(recurse=False)):
-                undo.callback(setattr, module, name, buffer)
-                setattr(module, name, buffer.clone())
-        yield
-
-
-def _restore_attributes(module: nn.Module, found: dict[str, Any]) -> None:
-    vars(module).clear()
-    vars(module).update(found)
+    return with_tensors(inputs, {id(tensors[0]): tensors[0].requires_grad_().clone()})

@@ -10,6 +10,7 @@ from ulpscope.torch_internals import tree_map_only
 from ulpscope.traces.events import Trace
 
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
+_GET_DATA = vars(Tensor.__base__)["data"].__get__
 
 
 class InFloat64(TorchFunctionMode):
@@ -23,10 +24,18 @@ class InFloat64(TorchFunctionMode):
         kwargs = kwargs or {}
         if self._trace.is_paused:
             return func(*args, **kwargs)
+        name = getattr(func, "__name__", "")
         # Asking a weight for its shape or its device should not copy it.
-        if getattr(func, "__name__", "") not in ("__get__", "__set__", "size", "dim"):
-            args, kwargs = tree_map_only((Tensor, torch.dtype), _widened, (args, kwargs))
-        return _widened((Tensor.double if func in _CASTS else func)(*args, **kwargs))
+        if name in ("__get__", "__set__", "size", "dim"):
+            result = func(*args, **kwargs)
+            # A write to `weight.data` must reach the weight.
+            return result if func == _GET_DATA else _widened(result)
+        wide, kwargs = tree_map_only((Tensor, torch.dtype), _widened, (args, kwargs))
+        result = (Tensor.double if func in _CASTS else func)(*wide, **kwargs)
+        is_in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        if is_in_place and args and isinstance(args[0], Tensor) and wide[0] is not args[0]:
+            args[0].detach().copy_(wide[0])  # or else the write would be lost with the wide copy
+        return _widened(result)
 
 
 def _widened(item: Any) -> Any:
