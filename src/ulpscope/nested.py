@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
+from itertools import chain
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 Parts = Iterable[tuple[object, object]]
+_MOST_DIMENSIONS = 64  # of a NumPy array
+_SCALARS = (int, float, complex, np.number, np.bool_)
 
 
 def leaves(
@@ -17,12 +21,15 @@ def leaves(
     is_leaf: Callable[[object], bool] = lambda _: False,
     in_objects: bool = True,
     in_modules: bool = False,
+    check: Callable[[str, object], None] = lambda _path, _item: None,
 ) -> Iterator[tuple[str, Any]]:
     """Everything in `value` that is not a container, in order, each under a path of its own.
 
     A path joins keys, field names and positions with dots, as in "layers.0.keys". A value that is
     itself a leaf has the path "". An object of another class, such as a cache, gives its tensors
     and no other attributes. Unless `in_objects`, it is a leaf instead.
+
+    `check` sees every path and item first, containers included, and may raise to end the walk.
     """
     taken: set[str] = set()
     # An explicit stack, since a long chain of modules is deeper than Python may recurse.
@@ -35,6 +42,7 @@ def leaves(
             stack.pop()
             continue
         path, item = entry
+        check(path, item)
         if id(item) in enclosing:  # a container that holds itself
             continue
         is_whole = isinstance(item, Tensor) or is_leaf(item)
@@ -62,6 +70,45 @@ def named_tensors(
 def tensors_in(value: object, *, in_modules: bool = False) -> list[Tensor]:
     """Every tensor that has one shape, which leaves out PyTorch's nested tensors."""
     return [x for x in named_tensors(value, in_modules=in_modules).values() if not x.is_nested]
+
+
+def is_list_of_numbers(value: object) -> bool:
+    """Whether this is a rectangular list or tuple of numbers, which counts as one tensor."""
+    shape, items = rectangle_of(value)
+    return bool(shape and items) and are_numbers(items)
+
+
+def are_numbers(items: list[Any]) -> bool:
+    """Whether each is a Python or NumPy number, or a tensor or array with no dimensions."""
+    if all(issubclass(kind, _SCALARS) for kind in set(map(type, items))):
+        return True
+    return all(
+        isinstance(item, _SCALARS)
+        or (isinstance(item, Tensor) and item.ndim == 0)
+        or (isinstance(item, np.ndarray) and item.ndim == 0 and item.dtype.kind in "biufc")
+        for item in items
+    )
+
+
+def rectangle_of(value: object) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape of nested lists and tuples, as deep as it is rectangular, and the items there.
+
+    A list that appears many times gives its items once, so a small value can't take long.
+    """
+    shape: list[int] = []
+    items: list[Any] = [value]
+    while items and len(shape) < _MOST_DIMENSIONS:
+        if not all(map(_is_unnamed_sequence, set(map(type, items)))):
+            break
+        if len(set(map(len, items))) > 1:
+            break
+        shape.append(len(items[0]))
+        items = list(chain.from_iterable({id(item): item for item in items}.values()))
+    return tuple(shape), items
+
+
+def _is_unnamed_sequence(kind: type) -> bool:
+    return issubclass(kind, list | tuple) and not hasattr(kind, "__match_args__")
 
 
 def _with_paths(path: str, parts: Parts) -> Iterator[tuple[str, object]]:

@@ -39,7 +39,7 @@ WRITERS = {
     "fortran": lambda x: saved(lambda file: np.save(file, x.copy("F"))),
     "big-endian": lambda x: saved(lambda file: np.save(file, x.astype(x.dtype.newbyteorder(">")))),
     "npz": lambda x: saved(lambda file: np.savez_compressed(file, y=x)),
-    "pt": lambda x: pt({"out": [torch.from_numpy(x)], "epoch": 3}),
+    "pt": lambda x: pt({"out": [torch.from_numpy(x), None], "name": "run"}),
     "safetensors": lambda x: safetensors(y=torch.from_numpy(x)),
 }
 DTYPES = ["float16", "float32", "float64", "int8", "int64", "uint8", "bool", "complex64"]
@@ -135,10 +135,17 @@ def huge_safetensors():
     return len(header).to_bytes(8, "little") + header.encode() + bytes(4)
 
 
-def list_in_itself():
-    items = [torch.ones(1)]
-    items.append(items)
-    return pt(items)
+def shared_many_times(innermost, wrap):
+    for _ in range(60):
+        innermost = wrap(innermost)
+    return pt(innermost)
+
+
+def deep_with_long_keys():
+    value = torch.ones(1)
+    for _ in range(100):
+        value = {"k" * 100: value}
+    return pt(value)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +155,12 @@ def list_in_itself():
         lambda: zipped(npy_header((10**12,))),
         lambda: zipped(bytes(3_000_000)),
         lambda: pt(torch.ones(1).expand(10**6, 10**6)),
-        list_in_itself,
+        lambda: shared_many_times(1.0, lambda x: [x, x]),
+        lambda: shared_many_times([], lambda x: [x, x]),
+        lambda: shared_many_times({}, lambda x: [x, x]),
+        lambda: shared_many_times(torch.ones(1), lambda x: {"a": x, "b": x}),
+        lambda: pt([[[0.5] * 1000] * 1000] * 1000),
+        deep_with_long_keys,
         lambda: b"1\n" * 1_100_000,
     ],
 )
@@ -165,7 +177,7 @@ def test_sizes_are_checked_before_anything_is_unpacked(make, monkeypatch):
         (npy_header((-1,)), "damaged"),
         (WRITERS["npy"](SAMPLE) * 2, "saved twice"),
         (WRITERS["npy"](np.array(["a"])), "no numbers"),
-        (pt({"epoch": 3}), "no tensor"),
+        (pt({"name": "run"}), "no numbers, only 'name'"),
         (huge_safetensors(), "damaged"),
     ],
     ids=range(6),

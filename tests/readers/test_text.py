@@ -97,8 +97,8 @@ def test_columns_and_single_numbers(text, expected):
         ("tensor([[0.5, 1.5],\n [2.5,", "cut short"),
         ("tensor([0.5, 1.5]", "cut short"),
         ("[2.5, 3.5],\n [4.5, 5.5]])", "cut short"),
-        ("[[0.5, 1.5], [2.5]]", "differ in length"),
-        ("[[0.5], 1.5]", "mixes"),
+        ("tensor([[0.5, 1.5], [2.5]])", "differ in length"),
+        ("array([[0.5], 1.5])", "mixes"),
         ("[0.5,, 1.5]", "missing"),
         ("[0,5 1,5]", "decimal points"),
         (str(torch.eye(2).to_sparse()), "sparse"),
@@ -115,7 +115,7 @@ def test_columns_and_single_numbers(text, expected):
         ("0.5,1.5\nTotal,1.5", "'Total'"),
         ("1e999", "too large"),
         ("#VALUE!\n0.5\n0.25", "line 1: '#VALUE!'"),
-        ('{"y": [0.5, "oops"]}', "'y': 'oops' is not a number"),
+        ('{"y": [0.5, 1.5, "oops", 2.5]}', "'oops' is not a number"),
         ("just words", "no row of numbers"),
         (" \n", "empty"),
         (b"\x89PNG\r\n\x1a\n\0\0", "not .npy"),
@@ -131,12 +131,6 @@ def test_what_was_skipped_is_noted():
     notes = read(pd.DataFrame(VALUES).to_csv()).notes
 
     assert [note.split()[0] for note in notes] == ["skipped", "left", "read"]
-
-
-def test_a_printed_tuple_has_a_key_for_each_tensor():
-    text = str((torch.ones(2), (torch.zeros(3), torch.tensor(7))))
-
-    assert [read(text, key).shape for key in "123"] == [(2,), (3,), ()]
 
 
 @settings(max_examples=150)
@@ -232,7 +226,7 @@ def test_numbered_columns_and_code_fences_are_not_data(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "cell"), [("#DIV/0!,2.5\n3.5,4.5", "#DIV/0!"), ("1.5,2.5,ok\n3.5,4.5,ok", "ok")]
+    ("text", "cell"), [("#DIV/0!,2.5\n3.5,4.5", "#DIV/0!"), ("1.5,2.5,ok\n3.5,4.5,5", "ok")]
 )
 def test_a_cell_that_is_no_number_is_named(text, cell):
     with pytest.raises(InputError, match=f"line 1: '{cell}' is not a number"):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
-from ulpscope.readers.printouts import SAVE_WHOLE
+from ulpscope.readers.arrays import SAVE_WHOLE
 
 _NAMES = ("A", "B", "the reference")
 

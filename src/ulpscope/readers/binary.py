@@ -6,8 +6,9 @@ import pickletools
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
@@ -16,18 +17,19 @@ import safetensors.torch
 import torch
 from torch.torch_version import TorchVersion
 
-from ulpscope.analysis.compare.named import parts_of
 from ulpscope.analysis.sides import Side, as_side
 from ulpscope.errors import InputError
+from ulpscope.nested import are_numbers, rectangle_of
 from ulpscope.readers import limits
-from ulpscope.readers.limits import Entry, quoted
+from ulpscope.readers.entries import Entry, Found, entries_in, flattened
+from ulpscope.readers.limits import quoted
 
 # All that torch.save names when it stores tensors. weights_only=True allows more, such as
 # bytearray, which can ask for any amount of memory.
 _TENSOR_PARTS = re.compile(
     r"collections OrderedDict|torch (\w+Storage|Size|device)|torch\.storage UntypedStorage"
     r"|torch\._utils _rebuild_(tensor_v[23]|parameter|sparse_tensor)"
-    r"|torch\.serialization _get_layout"
+    r"|torch\.serialization _get_layout|__builtin__ complex"
 )
 # These are only tuples and a string: results such as topk's, and torch.__version__.
 _PLAIN_CLASSES: dict[str, Any] = {
@@ -37,7 +39,7 @@ _PLAIN_CLASSES: dict[str, Any] = {
 _SAVE_TENSORS = "save plain tensors with torch.save(tensor, path)"
 
 
-def read_binary(data: bytes) -> dict[str, Entry] | None:
+def read_binary(data: bytes) -> Found | None:
     """The tensors by key, or None if `data` is in none of these formats."""
     if data.startswith(b"\x93NUMPY"):
         return {"": _npy_entry(partial(io.BytesIO, data), ".npy")}
@@ -64,7 +66,7 @@ def _parsing(kind: str) -> Iterator[None]:
         raise InputError(f"the {kind} file is damaged or cut short") from None
 
 
-def _npy_entry(opener: Callable[[], IO[bytes]], kind: str) -> Entry:
+def _npy_entry(opener: Callable[[], IO[bytes]], kind: str) -> Entry | None:
     with _parsing(kind), opener() as file:
         is_first = np.lib.format.read_magic(file) == (1, 0)
         read = (
@@ -72,11 +74,15 @@ def _npy_entry(opener: Callable[[], IO[bytes]], kind: str) -> Entry:
         )
         shape, by_column, dtype = read(file)
         start = file.tell()
+    # Text holds no numbers, but records and pickled objects may, so reading them is an error.
+    if dtype.kind in "SUMm":
+        return None
 
     def load() -> Side:
+        if dtype.hasobject:
+            raise InputError("the array holds pickled objects, which are never opened")
         if dtype.kind not in "biufc":
-            held = "pickled objects, which are never opened" if dtype.hasobject else "no numbers"
-            raise InputError(f"the array holds {held}")
+            raise InputError(f"the array has the dtype {quoted(str(dtype))}: save plain numbers")
         size = math.prod(shape) * dtype.itemsize
         limits.check_bytes(size, "the array", limits.MAX_BYTES)
         with _parsing(kind), opener() as file:
@@ -89,7 +95,7 @@ def _npy_entry(opener: Callable[[], IO[bytes]], kind: str) -> Entry:
     return Entry(shape, load)
 
 
-def _read_archive(data: bytes) -> dict[str, Entry]:
+def _read_archive(data: bytes) -> Found:
     with _parsing(".npz or .pt"):
         archive = zipfile.ZipFile(io.BytesIO(data))
     members = archive.infolist()
@@ -103,15 +109,17 @@ def _read_archive(data: bytes) -> dict[str, Entry]:
     if any(m.filename.startswith("xl/") for m in members):
         raise InputError("it is an Excel workbook: save the sheet as CSV")
     return {
-        member.filename.removesuffix(".npy"): _npy_entry(partial(archive.open, member), ".npz")
+        member.filename.removesuffix(".npy"): (
+            _npy_entry(partial(archive.open, member), ".npz")
+            if member.filename.endswith(".npy")
+            else None
+        )
         for member in members
-        if member.filename.endswith(".npy")
+        if not member.is_dir()
     }
 
 
-def _read_torch(
-    data: bytes, archive: zipfile.ZipFile, pickles: list[zipfile.ZipInfo]
-) -> dict[str, Entry]:
+def _read_torch(data: bytes, archive: zipfile.ZipFile, pickles: list[zipfile.ZipInfo]) -> Found:
     with _parsing(".pt"):
         for member in pickles:
             limits.check_bytes(member.file_size, "the file's index", limits.MAX_TEXT_BYTES)
@@ -126,12 +134,7 @@ def _read_torch(
             torch.serialization.safe_globals(list(allowed)),
         ):
             saved = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    entries: dict[str, Entry] = {}
-    for key, tensor in _named_tensors(saved):
-        while key in entries:  # {"a.b": x, "a": {"b": y}}
-            key += f" ({len(entries) + 1})"
-        entries[key] = _entry_of(tensor)
-    return entries
+        return entries_in(saved, are_numbers, _saved_entry)
 
 
 def _check_names(pickled: bytes) -> None:
@@ -149,20 +152,22 @@ def _check_names(pickled: bytes) -> None:
                 )
 
 
-def _named_tensors(saved: object) -> Iterator[tuple[str, torch.Tensor]]:
-    queue: list[tuple[str, object]] = [("", saved)]
-    for key, item in queue:
-        if isinstance(item, torch.Tensor):
-            yield key, item
-        elif isinstance(item, Mapping | list | tuple):
-            for name, part in parts_of(item):
-                if isinstance(part, torch.Tensor | Mapping | list | tuple):
-                    label = str(name) if isinstance(name, str | int) else type(name).__name__
-                    queue.append((f"{key}.{label}"[:200] if key else label[:200], part))
-                    limits.check_keys(len(queue))  # which also ends a list that holds itself
+def _saved_entry(leaf: object) -> Entry | None:
+    if isinstance(leaf, torch.Tensor):
+        return _entry_of(leaf)
+    shape, items = rectangle_of(leaf)
+    if not are_numbers(items):
+        return None
+    items = flattened(leaf, shape)
+    if items and all(isinstance(item, torch.Tensor) for item in items):
+        return _entry_of(torch.stack(items).reshape(shape))  # which keeps a dtype that NumPy lacks
+    array = np.array([item.item() if isinstance(item, torch.Tensor) else item for item in items])
+    if array.dtype.hasobject:  # integers of over 64 bits, as in a random generator's state
+        return None
+    return Entry(shape, lambda: replace(as_side(array.reshape(shape), "the list"), form="list"))
 
 
-def _read_safetensors(data: bytes) -> dict[str, Entry]:
+def _read_safetensors(data: bytes) -> Found:
     header = min(int.from_bytes(data[:8], "little"), len(data))
     limits.check_bytes(header, "the file's header", limits.MAX_TEXT_BYTES)
     with _parsing(".safetensors"):

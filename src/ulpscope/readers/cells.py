@@ -52,6 +52,13 @@ class Cells:
         widths = self.widths if end is None else np.minimum(self.widths, end)
         return Cells(self.text, self.starts + first, np.maximum(widths - first, 0), self.lines)
 
+    def without(self, columns: list[int]) -> "Cells":
+        """Of a table whose rows are equally long."""
+        kept = np.delete(np.arange(self.widths[0], dtype=np.int32), columns)
+        text = self.text.take((self.starts[:, None] + kept).ravel())
+        starts = np.arange(len(self), dtype=np.int32) * len(kept)
+        return Cells(text, starts, np.full_like(self.widths, len(kept)), self.lines)
+
     def flat(self) -> pa.StringArray:
         """Every cell, row after row."""
         if not len(self) or np.array_equal(self.starts[1:], (self.starts + self.widths)[:-1]):
@@ -87,15 +94,23 @@ def delimiter_of(text: str) -> str:
     lines = [line for line in lines if line.strip() and not line.lstrip().startswith("# ")]
     if len(text) > 2**16 and len(lines) > 1:
         lines = lines[1:]  # it was cut, perhaps inside quotes
-    data = [re.sub(r'"[^"]*"', "", line) for line in lines[-100:] if is_data(line)]
-    data = data or lines[-1:]  # so that an error can name the cell that is not a number
+    # With text beside the numbers, or a typo, no line may look like data.
+    data = [line for line in lines[-100:] if is_data(line)] or lines[-2:]
+    data = [re.sub(r'"[^"]*"', "", line) for line in data]
     if len(data) > 1 and re.match(r'\s*"?[^\W\d]', data[0]) and not _starts_with_number(data[0]):
         data = data[1:]  # "seed, 3"
-    return next((each for each in "\t;|," if any(each in line for line in data)), " ")
+    # A label may hold another delimiter, but seldom on every line.
+    used = [each for each in "\t;|," if any(each in line for line in data)]
+    last = [line for line in lines[-3:] if any(each in line for each in used)]
+    return max(used, key=lambda each: all(each in line for line in data + last), default=" ")
 
 
 def _starts_with_number(line: str) -> bool:
     return is_number(re.split(r"[\s;|,]", line.strip(), maxsplit=1)[0])
+
+
+def _is_word(cell: str) -> bool:
+    return cell.lstrip('"')[:1].isalpha() and not is_number(cell.strip('"'))
 
 
 def split(text: str, delimiter: str, notes: list[str]) -> Cells:
@@ -120,6 +135,13 @@ def split(text: str, delimiter: str, notes: list[str]) -> Cells:
     if b"#" in data or b"sep=" in data[:100]:
         firsts = table.columns(0, 1).flat()
         is_comment = matches(firsts, _COMMENT) & ~matches(firsts, _ERROR_CELL)
+        if (
+            len(rows := table[~is_comment])
+            and rows.widths[-1] > 1
+            and _is_word(rows.row(-1).cells[0])
+        ):
+            # Among labels, "#12" and "##ing" are labels too.
+            is_comment &= (table.widths != rows.widths[-1]) | ~matches(firsts, r"^#\S")
         if is_comment.any():
             notes.append(f"skipped {counted(int(is_comment.sum()), 'comment line')}")
             table = table[~is_comment]

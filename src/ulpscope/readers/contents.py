@@ -4,15 +4,17 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 from ulpscope.readers import binary, limits
-from ulpscope.readers.documents import read_json, read_pandas_printout
-from ulpscope.readers.limits import Entry, quoted
+from ulpscope.readers.documents import read_json
+from ulpscope.readers.entries import Entry, Found
+from ulpscope.readers.frames import read_pandas_printout
+from ulpscope.readers.limits import quoted
 from ulpscope.readers.printouts import is_printout, read_printouts
 from ulpscope.readers.tables import read_table
 
@@ -44,32 +46,38 @@ class Contents:
 
     name: str
     entries: Mapping[str, Entry]
+    skipped: tuple[str, ...] = ()  # the names of what holds no numbers, such as text
 
     def read(self, key: str | None = None) -> Side:
         """One tensor. The key may be left out if there is only one."""
         with _blamed_on(self.name):
             keys = list(self.entries)
+            if key in self.skipped:
+                raise InputError(f"{quoted(key)} holds no numbers")
             if keys == [""] or (key is None and len(keys) == 1):
                 key = keys[0]
             if key is None or key not in self.entries:
-                listed = ", ".join(map(quoted, keys[:8])) + (", ..." if len(keys) > 8 else "")
                 fault = f"holds {len(keys)} tensors" if key is None else f"has no {quoted(key)}"
-                raise InputError(f"it {fault}: choose a key from {listed}")
-            entry = self.entries[key]
-            limits.check_shape(entry.shape)
-            if not math.prod(entry.shape):
+                raise InputError(f"it {fault}: choose a key from {_listed(keys)}")
+            if not (side := self._load(key)).values.size:
                 raise InputError("the tensor is empty: there is nothing to compare")
-            return entry.load()
+            return side
 
     def read_all(self) -> dict[str, Side]:
-        """Every tensor that is not empty, by key."""
-        sizes = {key: math.prod(entry.shape) for key, entry in self.entries.items()}
-        if sum(map(abs, sizes.values())) > limits.MAX_TOTAL_ELEMENTS:
+        """Every tensor by key, the empty ones too."""
+        sizes = [abs(math.prod(entry.shape)) for entry in self.entries.values()]
+        if sum(sizes) > limits.MAX_TOTAL_ELEMENTS:
             raise InputError(
                 f"{self.name}: its tensors have more than the limit of "
                 f"{limits.MAX_TOTAL_ELEMENTS:,} elements in all: choose a key"
             )
-        return {key: self.read(key) for key, size in sizes.items() if size}
+        with _blamed_on(self.name):
+            return {key: self._load(key) for key in self.entries}
+
+    def _load(self, key: str) -> Side:
+        with _blamed_on(quoted(key)) if key else nullcontext():
+            limits.check_shape(self.entries[key].shape)
+            return self.entries[key].load()
 
 
 def open_path(path: str) -> Contents:
@@ -88,17 +96,24 @@ def open_path(path: str) -> Contents:
 def open_bytes(data: bytes, name: str) -> Contents:
     with _blamed_on(name):
         limits.check_bytes(len(data), "the file", limits.MAX_BYTES)
-        entries = binary.read_binary(data)
-        if entries is None:
-            entries = _read_text(_decoded(data))
+        found = binary.read_binary(data)
+        if found is None:
+            found = _read_text(_decoded(data))
+        entries = {key: entry for key, entry in found.items() if entry}
+        skipped = [key for key in found if key not in entries]
         if not entries:
-            raise InputError("it holds no tensor")
-        return Contents(name, entries)
+            others = f", only {_listed(skipped)}" if any(skipped) else ""
+            raise InputError(f"it holds no numbers{others}")
+        return Contents(name, entries, tuple(skipped))
 
 
-def _read_text(text: str) -> dict[str, Entry]:
-    if (entries := read_json(text)) is not None:
-        return entries
+def _listed(keys: list[str]) -> str:
+    return ", ".join(map(quoted, keys[:8])) + (", ..." if len(keys) > 8 else "")
+
+
+def _read_text(text: str) -> Found:
+    if (found := read_json(text)) is not None:
+        return found
     side = read_pandas_printout(text)
     if side is None and is_printout(text):
         return read_printouts(text)

@@ -36,10 +36,12 @@ def heading_of(table: Cells) -> Heading:
     def is_heading(index: int) -> bool:
         row = table.row(index)
         cells = row.cells
+        if index and _names_all(table.row(index - 1), width) and _is_like(row, last):
+            return False
         if not any(map(is_numeric, cells)):
             return any(map(_is_label, cells))
-        if row.width > 1 and not is_numeric(cells[0]) and _counts(cells[1:]):
-            return True  # pandas' column numbers, after the index's name
+        if _numbers_its_columns(row, table[index + 1 :]):
+            return True
         if not cells[0] and row.width == width > 1 and _is_over_an_index(table[index + 1 :]):
             return True  # column names that are numbers
         if is_labelled:
@@ -63,8 +65,41 @@ def heading_of(table: Cells) -> Heading:
         return _of_one_column(Heading(count, header), first, rest)
     if first.width == width - 1 or not _has_bare_integers(rest):
         return Heading(count + 1, first)
-    raise InputError(
-        f"line {first.line} counts from 0, so it may be pandas' header or a row of data: "
+    raise _header_or_data(first)
+
+
+def _names_all(row: Row, width: int) -> bool:
+    return row.width == width > 1 and all(map(is_text, row.cells[1:]))
+
+
+def _is_like(row: Row, last: Row) -> bool:
+    """Whether a row has text only where the last one does, though its numbers may be missing."""
+    if row.width != last.width or not any(map(is_text, last.cells)):
+        return False
+    return all(is_text(b) or not is_text(a) for a, b in zip(row.cells, last.cells, strict=True))
+
+
+def _numbers_its_columns(row: Row, below: Cells) -> bool:
+    """Whether these are pandas' column numbers, beside the names of an index or of text columns."""
+    numbered = [at for at, cell in enumerate(row.cells) if is_numeric(cell)]
+    names = [cell for at, cell in enumerate(row.cells) if at not in numbered]
+    if not names or not all(names[bool(numbered[0]) :]):
+        return False
+    if not _counts(row.cells[at] for at in numbered):
+        return False
+    if not row.cells[0]:
+        return True
+    if _has_bare_integers(below.columns(numbered[0], numbered[-1] + 1)):
+        # Among integers, "cat,0,1" is as likely a row of data, unless the first column is numbers.
+        return bool(numbered[0]) and not is_text(below.row(0).cells[0])
+    if numbered == [0]:
+        raise _header_or_data(row)
+    return True
+
+
+def _header_or_data(row: Row) -> InputError:
+    return InputError(
+        f"line {row.line} counts from 0, so it may be pandas' header or a row of data: "
         f"put a row of column names first, {SAVE_BINARY}"
     )
 
@@ -85,8 +120,6 @@ def has_index(header: Row | None, table: Cells) -> bool:
     if width < 2:
         return False
     column = table.columns(0, 1).flat()
-    if all(map(_is_label, some_of(column))):
-        return True
     if header and header.width == width and _INDEX_NAME.fullmatch(header.cells[0]):
         return True
     if header and header.width == width - 1 and _counts(header.cells):

@@ -1,10 +1,7 @@
 """How much a file may hold. Each limit is checked before the memory is asked for."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 
-from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 
 MAX_BYTES = 256_000_000  # of a file, and of what it unpacks to
@@ -13,14 +10,7 @@ MAX_ELEMENTS = 20_000_000
 MAX_TOTAL_ELEMENTS = 64_000_000  # of a file whose tensors are all compared
 MAX_DIMENSIONS = 16
 MAX_KEYS = 10_000
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A tensor that a file holds, not yet loaded."""
-
-    shape: tuple[int, ...]
-    load: Callable[[], Side]
+MAX_NAME_LENGTH = 4096  # which also bounds how deeply a file may nest
 
 
 def check_bytes(count: int, what: str, limit: int) -> None:

@@ -12,7 +12,8 @@ from ulpscope.readers.limits import quoted
 from ulpscope.readers.numbers import NUMBER_PATTERN, REAL, is_number, some_of, values_of
 
 SAVE_BINARY = "or save the tensor with np.save"
-_MISSING = ("", "na", "n/a", "#n/a", "#num!", "<na>", "null", "none")
+MISSING = ("", "na", "n/a", "#n/a", "#num!", "<na>", "null", "none")
+DATE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}($|[ T])|\d\d?:\d\d)"
 _NUMERIC = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?")
 _GROUPED = r"^[-+]?[1-9]\d{0,2}((,\d{3})+|('\d{3})+|( \d{3})+)(\.\d*)?$"
 # What Microsoft's C library prints for NaN and for infinity.
@@ -22,11 +23,12 @@ _SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 
 def is_numeric(cell: str) -> bool:
     is_from_windows = any(re.match(pattern, cell) for pattern in _WINDOWS)
-    return is_number(cell) or bool(_NUMERIC.fullmatch(cell)) or is_from_windows
+    is_grouped = bool(_NUMERIC.fullmatch(cell)) and not re.match(DATE, cell)
+    return is_number(cell) or is_grouped or is_from_windows
 
 
 def is_text(cell: str) -> bool:
-    return not is_numeric(cell) and cell.lower() not in _MISSING
+    return not is_numeric(cell) and cell.lower() not in MISSING
 
 
 def decimal_mark(table: Cells, cells: pa.StringArray) -> str:
@@ -61,7 +63,7 @@ def plain_numbers(
         except pa.ArrowInvalid:
             values = None
     if values is None:
-        missing = pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING)).true_count
+        missing = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)).true_count
         plain = _respelled(cells, mark)
         for at in np.flatnonzero(~matches(plain, NUMBER_PATTERN))[:1]:
             cell = cells[at].as_py()
@@ -85,7 +87,7 @@ def _with_points(cells: pa.StringArray, mark: str) -> pa.StringArray:
 
 def _respelled(cells: pa.StringArray, mark: str) -> pa.StringArray:
     cells = _with_points(cells, mark)
-    cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING)), "nan", cells)
+    cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)), "nan", cells)
     if (grouped := matches(cells, _GROUPED)).any():
         bare = cells
         for separator in ",' ":

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 
 from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
-from ulpscope.readers.cells import Cells, Indices, delimiter_of, matches, split
+from ulpscope.readers.cells import Cells, Indices, Row, delimiter_of, matches, split
 from ulpscope.readers.headings import Heading, has_index, heading_of
+from ulpscope.readers.labels import note_on, text_columns
 from ulpscope.readers.limits import quoted
 from ulpscope.readers.numbers import parse_numbers, some_of
 from ulpscope.readers.spellings import SAVE_BINARY, decimal_mark, is_text, plain_numbers
@@ -43,28 +44,50 @@ def read_table(text: str) -> Side:
     if heading.header and not heading.is_unsure:
         last = quoted(delimiter.join(heading.header.cells))
         notes.append(f"skipped the heading, which ends with {last} on line {heading.header.line}")
-    if is_indexed := has_index(heading.header, body):
-        notes.append("left out the first column, as an index")
-        body = body.columns(1)
+    width = int(body.widths[0])
+    body, names = _numeric_columns(body, heading.header, notes)
 
     cells = body.flat()
     mark = decimal_mark(body, cells) if has_marks else "."
     tokens, values = plain_numbers(body, cells, mark, notes)
     side = parse_numbers(tokens, (len(body), int(body.widths[0])), values=values)
     side = replace(side, from_table=True, notes=tuple(notes))
-    if heading.header and len(names := heading.header.cells[is_indexed:]) == side.shape[1] > 1:
+    if len(names) == side.shape[1] > 1:
         side = replace(side, column_names=tuple(names))
-    readings = [side] if is_indexed else _with_blanks(side, whole, heading, body, (left, right))
+    is_labelled = side.shape[1] < width  # so a row without its label is no row of NaN
+    readings = [side] if is_labelled else _with_blanks(side, whole, heading, body, (left, right))
     if heading.is_unsure:
         readings = _with_leading_zero(readings[0], heading, cells)
     first, *others = map(_squeezed, readings)
     return replace(first, other_readings=tuple(others))
 
 
+def _numeric_columns(body: Cells, header: Row | None, notes: list[str]) -> tuple[Cells, list[str]]:
+    """The table without its text and its index, and the names of the columns that are left."""
+    width = int(body.widths[0])
+    texts = text_columns(body)
+    if len(body) == 1 and not header:  # in a lone row, any word but a first one may be a typo
+        texts = [at for at in texts if at == 0]
+    if texts:
+        # A printed DataFrame's header has no cell above the index.
+        cells = [""] * (width - header.width) + header.cells if header else []
+        named = dict(enumerate(cells)) if header and width - header.width in (0, 1) else {}
+        notes.append(note_on([quoted(named[at]) if named.get(at) else str(at + 1) for at in texts]))
+        body = body.without(texts)
+        kept = [cell for at, cell in named.items() if at not in texts]
+        header = header._replace(width=width - len(texts), cells=kept) if header and kept else None
+    names = header.cells if header else []
+    if 0 not in texts and has_index(header, body):
+        notes.append("left out the first column, as an index")
+        return body.columns(1), names[1:]
+    return body, names
+
+
 def _check_widths(body: Cells) -> None:
     for index in np.flatnonzero(body.widths != body.widths[0])[:1]:
         first, row = body.row(0), body.row(index)
-        for cell in filter(is_text, row.cells[row.width > 1 :]):
+        is_all_numbers = not any(map(is_text, first.cells[1:]))
+        for cell in filter(is_text, row.cells[row.width > 1 :] if is_all_numbers else ()):
             raise InputError(f"line {row.line}: {quoted(cell)} is not a number")
         raise InputError(
             f"line {row.line} has {row.width} cells, but line {first.line} has {first.width}"
