@@ -152,6 +152,7 @@ def deep_with_long_keys():
     "make",
     [
         lambda: npy_header((10**6, 10**6)),
+        lambda: npy_header((0, 10**12, 10**12)),
         lambda: zipped(npy_header((10**12,))),
         lambda: zipped(bytes(3_000_000)),
         lambda: pt(torch.ones(1).expand(10**6, 10**6)),

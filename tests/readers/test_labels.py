@@ -16,6 +16,7 @@ TEXTS = {
     "dates": ["2024-05-01", "2024-05-02", "2024-05-03"],
     "dotted dates": ["01.05.2024", "02.05.2024", "03.05.2024"],
     "times": ["2024-05-01 12:30:01.5", "2024-05-01 12:30:02.5", "2024-05-01 12:30:03.5"],
+    "prompts": ['Say "hi",\nthen stop', "a\n\nb", "c"],
     "remarks": ["", "best", ""],
 }
 
@@ -60,6 +61,9 @@ def test_a_text_column_is_left_out_and_noted(kind, position, style):
         ("name,x\ncat,\ndog,0.5", [np.nan, 0.5]),
         ("name,split,x,ok\ncat,train,0.5,yes\ndog,test,1.5,no", [0.5, 1.5]),
         ("x,name\n0.5,cat", 0.5),
+        ('name,x\n5" nail,0.5\n7" nail,1.5', [0.5, 1.5]),
+        ("name,loss,x\ncat,tensor(0.5),2\ndog,tensor(nan),3", [[0.5, 2], [np.nan, 3]]),
+        ("loss,x\n" + '"tensor(0.5, grad_fn=<NegBackward0>)",2.5\n' * 2, [[0.5, 2.5]] * 2),
         (str(pd.DataFrame({"x": [0.5, 1.5], "name": ["a", "b"]})), [0.5, 1.5]),
     ],
 )
@@ -82,10 +86,25 @@ def test_a_shortened_frame_with_a_text_column():
         (["failed", "failed", "2.5"], "line 2: 'failed'"),
         (["nan", "oops", "nan"], "line 3: 'oops'"),
         (["12ms", "15ms", "9ms"], "line 2: '12ms'"),
-        (["tensor(0.5)", "tensor(1.)", "tensor(2.5)"], "line 2: 'tensor"),
+        (["(0.5)", "(1.5)", "(2.5)"], "line 2: '.0.5.'"),
+        (["about 0.5", "1.5", "2.5"], "line 2: 'about 0.5'"),
     ],
 )
 @pytest.mark.parametrize("row", ["cat,{},0.5", "{},0.5,cat", "0.5,cat,{}"])
 def test_a_column_of_numbers_with_typos_is_never_left_out(column, message, row):
     with pytest.raises(InputError, match=message):
         read("\n".join(["a,b,c", *map(row.format, column)]))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('name,x\n"two\nlines",0.5\ncat,1.5\ndog,oops', "line 5: 'oops'"),
+        ("name,x,y\ncat,0.5\ndog,1.5,2.5", "line 3 has 3 cells, but line 2 has 2"),
+        ("oops,0.5,cat\n1.5,2.5,dog\n3.5,4.5,emu", "line 1: 'oops'"),
+        ("0,label\n0.5,cat\n1.5,dog", "pandas' header or a row of data"),
+    ],
+)
+def test_a_faulty_row_among_labelled_ones_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)

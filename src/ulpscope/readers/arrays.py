@@ -47,6 +47,13 @@ class Printed:
 class NotOneArrayError(InputError):
     """A list that is no array, though it may be a Python list of other things."""
 
+    def __init__(self, fault: str, text: str, position: int) -> None:
+        self.fault, self.text, self.position = fault, text, position
+
+    def __str__(self) -> str:
+        # Most of these are caught, and counting the lines for each would be slow.
+        return f"line {line_at(self.text, self.position)}: {self.fault}"
+
 
 def read_call(text: str, start: re.Match[str]) -> tuple[Printed, int]:
     """The tensor(...) or array(...) that `CALL` found, and where it ends."""
@@ -82,8 +89,7 @@ def read_lists(text: str, start: int) -> tuple[Printed, int]:
         if token == "]":
             count = counts.pop()
             if lengths.setdefault(len(counts), count) != count:
-                line = line_at(text, found.start())
-                raise NotOneArrayError(f"line {line}: the rows differ in length")
+                raise NotOneArrayError("the rows differ in length", text, found.start())
         elif token == "," and previous in ",[":
             raise InputError(f"line {line_at(text, found.start())}: a number is missing")
         elif token == "...":
@@ -103,7 +109,7 @@ def read_lists(text: str, start: int) -> tuple[Printed, int]:
         previous = token
         if not counts:
             if depths - {len(lengths)}:
-                raise NotOneArrayError("the printout mixes numbers and lists at one depth")
+                raise NotOneArrayError("it mixes numbers and lists at one depth", text, start)
             if len(separators) > 1:
                 raise InputError("only some numbers have commas between them: use decimal points")
             shape = tuple(lengths[depth] for depth in range(len(lengths)))
@@ -112,13 +118,12 @@ def read_lists(text: str, start: int) -> tuple[Printed, int]:
 
 
 def _checked(token: str, text: str, position: int) -> str:
-    if not is_number(token):
-        is_other_value = bool(_NOT_IN_AN_ARRAY.search(token))
-        if "..." in token and not is_other_value:
-            raise InputError(SHORTENED)
-        error = NotOneArrayError if is_other_value else InputError
-        raise error(f"line {line_at(text, position)}: {quoted(token)} is not a number")
-    return token
+    if is_number(token):
+        return token
+    fault = f"{quoted(token)} is not a number"
+    if _NOT_IN_AN_ARRAY.search(token):
+        raise NotOneArrayError(fault, text, position)
+    raise InputError(SHORTENED if "..." in token else f"line {line_at(text, position)}: {fault}")
 
 
 def line_at(text: str, position: int) -> int:

@@ -116,7 +116,7 @@ def _is_word(cell: str) -> bool:
 def split(text: str, delimiter: str, notes: list[str]) -> Cells:
     """The cells of each line that is neither blank nor a comment."""
     data = (text if text.endswith("\n") else text + "\n").encode(errors="replace")
-    cells, ends = _cut(data, b" \t" if delimiter == " " else delimiter.encode())
+    cells, ends, lines = _cut(data, b" \t" if delimiter == " " else delimiter.encode())
     if delimiter == " ":  # a run of spaces is one delimiter
         is_filled = pc.binary_length(cells).to_numpy() > 0
         if not is_filled.all():
@@ -124,13 +124,14 @@ def split(text: str, delimiter: str, notes: list[str]) -> Cells:
     elif b" " in data or (b"\t" in data and delimiter != "\t"):
         cells = pc.ascii_trim(cells, " \t")
     widths = np.diff(ends, prepend=np.int32(0))
-    table = Cells(cells, ends - widths, widths, np.arange(1, len(ends) + 1, dtype=np.int32))
+    table = Cells(cells, ends - widths, widths, lines)
 
     lengths = pc.binary_length(cells).to_numpy()
     if not widths.all() or not lengths.all():
         is_blank = (widths == 0) | ((widths == 1) & (np.append(lengths, 0)[table.starts] == 0))
         table = table[~is_blank]
-        if len(table) and (blank := table.lines[-1] + 1 - table.lines[0] - len(table)):
+        kept = np.flatnonzero(~is_blank)
+        if len(kept) and (blank := kept[-1] + 1 - kept[0] - len(kept)):
             notes.append(f"skipped {counted(blank, 'blank line')}")
     if b"#" in data or b"sep=" in data[:100]:
         firsts = table.columns(0, 1).flat()
@@ -148,8 +149,8 @@ def split(text: str, delimiter: str, notes: list[str]) -> Cells:
     return replace(table, text=pc.ascii_trim(cells, ' "')) if b'"' in data else table
 
 
-def _cut(data: bytes, delimiters: bytes) -> tuple[pa.StringArray, Indices]:
-    """The cells, and how many have ended by the end of each line.
+def _cut(data: bytes, delimiters: bytes) -> tuple[pa.StringArray, Indices, Indices]:
+    """The cells, how many have ended by the end of each row, and the line that each row starts on.
 
     A CSV library can't do this step: a title, or a row of another length, is an error to it, or is
     padded in silence.
@@ -158,15 +159,19 @@ def _cut(data: bytes, delimiters: bytes) -> tuple[pa.StringArray, Indices]:
     is_end = codes == delimiters[0]
     if delimiters[1:] and delimiters[1:] in data:
         is_end |= codes == delimiters[1]
-    if b'"' in data:
-        is_end &= ~_is_quoted(codes)
     is_end |= codes == ord("\n")
+    if b'"' in data:
+        is_end &= ~_is_quoted(codes, is_end)
     at = np.flatnonzero(is_end)
     offsets = np.zeros(len(at) + 1, np.int32)
     np.add(at, 1, out=offsets[1:], casting="unsafe")
     with_ends = pa.StringArray.from_buffers(len(at), pa.py_buffer(offsets), pa.py_buffer(data))
     cells = pc.binary_slice(with_ends.view(pa.binary()), 0, -1).view(pa.string())
-    return cells, np.flatnonzero(codes[at] == ord("\n")).astype(np.int32) + 1
+    ends = np.flatnonzero(codes[at] == ord("\n")).astype(np.int32) + 1
+    lines = np.arange(1, len(ends) + 1, dtype=np.int32)
+    if b'"' in data:
+        lines[1:] = np.searchsorted(np.flatnonzero(codes == ord("\n")), at[ends[:-1] - 1]) + 2
+    return cells, ends, lines
 
 
 def matches(cells: pa.StringArray, pattern: str) -> NDArray[np.bool_]:
@@ -174,9 +179,16 @@ def matches(cells: pa.StringArray, pattern: str) -> NDArray[np.bool_]:
     return np.asarray(found.to_numpy(zero_copy_only=False))
 
 
-def _is_quoted(codes: NDArray[np.uint8]) -> NDArray[np.bool_]:
-    """A quote that is never closed ends with its line."""
-    inside = np.logical_xor.accumulate(codes == ord('"'))
+def _is_quoted(codes: NDArray[np.uint8], is_end: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """A cell may span lines if all quotes are in their places. Otherwise a line ends its quotes."""
+    is_quote = codes == ord('"')
+    inside = np.logical_xor.accumulate(is_quote)
+    at, is_edge = np.flatnonzero(is_quote), is_end | is_quote
+    if not inside[-1] and is_edge[at[::2] - 1].all() and is_edge[at[1::2] + 1].all():
+        return inside
+    if not (is_end[at - 1] | (codes[at - 1] == ord(" "))).any():  # inches, as in 5" nail
+        return np.zeros_like(inside)
     ends = np.flatnonzero(codes == ord("\n"))
-    at_start = np.append(False, inside[ends[:-1]])
-    return np.asarray(inside ^ np.repeat(at_start, np.diff(ends, prepend=-1)))
+    inside ^= np.repeat(np.append(False, inside[ends[:-1]]), np.diff(ends, prepend=-1))
+    inside[ends] = False
+    return inside

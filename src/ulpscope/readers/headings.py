@@ -36,17 +36,18 @@ def heading_of(table: Cells) -> Heading:
     def is_heading(index: int) -> bool:
         row = table.row(index)
         cells = row.cells
-        if index and _names_all(table.row(index - 1), width) and _is_like(row, last):
-            return False
+        is_under_names = index > 0 and _names_all(table.row(index - 1), width)
         if not any(map(is_numeric, cells)):
-            return any(map(_is_label, cells))
+            return any(map(_is_label, cells)) and not (is_under_names and _is_like(row, last))
+        if is_under_names and cells[0]:
+            return False  # so a typo in the first row is an error, and never a second header
         if _numbers_its_columns(row, table[index + 1 :]):
             return True
         if not cells[0] and row.width == width > 1 and _is_over_an_index(table[index + 1 :]):
             return True  # column names that are numbers
         if is_labelled:
             return row.width != width
-        is_full = row.width == width and all(cells) and is_numeric(row.last)
+        is_full = row.width == width and all(cells) and (is_numeric(row.last) or is_text(last.last))
         return _is_label(cells[0]) and not is_full
 
     count = next((i for i in range(min(len(table), _LONGEST_HEADING)) if not is_heading(i)), None)

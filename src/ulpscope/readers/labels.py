@@ -15,7 +15,7 @@ _MEASURED = r"^([\w.]*[(\[]|[-+－$€£'=])*(\d[\d,' ]*)?(\d\.#|[.,]\d)"
 # A whole number with a unit, or a spreadsheet's error, is no label either.
 _SPOILT = (
     r"^([\w.]*[(\[]|[-+－$€£'=])*\d[\d,' ]*([eE][-+]?\d+)?(\.\W*|[^\d.]{0,4})$|^#[A-Z/0]+[!?]$"
-    r"|(?i)^[-+](nan|inf)|^nan\("
+    r"|(?i)^[-+](nan|inf)|^(nan|tensor)\("
 )
 _IN_NUMBERS = b'0123456789.,;|+-eE" \t\n'
 

@@ -23,7 +23,8 @@ def check_shape(shape: tuple[int, ...]) -> None:
         raise InputError(f"the tensor has more than the limit of {MAX_DIMENSIONS} dimensions")
     if any(type(length) is not int or length < 0 for length in shape):
         raise InputError("the file is damaged: a tensor's shape is not valid")
-    if math.prod(shape) > MAX_ELEMENTS:
+    # NumPy refuses vast lengths even if another length is zero.
+    if math.prod(max(length, 1) for length in shape) > MAX_ELEMENTS:
         raise InputError(
             f"the tensor has more than the limit of {MAX_ELEMENTS:,} elements: save a slice"
         )

@@ -26,13 +26,13 @@ _CLASS = r"[A-Za-z_][\w.]{0,200}+\("
 _KEYED = rf"\{{\s*(?:[-'\"(<]|[\w.]{{1,200}}\s*[:(])|{_CLASS}\s*\w+=|OrderedDict\(|defaultdict\("
 _HAS_KEYS = re.compile(rf"(?<![\w.])(?:{_KEYED})")
 # Not the brackets of x[0], Out[3] or a shape that is printed beside its tensor.
-_LIST = re.compile(rf"(?<![\w)\]])(?<!Size\()\[(?=[\s\[]{{0,200}}(?:[\](]|{_NUMBER}))")
+_LIST = re.compile(rf"(?<![\w)\]])(?<!Size\()\[(?=[\s\[]{{0,200}}+(?:[\](]|{_NUMBER}))")
 _TUPLE = re.compile(rf"\s*(?:[\w ]{{1,40}}[:=]\s*)?(?=[\[\s]{{0,200}}\({_OPENERS}{_NUMBER})")
 # A tuple, or a list with other things than numbers, is known by a tensor or dict inside it.
 _LEADING_ITEMS = rf"(?:{_OPENERS}(?:[-+.\w]{{1,40}}|'[^'\n]{{0,200}}')[)\]]*,){{0,200}}+"
 _VALUE = re.compile(
     rf"{CALL.pattern}|{_LIST.pattern}|{_HAS_KEYS.pattern}"
-    rf"|(?<![\w.)\]])(?:{_CLASS}|[(\[]){_LEADING_ITEMS}{_OPENERS}(?:{CALL.pattern}|{_KEYED})"
+    rf"|(?<![\w.()\[\]])(?:{_CLASS}|[(\[]){_LEADING_ITEMS}{_OPENERS}(?:{CALL.pattern}|{_KEYED})"
 )
 _ASIDE = re.compile(r"[\w.]*[(\[][^(){}\[\]\n]*[)\]]")  # such as a log's [12:30:01]
 _PROMPT = re.compile(r"^(?:>>>|In \[\d+\]:) (?!tensor\(|array\()[A-Za-z_].*", re.MULTILINE)
@@ -47,10 +47,15 @@ _LABELLED_NUMBER = re.compile(
     r"(?![^()\n]{0,200}\))",  # in brackets, it is a setting: Linear(in_features=3, bias=True)
     re.IGNORECASE,
 )
+# Python prints a space after each comma, and a CSV writer does not.
+_TENSOR_CELL = re.compile(r'^[^(\[{]*(?:[^\s:=][,;\t]"?tensor\([^\[]|tensor\([^\[()]*\)"?[,;\t]\S)')
 _LONGEST_LABEL = 500
 
 
 def is_printout(text: str) -> bool:
+    ending = text[-10_000:].rstrip().rpartition("\n")[2]
+    if _TENSOR_CELL.search(ending) and not ending.endswith(("]", "}", "))")):
+        return False
     if "(" in text:
         # The plain searches come first, as a long table has none of these.
         if any(word in text for word in ("tensor(", "array(")) and CALL.search(text):
@@ -60,7 +65,6 @@ def is_printout(text: str) -> bool:
         if _tuple_start(text) is not None:
             return True
     # A table's title or header may have brackets too, but its last line does not.
-    ending = text[-10_000:].rstrip().rpartition("\n")[2]
     if (ending.endswith((")", "}")) or "{" in ending or text[0] == "{") and _HAS_KEYS.search(text):
         return True
     if "[" not in text:
@@ -115,11 +119,12 @@ def _labelled_values(text: str, outside: list[str]) -> Iterator[tuple[str, Any]]
 
 
 def _values(text: str, has_tensors: bool) -> Iterator[tuple[int, Any, int]]:
-    position = 0
+    position = count = 0
     if (start := _tuple_start(text)) is not None and not has_tensors:
         value, position = read_repr(text, start)
         yield start, value, position
     while found := _VALUE.search(text, position):
+        limits.check_keys(count := count + 1)
         start = found.start()
         aside = has_tensors and not CALL.match(text, start) and _ASIDE.match(text, start)
         try:

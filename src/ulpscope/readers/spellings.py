@@ -16,15 +16,20 @@ MISSING = ("", "na", "n/a", "#n/a", "#num!", "<na>", "null", "none")
 DATE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}($|[ T])|\d\d?:\d\d)"
 _NUMERIC = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?")
 _GROUPED = r"^[-+]?[1-9]\d{0,2}((,\d{3})+|('\d{3})+|( \d{3})+)(\.\d*)?$"
-# What Microsoft's C library prints for NaN and for infinity.
-_WINDOWS = {r"(?i)^-?(nan\(\w+\)|1\.#(IND|[QS]NAN)0*)$": "nan", r"^(-?)1\.#INF0*$": r"\1inf"}
+_PLAIN_SPELLINGS = {
+    # What Microsoft's C library prints for NaN and for infinity.
+    r"(?i)^-?(nan\(\w+\)|1\.#(IND|[QS]NAN)0*)$": "nan",
+    r"^(-?)1\.#INF0*$": r"\1inf",
+    # What csv.writer makes of a loss without .item().
+    r"^tensor\(([-+.\w]+)([,.] .*)?\)$": r"\1",
+}
 _SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 
 
 def is_numeric(cell: str) -> bool:
-    is_from_windows = any(re.match(pattern, cell) for pattern in _WINDOWS)
+    is_respelled = any(re.match(pattern, cell) for pattern in _PLAIN_SPELLINGS)
     is_grouped = bool(_NUMERIC.fullmatch(cell)) and not re.match(DATE, cell)
-    return is_number(cell) or is_grouped or is_from_windows
+    return is_number(cell) or is_grouped or is_respelled
 
 
 def is_text(cell: str) -> bool:
@@ -93,7 +98,7 @@ def _respelled(cells: pa.StringArray, mark: str) -> pa.StringArray:
         for separator in ",' ":
             bare = pc.replace_substring(bare, separator, "")
         cells = pc.if_else(grouped, bare, cells)
-    for pattern, plain in _WINDOWS.items():
+    for pattern, plain in _PLAIN_SPELLINGS.items():
         if (found := matches(cells, pattern)).any():
             respelled = pc.replace_substring_regex(cells.filter(found), pattern, plain)
             cells = pc.replace_with_mask(cells, pa.array(found), respelled)
