@@ -12,21 +12,28 @@ from ulpscope.readers.limits import quoted
 from ulpscope.readers.numbers import NUMBER_PATTERN, REAL, is_number, some_of, values_of
 
 SAVE_BINARY = "or save the tensor with np.save"
-_MISSING = ("", "na", "n/a", "#n/a", "#num!", "<na>", "null", "none")
+MISSING = ("", "na", "n/a", "#n/a", "#num!", "<na>", "null", "none")
+DATE = r"^(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}($|[ T])|\d\d?:\d\d)"
 _NUMERIC = re.compile(r"[-+]?[.,]?[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)?")
 _GROUPED = r"^[-+]?[1-9]\d{0,2}((,\d{3})+|('\d{3})+|( \d{3})+)(\.\d*)?$"
-# What Microsoft's C library prints for NaN and for infinity.
-_WINDOWS = {r"(?i)^-?(nan\(\w+\)|1\.#(IND|[QS]NAN)0*)$": "nan", r"^(-?)1\.#INF0*$": r"\1inf"}
+_PLAIN_SPELLINGS = {
+    # What Microsoft's C library prints for NaN and for infinity.
+    r"(?i)^-?(nan\(\w+\)|1\.#(IND|[QS]NAN)0*)$": "nan",
+    r"^(-?)1\.#INF0*$": r"\1inf",
+    # What csv.writer makes of a loss without .item().
+    r"^tensor\(([-+.\w]+)([,.] .*)?\)$": r"\1",
+}
 _SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 
 
 def is_numeric(cell: str) -> bool:
-    is_from_windows = any(re.match(pattern, cell) for pattern in _WINDOWS)
-    return is_number(cell) or bool(_NUMERIC.fullmatch(cell)) or is_from_windows
+    is_respelled = any(re.match(pattern, cell) for pattern in _PLAIN_SPELLINGS)
+    is_grouped = bool(_NUMERIC.fullmatch(cell)) and not re.match(DATE, cell)
+    return is_number(cell) or is_grouped or is_respelled
 
 
 def is_text(cell: str) -> bool:
-    return not is_numeric(cell) and cell.lower() not in _MISSING
+    return not is_numeric(cell) and cell.lower() not in MISSING
 
 
 def decimal_mark(table: Cells, cells: pa.StringArray) -> str:
@@ -61,7 +68,7 @@ def plain_numbers(
         except pa.ArrowInvalid:
             values = None
     if values is None:
-        missing = pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING)).true_count
+        missing = pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)).true_count
         plain = _respelled(cells, mark)
         for at in np.flatnonzero(~matches(plain, NUMBER_PATTERN))[:1]:
             cell = cells[at].as_py()
@@ -85,13 +92,13 @@ def _with_points(cells: pa.StringArray, mark: str) -> pa.StringArray:
 
 def _respelled(cells: pa.StringArray, mark: str) -> pa.StringArray:
     cells = _with_points(cells, mark)
-    cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(_MISSING)), "nan", cells)
+    cells = pc.if_else(pc.is_in(pc.ascii_lower(cells), pa.array(MISSING)), "nan", cells)
     if (grouped := matches(cells, _GROUPED)).any():
         bare = cells
         for separator in ",' ":
             bare = pc.replace_substring(bare, separator, "")
         cells = pc.if_else(grouped, bare, cells)
-    for pattern, plain in _WINDOWS.items():
+    for pattern, plain in _PLAIN_SPELLINGS.items():
         if (found := matches(cells, pattern)).any():
             respelled = pc.replace_substring_regex(cells.filter(found), pattern, plain)
             cells = pc.replace_with_mask(cells, pa.array(found), respelled)
