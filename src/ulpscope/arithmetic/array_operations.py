@@ -1,10 +1,7 @@
 """Two operations on float32 arrays that NumPy lacks, or does slowly."""
 
-from collections.abc import Callable
-from functools import cache
 from typing import Any
 
-import numba
 import numpy as np
 
 from ulpscope.arithmetic import jit
@@ -13,13 +10,13 @@ from ulpscope.arithmetic.formats import Floats
 
 def fma(a: Any, b: Any, c: Any, out: Floats | None = None) -> Floats:
     """a · b + c, rounded once."""
-    result: Floats = _ufunc(_fma, "f4(f4, f4, f4)")(a, b, c, out, dtype=np.float32)
+    result: Floats = jit.ufunc(_fma, "f4(f4, f4, f4)")(a, b, c, out, dtype=np.float32)
     return result
 
 
 def where(condition: Any, a: Any, b: Any) -> Floats:
     """NumPy's own branches for each value, which is several times slower on mixed conditions."""
-    result: Floats = _ufunc(_where, "f4(b1, f4, f4)")(condition, a, b, dtype=np.float32)
+    result: Floats = jit.ufunc(_where, "f4(b1, f4, f4)")(condition, a, b, dtype=np.float32)
     return result
 
 
@@ -29,11 +26,3 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
     return a if condition else b
-
-
-@cache
-def _ufunc(function: Callable[..., Any], signature: str) -> Any:
-    try:
-        return numba.vectorize([signature], cache=True)(function).ufunc
-    except RuntimeError:  # no cache folder is writable
-        return numba.vectorize([signature])(function).ufunc

@@ -1,21 +1,23 @@
 """Numba, set up for this project, and the few machine operations that it does not expose."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 from numba import types
 from numba.extending import intrinsic
 
+from ulpscope.arithmetic.kernel_cache import cache_for
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def compiled(function: F, **options: bool) -> F:
     """Compile without the GIL. Numba's own parallel mode aborts under concurrent calls."""
-    try:
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy", cache=True, **options))
-    except RuntimeError:  # no cache folder is writable
-        return cast(F, numba.njit(function, nogil=True, error_model="numpy", **options))
+    kernel = numba.njit(function, nogil=True, error_model="numpy", **options)
+    kernel._cache = cache_for(function)
+    return cast(F, kernel)
 
 
 def inner_loop(function: F) -> F:
@@ -24,6 +26,16 @@ def inner_loop(function: F) -> F:
     Counting them for every slice and argument takes longer than a short dot product.
     """
     return compiled(function, _nrt=False)
+
+
+@cache
+def ufunc(function: Callable[..., Any], signature: str) -> Any:
+    """Compile a function of single values into a NumPy ufunc."""
+    vectorized = numba.vectorize(function)
+    vectorized._dispatcher.cache = cache_for(function)
+    vectorized.add(signature)
+    vectorized.disable_compile()
+    return vectorized.ufunc
 
 
 def _instruction(signature: Any, emit: Callable[..., Any]) -> tuple[Any, Callable[..., Any]]:
