@@ -1,14 +1,23 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST_VENV ?= build/lowest
 
-.PHONY: run test lint
+.PHONY: run test test-lowest lint
 
 run: $(VENV)/.ready-to-run
 	$(BIN)/ulpscope app $(ARGS)
 
 test: $(VENV)/.ready-to-test
 	$(BIN)/pytest $(ARGS)
+
+# Each "name>=version" in pyproject.toml becomes a pin, so pip also refuses bounds that conflict.
+# UNPINNED=torch leaves that package at whatever version is installed.
+test-lowest:
+	$(MAKE) VENV=$(LOWEST_VENV) $(LOWEST_VENV)/bin/pip
+	grep -oE '[a-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/; /^$(UNPINNED)==/d' > $(LOWEST_VENV)/pins.txt
+	$(LOWEST_VENV)/bin/pip install --constraint $(LOWEST_VENV)/pins.txt -e '.[dev]'
+	$(LOWEST_VENV)/bin/pytest $(ARGS)
 
 lint: $(VENV)/.ready-to-test
 	$(BIN)/ruff check .
