@@ -2,14 +2,18 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _get_current_dispatch_mode,
+    _pop_mode_temporarily,
+)
 from torch.utils._pytree import tree_map_only
 
 __all__ = ["tree_map_only"]
@@ -132,6 +136,44 @@ def unseen_by_modes() -> AbstractContextManager[object]:
     return guard
 
 
+_open_blocks = 0
+_OPEN_BLOCKS_LOCK = threading.Lock()
+
+
+@contextmanager
+def allowing_tensor_subclasses() -> Iterator[None]:
+    """In the block, a subclass of Tensor, such as a causal bias, can be made inside our modes.
+
+    PyTorch's constructor fails under any dispatch mode, because the mode has already made the new
+    tensor a plain one. There is no hook, so the constructor is wrapped while any block is open.
+    """
+    global _open_blocks
+    tensor_class: Any = torch.Tensor
+    with _OPEN_BLOCKS_LOCK:
+        if not _open_blocks:
+            tensor_class.__new__ = staticmethod(_new_tensor)
+        _open_blocks += 1
+    try:
+        yield
+    finally:
+        with _OPEN_BLOCKS_LOCK:
+            _open_blocks -= 1
+            if not _open_blocks:
+                del tensor_class.__new__
+
+
+def _new_tensor(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+    with ExitStack() as undo:
+        while isinstance(_get_current_dispatch_mode(), DispatchMode):
+            undo.enter_context(_pop_mode_temporarily())
+        return _C.TensorBase.__new__(cls, *args, **kwargs)
+
+
+def awaits_a_subclass(types: Iterable[type]) -> bool:
+    """Whether a subclass among a function mode's `types` has yet to have its say in the call."""
+    return any(each is not torch.Tensor for each in types) and _C._is_torch_function_enabled()
+
+
 def active_modes() -> tuple[int, int]:
     """How many dispatch modes and function modes this thread is inside."""
     return torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack()
@@ -181,6 +223,12 @@ def holds_own_values(tensor: torch.Tensor) -> bool:
     if _C._functorch.is_functorch_wrapped_tensor(tensor) or tensor._is_zerotensor():
         return False
     return type(tensor) is torch.Tensor or not _C._dispatch_keys(tensor).has(_KEYS.Python)
+
+
+def shares_memory(tensor: torch.Tensor, values: Iterable[Any]) -> bool:
+    """Whether another tensor among the values lies in this one's storage."""
+    others = (x for x in values if isinstance(x, torch.Tensor) and x is not tensor)
+    return any(_C._is_alias_of(tensor, other) for other in others)
 
 
 def kernel_made_of_parts(operation: Any, args: Any, with_layers: bool) -> Callable[..., Any] | None:

@@ -49,6 +49,11 @@ CASES = {
     "scaled addmm": with_weights(
         lambda x, w, b: torch.addmm(b, x[:, 0], w, beta=0.5, alpha=3), (70, 9), (1, 9)
     ),
+    "a bias for each token": with_weights(functional.linear, (9, 70), (6, 9)),
+    "one bias, batch in the columns": with_weights(
+        lambda x, w, b: torch.addmm(b, w, x[:, 0].T).T, (9, 70), (1,)
+    ),
+    "scaled subtraction from a number": plain(lambda x: torch.rsub(x, 0.37, alpha=0.3)),
     "baddbmm": plain(lambda x: torch.baddbmm(x[..., :6], x, x.mT, alpha=0.25)),
     "conv1d": with_weights(functional.conv1d, (4, 6, 3), (4,)),
     "conv2d, channels last": with_weights(
@@ -78,7 +83,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
 def test_a_sample_alone_equals_that_sample_in_a_batch(name, device, mode):
-    for dtype in (torch.bfloat16, torch.float32, torch.float64):
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
         batch = draw(19, 6, 70).to(device, dtype)
         function = CASES[name](batch)
         with mode(), batch_invariant(tile_rows=16) as log:

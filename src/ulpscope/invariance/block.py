@@ -84,7 +84,7 @@ def _entered(tile_rows: int) -> Iterator[InvarianceLog]:
     if outer:
         outer.is_innermost = False
     try:
-        with _Functions(block), _Operations(block):
+        with torch_internals.allowing_tensor_subclasses(), _Functions(block), _Operations(block):
             yield block.log
     finally:
         _OPEN_BLOCK.reset(token)
@@ -105,11 +105,16 @@ class _Functions(TorchFunctionMode):
             return func(*args, **kwargs)
         if functions.picks_order_by_shape(func, args):
             self._block.doubt(func.__name__)
+        is_replaced = func in functions.OPENED or func in functions.REROUTED
+        if is_replaced and torch_internals.awaits_a_subclass(types):
+            return NotImplemented  # the subclass goes first, and the calls that it makes come here
         if func in functions.OPENED:
             with self:
                 return functions.OPENED[func](*args, **kwargs)
-        if func in functions.REROUTED and "out" not in kwargs and _are_dense(_tensors(args)):
-            return functions.REROUTED[func](*args, **kwargs)
+        if is_replaced and "out" not in kwargs:
+            inputs = _tensors([*args, *kwargs.values()])
+            if _are_dense(inputs) and all(each.numel() for each in inputs):
+                return functions.REROUTED[func](*args, **kwargs)
         return func(*args, **kwargs)
 
 
@@ -126,7 +131,7 @@ class _Operations(torch_internals.DispatchMode):
         if rewrite := operations.rewrite_of(func, block.tile_rows):
             if not all(each.numel() for each in inputs):
                 return func(*args, **kwargs)
-            is_plain = _are_dense(inputs) and _any_floats(inputs)
+            is_plain = _are_dense(inputs) and _works_in_floats(inputs, kwargs.get("dtype"))
             if is_plain and (output := rewrite(*args, **kwargs)) is not None:
                 return output
         # Under inference_mode, linear and conv2d arrive whole.
@@ -146,9 +151,11 @@ def _tensors(values: Any) -> list[Tensor]:
 
 
 def _are_dense(tensors: list[Tensor]) -> bool:
-    return all(each.layout == torch.strided and not each.is_nested for each in tensors)
+    return all(x.layout == torch.strided and not (x.is_nested or x.is_meta) for x in tensors)
 
 
-def _any_floats(tensors: list[Tensor]) -> bool:
+def _works_in_floats(tensors: list[Tensor], dtype: torch.dtype | None) -> bool:
+    if dtype and not dtype.is_floating_point:
+        return False
     has_complex = any(each.is_complex() for each in tensors)
     return not has_complex and any(each.is_floating_point() for each in tensors)

@@ -9,6 +9,9 @@ from torch import Tensor
 
 from ulpscope.invariance import sums, tiles
 from ulpscope.invariance.pointwise import in_whole_vectors
+from ulpscope.torch_internals import shares_memory
+from ulpscope.traces.agreement import has_second_step
+from ulpscope.traces.rehearsal import in_place_of, rehearse
 
 aten = torch.ops.aten
 # Takes an operation's arguments and gives its result, or None to leave them to PyTorch.
@@ -18,10 +21,10 @@ _MOVING = """
     _local_scalar_dense _to_copy _unsafe_index _unsafe_view arange cat clone constant_pad_nd copy
     embedding empty empty_like empty_strided eye fill flip full full_like gather im2col index
     index_copy index_select lift_fresh_copy linspace masked_fill masked_scatter masked_select
-    new_empty new_full new_ones new_zeros ones ones_like pixel_shuffle pixel_unshuffle
-    reflection_pad1d reflection_pad2d repeat replication_pad1d replication_pad2d resize roll
-    scalar_tensor set squeeze stack t transpose tril triu unsafe_split unsqueeze upsample_nearest1d
-    upsample_nearest2d where zero zeros zeros_like
+    new_empty new_empty_strided new_full new_ones new_zeros ones ones_like pixel_shuffle
+    pixel_unshuffle reflection_pad1d reflection_pad2d repeat replication_pad1d replication_pad2d
+    resize roll scalar_tensor set squeeze stack t transpose tril triu unsafe_split unsqueeze
+    upsample_nearest1d upsample_nearest2d where zero zeros zeros_like
 """
 _CHOOSING = """
     abs adaptive_max_pool2d all amax amin aminmax any argmax argmin bitwise_and bitwise_not
@@ -67,8 +70,8 @@ def is_invariant(operation: Any, args: Any, kwargs: Any) -> bool:
     if operation.is_view or name in _ALWAYS_INVARIANT:
         return True
     if name in _ROUNDED_ONCE:
-        is_plain = kwargs.get("alpha", 1) == 1 and not kwargs.get("rounding_mode")
-        return is_plain and not any(isinstance(x, Tensor) and x.is_complex() for x in args)
+        is_complex = any(isinstance(x, Tensor) and x.is_complex() for x in args)
+        return not (is_complex or has_second_step(args, kwargs))
     if name == "native_group_norm":
         return len(args[0]) == 1
     if name == "index_put":
@@ -82,7 +85,7 @@ def is_invariant(operation: Any, args: Any, kwargs: Any) -> bool:
 @cache
 def rewrite_of(operation: Any, tile_rows: int) -> Rewrite | None:
     if operation in _REDUCTIONS:
-        return _REDUCTIONS[operation]
+        return in_place_of(operation, _REDUCTIONS[operation])
     if operation in (each.default for each in _BY_SAMPLE):
         return partial(tiles.each_sample, operation)
     is_pointwise = torch.Tag.pointwise in operation.tags or name_of(operation) in _UNTAGGED
@@ -111,7 +114,11 @@ def _pointwise(operation: Any, *args: Any, **kwargs: Any) -> Tensor | None:
         return in_whole_vectors(operation, *args, **kwargs)
     target: Tensor = args[0]
     values = in_whole_vectors(operation, *args, **kwargs)
-    return target if values is target else target.copy_(values)
+    if values is target:
+        return target
+    if shares_memory(target, args[1:]):
+        operation(*args, **kwargs)  # PyTorch refuses some overlaps
+    return target.copy_(values)
 
 
 def _fit(rank: int, left: Tensor, right: Tensor) -> bool:
@@ -136,10 +143,14 @@ def _add_product(
 ) -> Tensor | None:  # fmt: skip
     if not _fit(rank, left, right) or bias.dtype != left.dtype:
         return None
-    if rank == 2 and bias.shape == right.shape[1:] and alpha == beta == 1:
-        return tiles.product(left, right, bias, tile_rows)
+    if alpha == 0:  # some kernels then skip the product, and so its NaNs
+        return None
+    if rank == 2 and bias.ndim == 1 and alpha == beta == 1:
+        return tiles.product(left, right, bias.expand(right.shape[1]), tile_rows)
+    rehearse(aten.addmm if rank == 2 else aten.baddbmm, bias, left, right, beta=beta, alpha=alpha)
+    # The product stays wide to the end, as it may overflow half precision before it is scaled.
     if rank == 2:
-        output = sums.widened(tiles.product(left, right, None, tile_rows)) * alpha
+        output = tiles.product(sums.widened(left), sums.widened(right), None, tile_rows) * alpha
     else:
         output = sums.batched_product(left, right) * alpha
     return (output.add_(sums.widened(bias) * beta) if beta else output).to(left.dtype)

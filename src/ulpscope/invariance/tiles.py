@@ -12,6 +12,7 @@ from ulpscope.traces.flags import current_flags
 
 _TILE_COLUMNS = 256
 _ALIGNMENT = 256  # bytes; libraries also choose a kernel by how its operands are aligned
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}  # by the tensor's rank
 
 
 def product(left: Tensor, right: Tensor, bias: Tensor | None, tile_rows: int) -> Tensor:
@@ -39,8 +40,10 @@ def each_sample(
     # Copies, since a slice's alignment and strides depend on its place in the batch.
     samples = (each.clone(memory_format=torch.contiguous_format) for each in torch.split(input, 1))
     output = torch.cat([function(sample, *args, **kwargs) for sample in samples])
-    is_channels_last = input.ndim == 4 and input.stride(1) == 1 and not input.is_contiguous()
-    return output.contiguous(memory_format=torch.channels_last) if is_channels_last else output
+    layout = _CHANNELS_LAST.get(input.ndim)
+    if layout and input.stride(1) == 1 and not input.is_contiguous():
+        return output.contiguous(memory_format=layout)
+    return output
 
 
 def _by_rows(

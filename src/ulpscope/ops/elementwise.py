@@ -24,6 +24,7 @@ from ulpscope.traces.capture import Reader
 
 aten = torch.ops.aten
 _CHUNK = 1 << 14  # values at a time, so that a formula's temporary arrays stay in the cache
+_LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 _OWN_FORMULA = "CUDA's own formula, in float32"
 _FUSED = "one fused multiply-add in float32"
 
@@ -102,7 +103,7 @@ def _match(
     ):
         return None
     numbers = [None if isinstance(x, Tensor) else x for x in args]
-    if any(isinstance(x, complex) for x in (*numbers, *kwargs.values())):
+    if any(map(_is_beyond_float32, (*numbers, *kwargs.values()))):
         return None
 
     def arguments(operands: Any) -> list[Any]:
@@ -135,6 +136,13 @@ def _match(
     # A tensor of one number may have been on the CPU, and a GPU then takes it as a plain number.
     is_proved = all(x.ndim or x.dtype == dtype for x in tensors)
     return by_rule(name, rule, tuple(tensors), emulated, native, is_proved=is_proved, dtype=dtype)
+
+
+def _is_beyond_float32(number: Any) -> bool:
+    """PyTorch refuses some such numbers, and takes others as infinite."""
+    if isinstance(number, float):
+        return _LARGEST_FLOAT32 < abs(number) < math.inf
+    return isinstance(number, complex)
 
 
 def _laid_out_for(operands: Any, dtype: torch.dtype | None, *, is_contiguous: bool) -> Tensor:
@@ -182,6 +190,10 @@ def _has_number_and_half(*args: Any) -> bool:
     return len(tensors) == 1 and tensors[0].itemsize == 2
 
 
+def _is_boolean(value: Any) -> bool:
+    return value.dtype == torch.bool if isinstance(value, Tensor) else isinstance(value, bool)
+
+
 def _addition(operation: Any, sign: int, *, reverse: bool = False) -> Reader:
     def formula(x: Any, y: Any, alpha: float = 1) -> Floats:
         return fma(sign * alpha, x, y) if reverse else fma(sign * alpha, y, x)
@@ -189,6 +201,8 @@ def _addition(operation: Any, sign: int, *, reverse: bool = False) -> Reader:
     def read(*args: Any, **kwargs: Any) -> Match | None:
         alpha = args[2] if len(args) > 2 else kwargs.get("alpha", 1)
         if alpha == 1 and not _has_number_and_half(*args):
+            return None
+        if _is_boolean(alpha) or (sign < 0 and any(map(_is_boolean, args))):  # PyTorch refuses
             return None
         return _match(operation, formula, _FUSED, args, kwargs)
 

@@ -96,7 +96,10 @@ def _read_group_norm(
     input: Tensor, weight: Tensor | None, bias: Tensor | None, *sizes_and_eps: Any
 ) -> Match | None:
     batch, channels, area, groups, eps = sizes_and_eps
-    if not shared_dtype(input, weight, bias) or channels % groups:
+    if not shared_dtype(input, weight, bias) or groups < 1 or channels % groups:
+        return None
+    has_valid_affine = all(x is None or x.shape == (channels,) for x in (weight, bias))
+    if not has_valid_affine or input.numel() != batch * channels * area:
         return None
     threads = lanes.WARP if channels // groups * area < _PLAIN_THREADS else _PLAIN_THREADS
 

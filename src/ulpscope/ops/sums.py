@@ -30,7 +30,7 @@ def _read_reduction(
     if not shared_dtype(input) or result_dtype not in DTYPE_NAMES:
         return None
     chosen = {axis % rank for axis in axes or range(rank) if -rank <= axis < rank}
-    if rank and len(chosen) != len(axes or range(rank)):
+    if len(chosen) != len(axes or range(rank)):
         return None
     if result_dtype not in (input.dtype, torch.float32):
         input = input.to(result_dtype)

@@ -73,6 +73,12 @@ def cuts_at_zero(operation: Any, args: Any) -> bool:
     return name == "relu"
 
 
+def has_second_step(args: Any, kwargs: Any) -> bool:
+    """Whether an addition also scales by `alpha`, or a division also rounds to a whole number."""
+    alpha = args[2] if len(args) > 2 else kwargs.get("alpha", 1)
+    return bool(alpha != 1 or kwargs.get("rounding_mode"))
+
+
 def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None:
     """None if the operation is not worth noting: it only moves values, or works on integers."""
     name = _name(operation)
@@ -135,8 +141,7 @@ def _picks_a_zero(args: Any, output: Tensor) -> bool:
 
 
 def _rounds_once(name: str, args: Any, kwargs: Any, output: Tensor) -> bool:
-    is_scaled = kwargs.get("alpha", args[2] if len(args) > 2 else 1) != 1
-    if output.is_complex() or is_scaled or kwargs.get("rounding_mode"):
+    if output.is_complex() or has_second_step(args, kwargs):
         return False
     # A GPU multiplies by a number's reciprocal, and does not round a number to half precision.
     if name == "div" and getattr(args[1], "ndim", 0) == 0:

@@ -63,6 +63,8 @@ class Table:
             value = match.returned(*outputs)
             if value.shape != target.shape and "out" not in kwargs:
                 raise RuntimeError(f"a result of shape {[*value.shape]} can't be written in place")
+            if torch_internals.shares_memory(target, args):
+                operation(*args, **kwargs)  # PyTorch refuses some overlaps
             if value.shape != target.shape:
                 target.resize_(value.shape)
             return target.copy_(value)
@@ -94,7 +96,7 @@ def capturing(trace: Trace, table: Table, perform: Performer) -> Iterator[None]:
             undo.enter_context(
                 torch_internals.WHOLE_CALLS.catching(table.caught_whole, capture.whole)
             )
-        with capture:
+        with torch_internals.allowing_tensor_subclasses(), capture:
             yield
 
 

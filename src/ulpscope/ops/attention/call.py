@@ -18,6 +18,7 @@ from ulpscope.ops.rule import filled
 from ulpscope.ops.tensors import Shape, are_aligned, are_plain, shape_text, shared_dtype, to_array
 from ulpscope.traces.calls import Call, KnownGpu, Match, Outputs, Planned
 from ulpscope.traces.capture import note_guess
+from ulpscope.traces.rehearsal import rehearse
 
 _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION
 _EFFICIENT, _MATH = SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH
@@ -167,17 +168,28 @@ def _read(
     return Match(call, operands)
 
 
-def _in_parts(query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+def _in_parts(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None,
+    dropout_p: float = 0.0, is_causal: bool = False, **options: Any,
+) -> Any:  # fmt: skip
     """By the math backend, where the CPU would take its own fused kernel."""
-    mask, *others = args or (None,)
-    if not shared_dtype(query, key, value):
-        return _ATTENTION.decompose(query, key, value, *args, **kwargs)
-    is_fusable = _suits_fused_kernels(query, key, value, mask, kwargs.get("enable_gqa", False))
-    if query.ndim == 4 and not is_fusable:  # then it is not known what a GPU picks
-        note_guess("scaled_dot_product_attention")
+    inputs = query, key, value
+    cuda: Any = torch.backends.cuda
+    is_fusable = _suits_fused_kernels(*inputs, mask, options.get("enable_gqa", False))
+    if not is_fusable:
+        # The math backend checks little by itself: it would add an integer mask to the scores.
+        rehearse(_ATTENTION, *inputs, mask, 0.0, is_causal, **options)
+    if not shared_dtype(*inputs):
+        return _ATTENTION.decompose(*inputs, mask, dropout_p, is_causal, **options)
+    is_masked_twice = is_causal and mask is not None
+    if query.ndim == 4 and (is_masked_twice or not is_fusable or not cuda.math_sdp_enabled()):
+        note_guess("scaled_dot_product_attention")  # it is not known what a GPU picks
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, query.new_zeros(()), -math.inf)
-    return torch_internals.attention_in_parts(query, key, value, mask, *others, **kwargs)
+    if mask is not None and is_causal:  # the fused kernels take both, and the math backend does not
+        is_later = query.new_ones(query.shape[-2], key.shape[-2], dtype=torch.bool).triu(1)
+        mask, is_causal = torch.where(is_later, -math.inf, mask), False
+    return torch_internals.attention_in_parts(*inputs, mask, dropout_p, is_causal, **options)
 
 
 _ATTENTION = torch.ops.aten.scaled_dot_product_attention.default

@@ -85,7 +85,11 @@ def _with_bias(kind: type[Linear]) -> Reader:
         bias: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1
     ) -> Match | None:
         is_plain = alpha == 1 and beta in (0, 1) and shared_dtype(bias, left)
-        return _product(kind, left, right, bias if beta else None) if is_plain else None
+        match = _product(kind, left, right, bias if beta else None) if is_plain else None
+        # PyTorch checks the bias's shape even where beta is 0.
+        if match and not beta and not _broadcasts(bias, (*left.shape[:-1], right.shape[-1])):
+            return None
+        return match
 
     return read
 
