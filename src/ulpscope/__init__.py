@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ulpscope.analysis.diagnose import diagnose
     from ulpscope.analysis.diff import diff, trace
     from ulpscope.analysis.explain import explain
+    from ulpscope.analysis.noise import noise
     from ulpscope.analysis.record import record
     from ulpscope.devices.emulate import emulate
     from ulpscope.invariance import batch_invariant
@@ -28,6 +29,7 @@ __all__ = [
     "emulate",
     "explain",
     "mma",
+    "noise",
     "record",
     "trace",
 ]
@@ -41,6 +43,7 @@ _HOMES = {
     "emulate": "devices.emulate",
     "explain": "analysis.explain",
     "mma": "ops.dot.mma",
+    "noise": "analysis.noise",
     "record": "analysis.record",
     "trace": "analysis.diff",
 }

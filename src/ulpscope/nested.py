@@ -15,6 +15,17 @@ _MOST_DIMENSIONS = 64  # of a NumPy array
 _SCALARS = (int, float, complex, np.number, np.bool_)
 
 
+class _Path(str):
+    """A path that remembers the code that follows it, such as `["layers"][0].keys`."""
+
+    accessor = ""
+
+
+def accessor_of(path: str) -> str:
+    """The code that reaches a leaf. A plain name is taken for a dict's key."""
+    return getattr(path, "accessor", f"[{path!r}]" if path else "")
+
+
 def leaves(
     value: object,
     *,
@@ -52,10 +63,11 @@ def leaves(
         )
         if parts is not None:
             enclosing.add(id(item))
-            stack.append((_with_paths(path, parts), only_tensors or fields is None, id(item)))
+            stack.append((_with_paths(path, item, parts), only_tensors or fields is None, id(item)))
         elif isinstance(item, Tensor) or not only_tensors:
             while path in taken:  # the keys 1 and "1" print alike
-                path += f" ({len(taken) + 1})"
+                path, earlier = _Path(f"{path} ({len(taken) + 1})"), path
+                path.accessor = accessor_of(earlier)
             taken.add(path)
             yield path, item
 
@@ -64,7 +76,7 @@ def named_tensors(
     value: object, *, in_objects: bool = True, in_modules: bool = False
 ) -> dict[str, Tensor]:
     found = leaves(value, in_objects=in_objects, in_modules=in_modules)
-    return {path: leaf for path, leaf in found if isinstance(leaf, Tensor)}
+    return {str(path): leaf for path, leaf in found if isinstance(leaf, Tensor)}
 
 
 def tensors_in(value: object, *, in_modules: bool = False) -> list[Tensor]:
@@ -111,8 +123,14 @@ def _is_unnamed_sequence(kind: type) -> bool:
     return issubclass(kind, list | tuple) and not hasattr(kind, "__match_args__")
 
 
-def _with_paths(path: str, parts: Parts) -> Iterator[tuple[str, object]]:
-    return ((f"{path}.{key}" if path else str(key), part) for key, part in parts)
+def _with_paths(path: str, container: object, parts: Parts) -> Iterator[tuple[str, object]]:
+    for position, (key, part) in enumerate(parts):
+        longer = _Path(f"{path}.{key}" if path else key)
+        step = f"[{position}]" if isinstance(container, tuple | list) else f".{key}"
+        longer.accessor = accessor_of(path) + (
+            f"[{key!r}]" if isinstance(container, Mapping) else step
+        )
+        yield longer, part
 
 
 def _fields(item: Any) -> Parts | None:

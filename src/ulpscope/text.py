@@ -1,6 +1,8 @@
 """Figures as a reader should see them. Everything here returns plain text."""
 
 import math
+import re
+from collections.abc import Iterable
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -44,3 +46,14 @@ def duration(seconds: float) -> str:
 def listed(words: list[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))
+
+
+def quoted_names(names: Iterable[str], most: int = 8) -> str:
+    """The first few, as in "'a', 'b' and 3 more"."""
+    unique = [repr(str(name[:200])) for name in dict.fromkeys(names)]
+    return ", ".join(unique[:most]) + (f" and {len(unique) - most:,} more" * (len(unique) > most))
+
+
+def listed_layers(names: Iterable[str]) -> str:
+    """The first few names of modules. The model's own is ""."""
+    return re.sub(r"(^|, )''", r"\1the model itself", quoted_names(names, 4))

@@ -343,3 +343,13 @@ def written_arguments(operation: Any) -> list[tuple[int, str]]:
         # Batch norm updates its statistics, though its schema does not say so.
         if (each.alias_info and each.alias_info.is_write) or each.name.startswith("running_")
     ]
+
+
+def is_in_place(operation: Any) -> bool:
+    return bool(operation._schema.is_mutable)
+
+
+def unseen_by_functions() -> AbstractContextManager[object]:
+    """In the block, no function mode sees this thread's calls."""
+    guard: AbstractContextManager[object] = torch._C.DisableTorchFunction()
+    return guard

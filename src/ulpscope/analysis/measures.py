@@ -11,13 +11,14 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
+from ulpscope.analysis.limits import AS_EXACT
 from ulpscope.arithmetic.formats import Doubles
 
 Values = torch.Tensor | ArrayLike
 
 BINS_PER_DECADE = 4
-# A relative error above this is more than float32 rounding. It is 128 steps of float32, which long
-# sums and deep networks reach, yet 1/64 of one step of TF32.
+# The scenarios' line between float32's errors and TF32's: 128 steps of the one, and 1/64 of a step
+# of the other. Verdicts do not use it.
 FP32_LIMIT = 2.0**-16
 _LARGEST_EDGE = 308 * BINS_PER_DECADE  # the next would overflow float64
 _PIECE = 2**14
@@ -86,7 +87,7 @@ def relative_l2(values: Values, reference: Values) -> float:
 
 def is_as_exact_as_cpu(error: float, cpu_error: float) -> bool:
     """Then the error is float32's doing, even if an ill-conditioned layer makes it large."""
-    return error <= 4 * cpu_error
+    return error <= AS_EXACT * cpu_error
 
 
 def measure_gap(values: Values, reference: Values) -> Gap:
@@ -123,25 +124,32 @@ def log_histogram(sizes: Mapping[str, Values]) -> pd.DataFrame:
     """
     rows: list[tuple[str, str, float, float, int, float]] = []
     for series, values in sizes.items():
-        flat, zeros = doubles(values), 0
-        counts: Counter[int] = Counter()
-        for piece in pieces(flat.size):
-            finite = np.abs(flat[piece][np.isfinite(flat[piece])])
-            bins = np.floor(np.log10(finite[finite > 0]) * BINS_PER_DECADE).astype(np.int64)
-            zeros += finite.size - bins.size
-            first = int(bins.min(initial=_LARGEST_EDGE))
-            counts.update(dict(enumerate(np.bincount(bins - first).tolist(), first)))
+        flat = doubles(values)
+        bins, zeros = bin_counts(flat), flat.size - int(np.count_nonzero(flat))
         found = [
             ("zero", 0.0, 0.0, zeros),
-            ("non-finite", math.nan, math.nan, flat.size - zeros - counts.total()),
-        ]
-        filled = [index for index, count in counts.items() if count]
-        found += [
-            ("bin", _edge(index), _edge(index + 1), counts[index])
-            for index in range(min(filled, default=0), max(filled, default=-1) + 1)
+            ("non-finite", math.nan, math.nan, flat.size - zeros - sum(bins.values())),
+            *(("bin", _edge(index), _edge(index + 1), count) for index, count in bins.items()),
         ]
         rows += [(series, *row, ratio(row[-1], flat.size)) for row in found]
     return pd.DataFrame(rows, columns=["series", "kind", "low", "high", "count", "share"])
+
+
+def log_bins(values: Doubles) -> list[tuple[float, int]]:
+    """The start and the count of each of `log_histogram`'s bins."""
+    return [(_edge(index), count) for index, count in bin_counts(values).items()]
+
+
+def bin_counts(flat: Doubles) -> dict[int, int]:
+    """How many magnitudes each bin holds. Bin i starts at 10 ** (i / BINS_PER_DECADE)."""
+    counts: Counter[int] = Counter()
+    for piece in pieces(flat.size):
+        finite = np.abs(flat[piece][np.isfinite(flat[piece])])
+        bins = np.floor(np.log10(finite[finite > 0]) * BINS_PER_DECADE).astype(np.int64)
+        first = int(bins.min(initial=_LARGEST_EDGE))
+        counts.update(dict(enumerate(np.bincount(bins - first).tolist(), first)))
+    filled = [index for index, count in counts.items() if count]
+    return {at: counts[at] for at in range(min(filled, default=0), max(filled, default=-1) + 1)}
 
 
 def error_histogram(outputs: Mapping[str, Values], exact: Values) -> pd.DataFrame:

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from ulpscope.analysis.limits import FEW, SAMPLE_SIZE, STEP
 from ulpscope.errors import InputError
+from ulpscope.nested import are_numbers, leaves, rectangle_of
 
 Doubles = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -56,6 +58,11 @@ def as_side(data: Any, name: str) -> Side:
         return data
     if isinstance(data, torch.Tensor):
         return _from_tensor(data, name)
+    shape, items = rectangle_of(data)
+    if shape and any(isinstance(item, torch.Tensor) for item in items) and are_numbers(items):
+        # Such as a run's losses. NumPy would refuse a gradient, a GPU or BF16.
+        flat = [torch.as_tensor(x).detach().cpu() for _, x in leaves(data)]
+        return replace(_from_tensor(torch.stack(flat).reshape(shape), name), form="list")
     try:
         array = np.asarray(data)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -87,20 +94,18 @@ def _from_tensor(tensor: torch.Tensor, name: str) -> Side:
         raise InputError(f"{name} has the dtype {dtype}, which cannot be compared") from error
 
 
-def check_comparable(first: Side, second: Side, names: tuple[str, str]) -> None:
-    """Raise `InputError` unless the two can be compared element by element."""
-    both = " and ".join(names)
+def mismatch(first: Side, second: Side) -> str | None:
+    """Why the two can't be compared element by element, to follow their names."""
     if first.is_complex != second.is_complex:
-        raise InputError(f"{both} must both be complex or both be real")
-    if first.shape != second.shape:
-        hint = ""
-        if first.shape == second.shape[::-1]:
-            hint = "; one may be transposed"
-        elif first.values.size == second.values.size:
-            hint = "; they hold equally many numbers, so one may need reshaping"
-        raise InputError(f"{both} have different shapes: {first.shape} and {second.shape}{hint}")
-    if first.values.size == 0:
-        raise InputError(f"{both} are empty (shape {first.shape}): there is nothing to compare")
+        return "must both be complex or both be real"
+    if first.shape == second.shape:
+        return None
+    hint = ""
+    if first.shape == second.shape[::-1]:
+        hint = "; one may be transposed"
+    elif first.values.size == second.values.size:
+        hint = "; they hold equally many numbers, so one may need reshaping"
+    return f"have different shapes: {first.shape} and {second.shape}{hint}"
 
 
 @dataclass(frozen=True)
@@ -122,19 +127,26 @@ class Storage:
 
     @property
     def is_narrow(self) -> bool:
-        return self.step > torch.finfo(torch.float32).eps
+        return self.step > STEP["fp32"]
 
 
-def storage_of(dtype: str, values: Doubles, other: Doubles | None = None) -> Storage:
-    """The format that `values` were stored in, even if they were widened before saving.
+def stored_step(side: Side) -> tuple[float, float]:
+    """The step of the side's format, and its least positive number."""
+    flat = side.values.reshape(-1)[:: side.values.size // SAMPLE_SIZE | 1]
+    storage = storage_of(side, flat[np.isfinite(flat)].astype(np.float64))
+    return storage.step, storage.least
+
+
+def storage_of(side: Side, values: Doubles, other: Doubles | None = None) -> Storage:
+    """The format that the side's `values` were stored in, even if they were widened since.
 
     `other` is the other side's values, which help to tell a format from round numbers.
     """
-    declared = getattr(torch, dtype, torch.float64)
+    declared = getattr(torch, side.dtype, torch.float64)
     is_rounded = declared.is_floating_point or declared.is_complex
     info = torch.finfo(declared if is_rounded else torch.float64)
-    storage = Storage(dtype, info.eps, info.tiny * info.eps)
-    if storage.is_narrow:
+    storage = Storage(side.dtype, info.eps, info.tiny * info.eps)
+    if storage.is_narrow or not is_rounded:
         return storage
     fractions, exponents = np.frexp(values)
     for name, bits in (("bfloat16", 8), ("float16", 11)):
@@ -143,9 +155,13 @@ def storage_of(dtype: str, values: Doubles, other: Doubles | None = None) -> Sto
             continue
         # Round numbers fit too, but they do not use the last bit at more than one magnitude.
         full = exponents[significands % 2 == 1]
-        is_sure = len(full) >= 8 and np.ptp(full) > 0
+        is_sure = len(full) >= FEW and np.ptp(full) > 0
         if not is_sure and other is not None and len(full) >= 2 and np.ptp(values):
             is_sure = np.mean(np.ldexp(np.frexp(other)[0], bits) % 1 != 0) > 3 / 4
         if is_sure:
             return Storage(name, 2.0 ** (1 - bits), storage.least)
+    # Text has no sure dtype, and a Python number often comes from a float32 tensor's item().
+    is_widened = not (np.ldexp(fractions, 24) % 1).any() and (np.ldexp(fractions, 12) % 1).any()
+    if side.form == "text" or is_widened:
+        return replace(storage, step=STEP["fp32"])
     return storage

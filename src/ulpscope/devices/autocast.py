@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ulpscope import torch_internals
 from ulpscope.traces.capture import EMULATION, note_guess
+from ulpscope.traces.events import Trace
 
 
 def _names(text: str) -> frozenset[str]:
@@ -55,6 +56,17 @@ def as_on_cuda() -> Iterator[None]:
     with ExitStack() as undo:
         for device in filter(torch.is_autocast_enabled, _DEVICES):
             undo.enter_context(_mirrored(device))
+        yield
+
+
+@contextmanager
+def without_a_gpu(enabled_in: torch.dtype | None) -> Iterator[None]:
+    """As `as_on_cuda`, outside an emulation. `enabled_in` turns autocast on for the whole block."""
+    with ExitStack() as undo:
+        undo.callback(EMULATION.reset, EMULATION.set(EMULATION.get() or Trace("CPU", False)))
+        undo.enter_context(as_on_cuda())
+        if enabled_in:
+            undo.enter_context(torch.autocast("cuda", enabled_in))
         yield
 
 

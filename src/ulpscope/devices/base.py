@@ -89,7 +89,7 @@ class Device(ABC):
     ) -> Traced[T]:
         """Call a function or module here, without gradients, and bring its outputs back.
 
-        With `tensors`, the trace keeps those of each call, and of each module's boundaries.
+        With `tensors`, the trace keeps those of each call, and names the module that made it.
         """
         function, inputs = self.put((function, inputs))
         trace = Trace(self.name, self.is_emulated, keeps_tensors=tensors)

@@ -1,6 +1,5 @@
 """Users' files and printouts, read as data only. Bad bytes raise `InputError`."""
 
-from ulpscope.readers.aligning import aligned
 from ulpscope.readers.contents import Contents, open_bytes, open_path
 
-__all__ = ["Contents", "aligned", "open_bytes", "open_path"]
+__all__ = ["Contents", "open_bytes", "open_path"]

@@ -9,16 +9,6 @@ from ulpscope.readers import limits
 from ulpscope.readers.limits import quoted
 from ulpscope.readers.numbers import is_number, parse_numbers
 
-SAVE_WHOLE = (
-    "save the whole tensor with torch.save(x, 'x.pt') or np.save('x.npy', x), or print it after "
-    "torch.set_printoptions(profile='full') or np.set_printoptions(threshold=sys.maxsize)"
-)
-SHORTENED = (
-    f'the printout was shortened with "..." in a way that PyTorch does not use: {SAVE_WHOLE}'
-)
-CALL = re.compile(
-    r"\b(tensor|array)\(\s*(?!\[+b?['\"])(?=[-+\[.0-9]|nan|inf|True|False|indices|crow_|ccol_)"
-)
 _TOKEN = re.compile(r"[\[\],]|[^\s\[\],]+")
 _SCALAR = re.compile(r"[^\s,)]+")
 _TAIL = re.compile(r"\s*(?:,((?:[^()]|\([^()]*\))*+))?\)")

@@ -8,7 +8,6 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import IO, Any
 
@@ -21,7 +20,7 @@ from ulpscope.analysis.sides import Side, as_side
 from ulpscope.errors import InputError
 from ulpscope.nested import are_numbers, rectangle_of
 from ulpscope.readers import limits
-from ulpscope.readers.entries import Entry, Found, entries_in, flattened
+from ulpscope.readers.entries import Entry, Found, entries_in
 from ulpscope.readers.limits import quoted
 
 # All that torch.save names when it stores tensors. weights_only=True allows more, such as
@@ -158,13 +157,9 @@ def _saved_entry(leaf: object) -> Entry | None:
     shape, items = rectangle_of(leaf)
     if not are_numbers(items):
         return None
-    items = flattened(leaf, shape)
-    if items and all(isinstance(item, torch.Tensor) for item in items):
-        return _entry_of(torch.stack(items).reshape(shape))  # which keeps a dtype that NumPy lacks
-    array = np.array([item.item() if isinstance(item, torch.Tensor) else item for item in items])
-    if array.dtype.hasobject:  # integers of over 64 bits, as in a random generator's state
-        return None
-    return Entry(shape, lambda: replace(as_side(array.reshape(shape), "the list"), form="list"))
+    if any(isinstance(item, int) and item.bit_length() > 63 for item in items):
+        return None  # as in a random generator's state
+    return Entry(shape, partial(as_side, leaf, "the list"))
 
 
 def _read_safetensors(data: bytes) -> Found:

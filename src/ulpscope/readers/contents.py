@@ -8,6 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from ulpscope.analysis.align.names import Named
 from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 from ulpscope.readers import binary, limits
@@ -73,6 +74,14 @@ class Contents:
             )
         with _blamed_on(self.name):
             return {key: self._load(key) for key in self.entries}
+
+    def for_comparing(self, key: str | None = None) -> Named:
+        """What `compare` takes: the one tensor that `key` chooses, or else all of them."""
+        if key is None and len(self.entries) > 1:
+            return Named(self.read_all(), self.skipped)
+        side = self.read(key)
+        own = next(x for x in self.entries if x == key or len(self.entries) == 1)
+        return Named({own: side}, () if key else self.skipped, is_chosen=key is not None)
 
     def _load(self, key: str) -> Side:
         with _blamed_on(quoted(key)) if key else nullcontext():

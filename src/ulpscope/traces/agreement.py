@@ -56,18 +56,26 @@ _FUSED = _names("_transformer_encoder_layer_fwd _native_multi_head_attention")
 
 @cache
 def only_moves_values(operation: Any) -> bool:
-    is_moving = operation.is_view or _name(operation) in _PLUMBING
+    is_moving = operation.is_view or plain_name(operation) in _PLUMBING
     # A composite one, such as `to` or `reshape`, may turn out to be more than a view.
     return (is_moving or operation.namespace == "profiler") and not is_composite(operation)
 
 
+def only_picks_values(name: str) -> bool:
+    return name in _SELECTIONS or (name in _TIES and name != "index_put")
+
+
+def uses_atomics(name: str) -> bool:
+    return name in _ATOMICS
+
+
 def is_fused_on_gpu(operation: Any) -> bool:
-    return _name(operation) in _FUSED
+    return plain_name(operation) in _FUSED
 
 
 def cuts_at_zero(operation: Any, args: Any) -> bool:
     """Whether it is a ReLU of some kind, which on a GPU turns −0 into +0."""
-    name = _name(operation)
+    name = plain_name(operation)
     if name in ("clamp", "clamp_min", "hardtanh") and len(args) > 1:
         return not isinstance(args[1], Tensor) and args[1] == 0
     return name == "relu"
@@ -81,10 +89,10 @@ def has_second_step(args: Any, kwargs: Any) -> bool:
 
 def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None:
     """None if the operation is not worth noting: it only moves values, or works on integers."""
-    name = _name(operation)
+    name = plain_name(operation)
     if operation.is_view or name in _PLUMBING:
         return None
-    if _is_random(operation):
+    if is_random(operation):
         return "may differ"
     first = output[0] if isinstance(output, tuple | list) and output else output
     if name.startswith("_foreach"):  # in place, these return nothing
@@ -111,12 +119,12 @@ def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None
 
 
 @cache
-def _name(operation: Any) -> str:
+def plain_name(operation: Any) -> str:
     return str(operation.overloadpacket.__name__).removesuffix("_")
 
 
 @cache
-def _is_random(operation: Any) -> bool:
+def is_random(operation: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in operation.tags
 
 

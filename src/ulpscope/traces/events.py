@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import torch
-from torch import Tensor
 
 from ulpscope.torch_internals import in_backward_pass
 from ulpscope.traces.calls import Call, Operands, Outputs
@@ -57,15 +56,6 @@ class Boundary(NamedTuple):
     leaving: bool
 
 
-@dataclass(frozen=True)
-class Handover:
-    """The tensors that went into a module, or came out of it."""
-
-    tensors: list[Tensor]  # copies, on the CPU
-    author: ModuleCall | None  # whose own code ran since the boundary before
-    drew_random: bool  # since the boundary before
-
-
 @dataclass
 class Trace:
     device_name: str
@@ -74,7 +64,6 @@ class Trace:
     keeps_repeats: bool = True
     keeps_tensors: bool = False
     events: list[Event] = field(default_factory=list, repr=False)
-    handovers: dict[Boundary, Handover] = field(default_factory=dict, repr=False)
     # While the run lasts: the modules that it is inside, and the kinds of event so far.
     open_modules: list[ModuleCall] = field(default_factory=list, repr=False)
     is_paused: bool = False

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
@@ -62,6 +62,15 @@ def current_flags() -> Flags:
         cudnn=_backends.cudnn.enabled,
         cudnn_benchmark=_backends.cudnn.benchmark,
     )
+
+
+def flag_words() -> dict[str, str]:
+    """The settings in force, as a report lists them."""
+    words = {name: str(value) for name, value in asdict(current_flags()).items()}
+    words |= {f"cpu_{operation}_precision": x for operation, x in cpu_precisions().items()}
+    for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+        words[f"{kind}_autocast"] = str(torch.get_autocast_dtype(kind))
+    return words
 
 
 @contextmanager

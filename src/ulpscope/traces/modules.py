@@ -5,17 +5,15 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils.parametrize import ParametrizationList
 
 from ulpscope.errors import InputError
-from ulpscope.nested import named_tensors, tensors_in
 from ulpscope.torch_internals import compiles_its_hooks, is_compiled, is_scripted
 from ulpscope.traces import randomness
-from ulpscope.traces.events import Boundary, Handover, ModuleCall, Trace
+from ulpscope.traces.events import Boundary, ModuleCall, Trace
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -38,38 +36,14 @@ def own_work(trace: Trace) -> Iterator[None]:
 
 
 class Keeper:
-    """Decides what is kept when a module is entered or left. This one copies every tensor."""
+    """Is shown what goes into and out of each module. This one keeps nothing."""
 
-    def __init__(self) -> None:
-        self._copies: dict[int, Tensor] = {}
-        self._seen: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
-
-    def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
-        return [self._copy(tensor) for tensor in self.tensors_at(value)]
-
-    def tensors_at(self, value: object) -> list[Tensor]:
-        """The tensors in `value`. Every layer gets the same cache, so its tensors count once."""
-        direct = {id(tensor) for tensor in named_tensors(value, in_objects=False).values()}
-        found = [
-            x for x in tensors_in(value) if not direct or id(x) in direct or id(x) not in self._seen
-        ]
-        self._seen.update({id(tensor): tensor for tensor in found if id(tensor) not in direct})
-        return found
+    def keep(self, boundary: Boundary, value: Any, drew_random: bool) -> None:
+        """`drew_random` says whether random numbers were drawn since the boundary before."""
 
     def passed_on(self, boundary: Boundary, arguments: Arguments) -> Arguments:
         """What the module is then called with."""
         return arguments
-
-    def _copy(self, tensor: Tensor) -> Tensor:
-        # One module's output is the next one's input, and need not be kept twice.
-        found, earlier = tensor.detach().cpu(), self._copies.get(id(tensor))
-        if earlier is None or not is_same(found, earlier):
-            self._copies[id(tensor)] = found.clone() if tensor.is_cpu else found
-        return self._copies[id(tensor)]
-
-
-def is_same(a: Tensor, b: Tensor) -> bool:
-    return a.dtype == b.dtype and a.layout == b.layout == torch.strided and torch.equal(a, b)
 
 
 @contextmanager
@@ -81,7 +55,7 @@ def following(
     *,
     into_compiled: bool = False,
 ) -> Iterator[Callable[..., Any]]:
-    """Gives a function that calls `model`, and notes each module's inputs and outputs in `trace`.
+    """Gives a function that calls `model`, and shows `keeper` each module's inputs and outputs.
 
     A hook inside compiled code would change what the compiler fuses, so a compiled module counts
     as one layer. `into_compiled` is for a run in which the compiler is turned off.
@@ -94,9 +68,7 @@ def following(
     def note(boundary: Boundary, value: object) -> None:
         nonlocal random_state
         before, random_state = random_state, randomness.fingerprint(device)
-        author = stack[-1] if stack else None
-        kept = keeps.keep(boundary, value)
-        trace.handovers[boundary] = Handover(kept, author, random_state != before)
+        keeps.keep(boundary, value, random_state != before)
 
     def enter(name: str, _module: object, args: Any, kwargs: Any) -> Arguments:
         if torch.compiler.is_compiling():  # a compiled function has called this module

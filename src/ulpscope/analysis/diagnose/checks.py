@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from ulpscope.analysis.diagnose.findings import Check
 from ulpscope.analysis.diagnose.layers import Layers
-from ulpscope.analysis.diagnose.scores import error_of, verdict_of
+from ulpscope.analysis.diagnose.result import Check
+from ulpscope.analysis.diagnose.scores import error_of, is_broken, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench
-from ulpscope.analysis.measures import FP32_LIMIT
+from ulpscope.analysis.limits import SAME_IN_FLOAT64
+from ulpscope.analysis.measures import is_as_exact_as_cpu
 from ulpscope.analysis.runs.runner import fast_path
-from ulpscope.analysis.runs.running import listed_layers
 from ulpscope.analysis.verdicts import beyond_fp32
-from ulpscope.text import number
+from ulpscope.text import listed_layers, number
 from ulpscope.torch_internals import AnyBatchNorm, AnyDropout
+
+NAN_ON_FAST_PATH = "The transformer's fast path gives NaN or infinity, and its own layers do not."
 
 
 def run_checks(bench: Bench, layers: Layers) -> Iterator[Check]:
@@ -78,7 +80,7 @@ def _repeatable(bench: Bench, layers: Layers) -> Check:
 def _independent_samples(bench: Bench) -> Iterator[Check]:
     if not (sample := bench.alone(0)):
         return
-    if sample.moved <= FP32_LIMIT:
+    if sample.moved <= SAME_IN_FLOAT64:
         text = "In float64, a sample gives the same output alone as in its batch."
         yield Check("independent-samples", True, text)
         return
@@ -100,9 +102,16 @@ def check_fast_path(bench: Bench) -> Iterator[Check]:
         return
     with fast_path(True):
         cpu, device = (each.run(bench.flags).value for each in (bench.on_cpu, bench.on_device))
+    if any(is_broken(x, 0) for x in (cpu, device)) and not is_broken(bench.device, 0):
+        yield Check("fast-path", False, NAN_ON_FAST_PATH)
+        return
     gap, without = error_of(device, cpu), error_of(bench.device, bench.cpu)
     text = (
         f"With the transformer's fast path, the outputs differ by {number(gap)}. All other figures "
         "are without it, as it hides its layers."
     )
-    yield Check("fast-path", gap <= max(FP32_LIMIT, 4 * without), text)
+    yield Check(
+        "fast-path",
+        not beyond_fp32(verdict_of(device, cpu)) or is_as_exact_as_cpu(gap, without),
+        text,
+    )

@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from ulpscope.analysis.diagnose.layers import Layers, measure_layers
-from ulpscope.analysis.diagnose.scores import error_of, is_broken, score
+from ulpscope.analysis.diagnose.scores import error_of, is_broken, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench
 from ulpscope.analysis.runs.runner import Runner
-from ulpscope.analysis.runs.running import Conclusion
-from ulpscope.analysis.verdicts import severity
+from ulpscope.analysis.verdicts import Conclusion, beyond_fp32, is_fault
+from ulpscope.analysis.walk import layer_title
 from ulpscope.nested import tensors_in
-from ulpscope.traces.events import Boundary, Trace
+from ulpscope.traces.events import Trace
 from ulpscope.traces.flags import Flags
-from ulpscope.traces.modules import Keeper, following
+from ulpscope.traces.modules import following
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def find_non_finite(bench: Bench, layers: Layers) -> Conclusion | None:
 
 def _hidden_overflow(bench: Bench, layers: Layers) -> Conclusion | None:
     """As when a norm's sum of squares is infinite, and dividing by it gives zeros."""
-    accuracy = score(bench.device, bench.truth, against_float64=True).verdict
-    grave = [x for x in layers.rows if severity(x.verdict) >= severity("not-rounding")]
-    if not grave or severity(accuracy) < severity("reduced-precision"):
+    accuracy = verdict_of(bench.device, bench.truth)
+    grave = [x for x in layers.rows if is_fault(x.verdict) or x.cause == "amplified"]
+    if not grave or not beyond_fp32(accuracy):
         return None
     name = grave[0].name
     origin = _origin(bench.on_device, bench.flags, name)
@@ -69,8 +69,7 @@ def _hidden_overflow(bench: Bench, layers: Layers) -> Conclusion | None:
 
 
 def _title(model: nn.Module, name: str) -> str:
-    kind = type(model.get_submodule(name)).__name__
-    return f"{kind} '{name}'" if name else f"{kind}'s own forward code"
+    return layer_title(type(model.get_submodule(name)).__name__, name)
 
 
 def _origin(runner: Runner, flags: Flags, module: str) -> _Origin | None:
@@ -80,16 +79,11 @@ def _origin(runner: Runner, flags: Flags, module: str) -> _Origin | None:
     @contextmanager
     def checked(model: nn.Module, trace: Trace) -> Iterator[Callable[..., Any]]:
         place = runner.device.torch_device
-        with following(model, trace, place, _KeepsNothing(), into_compiled=True) as call:
+        with following(model, trace, place, into_compiled=True) as call:
             yield _Checker(trace, module, found).around(call)
 
     runner.run(flags, checked)
     return found[0] if found else None
-
-
-class _KeepsNothing(Keeper):
-    def keep(self, boundary: Boundary, value: object) -> list[Tensor]:
-        return []
 
 
 class _Checker(TorchFunctionMode):

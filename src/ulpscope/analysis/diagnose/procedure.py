@@ -1,7 +1,5 @@
 """`diagnose`: the runs, the checks and the search for a fix, in order."""
 
-import sys
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,26 +8,24 @@ import torch
 from torch import nn
 
 from ulpscope.analysis.diagnose import changes as known
-from ulpscope.analysis.diagnose.checks import check_fast_path, run_checks
+from ulpscope.analysis.diagnose.checks import NAN_ON_FAST_PATH, check_fast_path, run_checks
 from ulpscope.analysis.diagnose.conclusion import Evidence, conclude
-from ulpscope.analysis.diagnose.findings import Check
 from ulpscope.analysis.diagnose.layers import measure_layers
 from ulpscope.analysis.diagnose.non_finite import find_non_finite
-from ulpscope.analysis.diagnose.report import Report
-from ulpscope.analysis.diagnose.scores import error_of, score, verdict_of
+from ulpscope.analysis.diagnose.result import Check, Diagnosis, Trial
+from ulpscope.analysis.diagnose.scores import error_of, verdict_of
 from ulpscope.analysis.diagnose.trials import Bench, Changes
+from ulpscope.analysis.report import setup
 from ulpscope.analysis.runs.functions import as_module
 from ulpscope.analysis.runs.runner import Runner, fast_path, uncompiled
-from ulpscope.analysis.runs.running import Conclusion, Inputs
-from ulpscope.analysis.verdicts import Verdict, beyond_fp32
+from ulpscope.analysis.runs.running import Inputs, announcer
+from ulpscope.analysis.verdicts import Conclusion, Doubt, Verdict, beyond_fp32, is_fault, severity
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device, open_device
 from ulpscope.ops.dot.tf32_guess import least_sure_guess
 from ulpscope.torch_internals import is_compiled
 from ulpscope.traces import randomness
-from ulpscope.traces.flags import current_flags
-
-QUIET_SECONDS = 5.0  # work that is shorter than this shows no progress
+from ulpscope.traces.flags import current_flags, flag_words
 
 
 def diagnose(
@@ -40,7 +36,7 @@ def diagnose(
     timings: bool = True,
     kwargs: Mapping[str, Any] | None = None,
     **keyword_inputs: Any,
-) -> Report:
+) -> Diagnosis:
     """Find why `model(*inputs, **keyword_inputs)` differs between the CPU and `device`.
 
     `device` is "auto", "cpu", "cuda[:N]", "mps" or an emulated GPU such as "h100". PyTorch's
@@ -48,16 +44,10 @@ def diagnose(
     Keyword inputs that are themselves called device, timings or kwargs go in `kwargs`.
 
     Only copies are run: the model, its buffers, the inputs, the random state and the flags are
-    left as they were. Raises `InputError` if the model cannot be copied or run.
+    left as they were. The model is a module or any function. Raises `InputError` if it cannot be run.
     """
     model, given = as_module(model, Inputs(inputs, {**(kwargs or {}), **keyword_inputs}))
-    start = time.monotonic()
-
-    def announce(stage: str) -> None:
-        if (seconds := time.monotonic() - start) >= QUIET_SECONDS:
-            print(f"ulpscope.diagnose, {seconds:.0f} s: {stage}", file=sys.stderr, flush=True)
-
-    return diagnose_on(open_device(str(device)), model, given, timings, announce)
+    return diagnose_on(open_device(str(device)), model, given, timings, announcer("diagnose"))
 
 
 def diagnose_on(
@@ -66,7 +56,7 @@ def diagnose_on(
     given: Inputs,
     timings: bool,
     announce: Callable[[str], None] = lambda _: None,
-) -> Report:
+) -> Diagnosis:
     cpu, has_fast_path = cpu_device(), torch.backends.mha.get_fastpath_enabled()
     with (
         randomness.preserved(target.torch_device),
@@ -88,19 +78,22 @@ def diagnose_on(
         return report
     note = "The model ran uncompiled. To see what torch.compile changes, use trace and diff."
     if report.verdict == "identical" and report.certain and target.is_gpu:
-        guess = Conclusion(report.verdict, report.summary).doubted("the compiled code was not run")
-        report = replace(report, summary=guess.summary, certain=False)
+        doubt = Doubt(
+            "But the compiled code was not run.", "To settle it, use trace and diff.", False
+        )
+        unsure = Conclusion(report.verdict, report.summary, doubt=doubt)
+        report = replace(report, summary=unsure.summary, certain=False)
     return replace(report, notes=(*report.notes, note))
 
 
-def _examine(bench: Bench, timed: bool, has_fast_path: bool) -> Report:
+def _examine(bench: Bench, timed: bool, has_fast_path: bool) -> Diagnosis:
     model = bench.on_cpu.model
     bench.announce("comparing each layer with float64")
     layers = measure_layers(bench.on_device, bench.on_cpu, bench.in_float64, bench.flags)
     found = Evidence(
         output=verdict_of(bench.device, bench.cpu),
         repeat=_repeat(bench),
-        accuracy=score(bench.device, bench.truth, against_float64=True).verdict,
+        accuracy=verdict_of(bench.device, bench.truth),
         layers=layers,
         non_finite=find_non_finite(bench, layers),
     )
@@ -128,9 +121,9 @@ def _examine(bench: Bench, timed: bool, has_fast_path: bool) -> Report:
     if before and after and (before.busy or after.busy):
         notes.append("Something else was using the GPU, so the timings may be off.")
     first = found.first("reduced-precision")
-    return Report(
+    return Diagnosis(
         verdict=conclusion.verdict,
-        certain=conclusion.certain,
+        certain=not conclusion.doubt,
         cause=conclusion.cause,
         summary=summary,
         first_layer=first.name if first else conclusion.culprit,
@@ -143,12 +136,28 @@ def _examine(bench: Bench, timed: bool, has_fast_path: bool) -> Report:
         device_error=error_of(bench.device, bench.truth),
         checks=checks,
         layers=layers.rows,
-        trials=tuple(settled.trials.values()),
+        trials=tuple(_in_hindsight(x, conclusion, settled) for x in settled.trials.values()),
         notes=tuple(notes),
         model=type(model).__name__,
         source=bench.provenance.source.value,
         device=bench.provenance.device_name,
-        environment=bench.on_device.device.environment(),
+        environment=setup(bench.on_device.device.environment()),
+        flags=flag_words(),
+    )
+
+
+def _in_hindsight(trial: Trial, conclusion: Conclusion, bench: Bench) -> Trial:
+    """A trial sees only outputs, which can't tell amplified rounding from a fault. The layers can."""
+    if not trial.verdict or trial.verdict == "non-finite":
+        return trial
+    gravest: Verdict = conclusion.verdict
+    if trial.closes:
+        is_narrow = bench.is_narrow and known.FLOAT32.name not in trial.changes
+        gravest = "reduced-precision" if is_narrow else "fp32-rounding"
+    elif is_fault(gravest) or not is_fault(trial.verdict):
+        return trial
+    return replace(
+        trial, verdict=min(trial.verdict, max(gravest, "fp32-rounding", key=severity), key=severity)
     )
 
 
@@ -163,17 +172,21 @@ def _find_fix(bench: Bench, found: Evidence, after_eval: bool) -> Changes:
     if found.random and beyond_fp32(repeat):
         return ()  # while the model draws random numbers, no flip can be told from another
     particular: list[known.Change] = []
-    if found.non_finite and found.non_finite.cause == "overflow":
-        bench.overflows = True
-        if found.non_finite.culprit and bench.narrow_dtype:
-            particular.append(known.layer_in_float32(found.non_finite.culprit, bench.narrow_dtype))
+    failing = found.loses_accuracy.name if found.loses_accuracy else None
+    if found.non_finite:
+        failing = found.non_finite.culprit if found.non_finite.cause == "overflow" else None
+    bench.must_match_float64 = failing is not None
+    if failing and bench.narrow_dtype:
+        particular.append(known.layer_in_float32(failing, bench.narrow_dtype))
     made = (layout.dtype for event in found.layers.trace.events for layout in event.outputs)
     if not bench.narrow_dtype and any(dtype in (torch.float16, torch.bfloat16) for dtype in made):
         particular.append(known.AUTOCAST)
     bench.flip_each(tuple(particular))
     fix: Changes = (known.EVAL,) if after_eval and not beyond_fp32(repeat) else ()
     if bench.has_gap:
-        is_rounding = bench.overflows or (bench.is_narrow and not found.first("not-rounding"))
+        is_rounding = bench.must_match_float64 or (
+            bench.is_narrow and not found.first("not-rounding")
+        )
         return (*fix, *(bench.smallest_fix(only_precision=is_rounding) or ()))
     can_flip = not bench.attempt((known.DETERMINISTIC,)).skipped
     if repeat != "identical" and can_flip and bench.repeats_with((known.DETERMINISTIC,)):
@@ -189,9 +202,11 @@ def _with_checks(
     if "fast-path" in failed and found.culprit is None and found.verdict != "non-finite":
         summary = "The transformer's fused fast path opens a gap that its own layers do not."
         found, fix = Conclusion("not-rounding", summary, cause="fast-path"), (*fix, known.FAST_PATH)
+        if failed["fast-path"] == NAN_ON_FAST_PATH:
+            found = replace(found, verdict="non-finite", finding=NAN_ON_FAST_PATH)
     if text := failed.get("independent-samples"):
         found = replace(
-            found, summary=f"{found.summary} {text}", cause=found.cause or "samples-mix"
+            found, finding=f"{found.finding} {text}", cause=found.cause or "samples-mix"
         )
     return found, fix
 

@@ -1,55 +1,37 @@
-"""Verdicts and errors for lists of tensors, such as a layer's outputs."""
+"""Verdicts and errors for lists of tensors, such as a model's outputs."""
 
 import math
-from collections.abc import Iterable, Iterator
-from itertools import chain, starmap
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from ulpscope.analysis.compare.gaps import Gaps
-from ulpscope.analysis.compare.rules import judge
-from ulpscope.analysis.diff.gaps import without_masks
+from ulpscope.analysis.allowance import Allowance
+from ulpscope.analysis.gaps import Gaps
+from ulpscope.analysis.judge import judge
+from ulpscope.analysis.limits import MASK
 from ulpscope.analysis.measures import relative_l2
 from ulpscope.analysis.runs.sampling import plain
 from ulpscope.analysis.sides import as_side
-from ulpscope.analysis.verdicts import Verdict, severity
+from ulpscope.analysis.verdicts import Precision, Verdict, severity
 from ulpscope.traces.values import Tensors, alike
 
-_PART, _BLOCK = 2**18, 2**21  # elements
+_PART = 2**18  # elements
 
 
-class Score(NamedTuple):
-    verdict: Verdict = "identical"
-    certain: bool = True
-    cause: str | None = None
+def gaps_between(values: Tensor, truth: Tensor) -> Gaps:
+    if truth.dtype == torch.float64 != values.dtype and not truth.sum().isfinite():
+        # A NaN that only our own float64 run makes is not the model's.
+        truth = truth.where(truth.isfinite() | ~values.isfinite(), values.to(truth.dtype))
+    return Gaps(as_side(values, "a tensor"), as_side(truth, "a tensor"))
 
 
-def score(first: Tensors, second: Tensors, *, against_float64: bool = False) -> Score:
+def verdict_of(first: Tensors, second: Tensors, precision: Precision | None = None) -> Verdict:
     """The gravest among corresponding tensors."""
     if not alike(first, second):
-        return Score("not-rounding")
-    scores = [Score()]
-    for a, b in chain.from_iterable(starmap(_in_blocks, _unequal(first, second))):
-        if against_float64 and not (is_known := b.isfinite() | ~a.isfinite()).all():
-            b = b.where(is_known, a.to(b.dtype))  # a NaN in our own reference is not the model's
-        found = judge(Gaps(as_side(a, "a tensor"), as_side(b, "a tensor")))
-        scores.append(Score(found.verdict, found.certain, found.cause))
-    return max(scores, key=lambda each: (severity(each.verdict), each.certain))
-
-
-def _in_blocks(a: Tensor, b: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
-    """Whole rows at a time. Judging takes many times a tensor's own memory."""
-    if a.numel() <= _BLOCK or a.ndim < 2:
-        return [(a, b)]
-    a, b = a.flatten(0, -2), b.flatten(0, -2)
-    count = min(-(-a.numel() // _BLOCK), len(a))
-    return zip(a.tensor_split(count), b.tensor_split(count), strict=True)
-
-
-def verdict_of(first: Tensors, second: Tensors) -> Verdict:
-    return score(first, second).verdict
+        return "not-rounding"
+    found = (judge(gaps_between(a, b), Allowance(precision)) for a, b in _unequal(first, second))
+    return max((each.verdict for each in found), key=severity, default="identical")
 
 
 def error_of(values: Tensors, truth: Tensors) -> float:
@@ -65,8 +47,14 @@ def _relative_l2(values: Tensor, truth: Tensor) -> float:
     for part, true in zip(*(torch.split(x.view(-1), _PART) for x in (values, truth)), strict=True):
         true = true.double()
         gap, size = math.hypot(gap, (part.double() - true).norm()), math.hypot(size, true.norm())
-    is_usual = 1e-100 < gap < math.inf and 1e-100 < size < math.inf
-    return gap / size if is_usual else relative_l2(values, truth)
+    is_usual = 1e-100 < gap < math.inf and 1e-100 < size < math.inf and truth.min() > MASK
+    return gap / size if is_usual else _with_care(values, truth)
+
+
+def _with_care(values: Tensor, truth: Tensor) -> float:
+    """For masks, values that are not finite, and sizes whose squares float64 can't hold."""
+    gaps = gaps_between(values, truth)
+    return math.inf if len(gaps.clashes) else relative_l2(gaps.a, gaps.b)
 
 
 def is_broken(values: Tensors, error: float) -> bool:
@@ -82,4 +70,4 @@ def is_broken(values: Tensors, error: float) -> bool:
 def _unequal(first: Tensors, second: Tensors) -> Iterator[tuple[Tensor, Tensor]]:
     for a, b in zip(map(plain, first), map(plain, second), strict=True):
         if a.shape == b.shape and not torch.equal(a, b):
-            yield without_masks(a, b)
+            yield a, b

@@ -8,14 +8,15 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from ulpscope.analysis import limits
 from ulpscope.analysis.diagnose import changes as known
 from ulpscope.analysis.diagnose.changes import Change
-from ulpscope.analysis.diagnose.findings import Trial
-from ulpscope.analysis.diagnose.scores import error_of, is_broken, score, verdict_of
-from ulpscope.analysis.measures import FP32_LIMIT, is_as_exact_as_cpu
+from ulpscope.analysis.diagnose.result import Trial
+from ulpscope.analysis.diagnose.scores import error_of, is_broken, verdict_of
+from ulpscope.analysis.measures import is_as_exact_as_cpu
 from ulpscope.analysis.runs.runner import Runner, unwrapped
 from ulpscope.analysis.runs.running import Inputs
-from ulpscope.analysis.verdicts import beyond_fp32, severity
+from ulpscope.analysis.verdicts import beyond_fp32, is_fault
 from ulpscope.devices.base import Timing
 from ulpscope.errors import InputError
 from ulpscope.nested import tensors_in
@@ -65,7 +66,8 @@ class Bench:
         state = tensors_in((on_cpu.model, on_cpu.inputs), in_modules=True)
         self.narrow_dtype = next((x.dtype for x in state if is_narrow([x])), None)
         self.is_narrow = is_narrow([*state, *self.cpu])
-        self.overflows = False  # then agreeing with the CPU is not enough, as it may overflow too
+        # If half precision fails on both devices, agreeing with the CPU is not enough.
+        self.must_match_float64 = False
         self.trials: dict[Changes, Trial] = {}
         self._alone: dict[int, Sample | None] = {}
 
@@ -80,15 +82,12 @@ class Bench:
         error, cpu_error = error_of(device, truth), error_of(cpu, truth)
         if is_broken(device, error):
             return False
-        if self.overflows:
-            found = score(device, truth, against_float64=True).verdict
-            return severity(found) <= severity("reduced-precision")
+        if self.must_match_float64:
+            return not is_fault(verdict_of(device, truth))
         if not beyond_fp32(verdict_of(device, cpu)):
             return True
-        # Where even the CPU is off by a quarter, being no worse than it says nothing.
-        if self.is_narrow:
-            return cpu_error < 1 / 4 and error <= 2 * cpu_error
-        return cpu_error < 1 / 4 and is_as_exact_as_cpu(error, cpu_error)
+        # Where even the CPU has no digit right, being no worse than it says nothing.
+        return cpu_error < limits.UNRELATED_GAP and is_as_exact_as_cpu(error, cpu_error)
 
     @cached_property
     def has_gap(self) -> bool:
@@ -115,7 +114,7 @@ class Bench:
     @cached_property
     def _single(self) -> Sample | None:
         samples = filter(None, map(self.alone, (0, 1)))
-        return next((each for each in samples if each.moved <= FP32_LIMIT), None)
+        return next((each for each in samples if each.moved <= limits.SAME_IN_FLOAT64), None)
 
     def batch_changes_bits(self) -> bool:
         """Whether an independent sample gets other bits on the device when it runs alone."""

@@ -1,148 +1,88 @@
-"""From the judged gaps to one verdict, its cause, and how sure it is."""
+"""From the judged tensors to one verdict on two runs, its cause, and how sure it is."""
 
-import math
 from dataclasses import replace
 
-from torch import Tensor
+from ulpscope.analysis import limits
+from ulpscope.analysis.align.modules import ROOT
+from ulpscope.analysis.align.traces import Pairing
+from ulpscope.analysis.diff.setups import changed_weights, has_other_settings, is_same_input
+from ulpscope.analysis.diff.steps import Step, Steps
+from ulpscope.analysis.verdicts import FORMAT_NAMES, Conclusion, Doubt, Verdict
+from ulpscope.analysis.walk import first, layer_title
+from ulpscope.text import listed_layers, number, quoted_names
 
-from ulpscope.analysis.compare import compare
-from ulpscope.analysis.diff.findings import LayerGap
-from ulpscope.analysis.diff.gaps import without_masks
-from ulpscope.analysis.diff.matching import ROOT
-from ulpscope.analysis.diff.pairing import Pairing
-from ulpscope.analysis.diff.setups import (
-    OTHER_VALUES,
-    is_same_input,
-    is_set_up_otherwise,
-    weight_difference,
-)
-from ulpscope.analysis.diff.walk import Step, Walk
-from ulpscope.analysis.runs.running import Conclusion, listed_layers
-from ulpscope.analysis.verdicts import Verdict
-from ulpscope.text import number
-
-_FORMATS = {"fp64": "float64", "fp32": "float32", "tf32": "TF32", "fp16": "FP16", "bf16": "BF16"}
-# With no cause in sight, a gap must be this many times its allowance to be a fault for certain.
-_BEYOND_DOUBT = 4
-_STEEPEST = 128  # and this many times the gap before it
-# Once the runs are this far apart, rounding could explain any further gap.
-_SWAMPED = 1 / 4
-_MOST_ELEMENTS = 2**21
-# What `compare` may see in a gap, and that rounding does not do.
-_PATTERNS = {
-    "transposed": "One side is the other, transposed.",
-    "shifted": "One side is the other, shifted along an axis.",
-    "permuted": "Both sides hold the same values in another order.",
-    "flipped-signs": "Whole columns have the opposite sign.",
-    "dropout": "One side looks like the other after dropout.",
-    "scale": "One side is the other, scaled.",
-    "offset": "One side is the other plus an offset.",
-    "another-formula": "The gap is a smooth function of the value, as from another formula.",
-    "overflow": "One side has overflowed.",
-}
+_IN_FLOAT32 = "To settle it, trace both runs in float32 with TF32 off."
 
 
-def conclude(walk: Walk, layers: tuple[LayerGap, ...]) -> Conclusion:
-    pairing = walk.pairing
+def conclude(steps: Steps) -> Conclusion:
+    pairing = steps.pairing
     start = pairing.moments[0]
     has_part = bool(start.tensors) or not (start.a.tensors and start.b.tensors)
-    if not has_part or not all(is_same_input(pairing, keys) for keys in start.tensors):
-        if all(step.verdict == "identical" for step in walk.steps):
-            return _rounding(walk, layers)
+    has_same_inputs = has_part and all(is_same_input(pairing, keys) for keys in start.tensors)
+    if not has_same_inputs and any(step.verdict != "identical" for step in steps.found):
         summary = "The inputs differ, so no layer can be blamed. Trace both runs on the same input."
         return Conclusion("not-rounding", summary, cause="inputs")
-    suspect = next((step for step in walk.steps if step.is_suspect), None)
+    suspect = first(steps.found, "not-rounding")
     if not suspect or suspect.backward:
-        cut = _cut_graph(pairing, suspect) if walk.has_gradients else None
-        if found := _non_finite(pairing, suspect) or cut:
+        cut = _cut_graph(pairing, suspect) if steps.has_gradients else None
+        if found := _shared_nan(pairing, suspect) or cut:
             return found
     if suspect:
-        row = (suspect.author.name, suspect.author.number, suspect.backward)
-        return _fault(walk, suspect, next(x for x in layers if (x.name, x.call, x.backward) == row))
-    return _rounding(walk, layers)
+        return _fault(pairing, suspect)
+    found = _rounding(steps)
+    return _missing(pairing, found) or found.doubted(_doubt(steps, found.verdict))
 
 
-def _fault(walk: Walk, step: Step, layer: LayerGap) -> Conclusion:
-    clashes = step.found.clashes
-    title = layer.title[0].upper() + layer.title[1:]
-    summary = (
-        f"{title} opens a gap of {number(step.gap)}, where the gap before it and "
-        f"{_FORMATS[step.precision]} rounding allow {number(step.allowed)}."
+def _title(pairing: Pairing, step: Step) -> str:
+    title = layer_title(pairing.facts(step.author)[0].kind, *step.author)
+    return f"The backward pass of {title}" if step.backward else title
+
+
+def _gap_in_words(pairing: Pairing, step: Step) -> str:
+    judgement, title = step.judgement, _title(pairing, step)
+    if judgement.pattern and judgement.cause == "shape":
+        return f"{title} {judgement.pattern.sentence}."
+    if step.verdict == "non-finite":
+        return f"{title} gives NaN or infinity in one run alone."
+    if step.integers:
+        return f"{title} gives other integers in {step.integers:,} places."
+    return (
+        f"{title} opens a gap of {number(judgement.gap)}, where the gap before it and "
+        f"{FORMAT_NAMES[step.precision]} rounding allow {number(judgement.allowed)}."
     )
-    if step.gap <= step.allowed:
-        summary = f"{title} widens the gap from {number(step.inherited)} to {number(step.gap)}."
-    if clashes:
-        summary = f"{title} gives NaN or infinity in one run alone."
-    elif step.found.is_whole:
-        summary = f"{title} gives other integers in {step.found.differing:,} places."
-    cause, sentences = _cause(walk, step)
-    verdict: Verdict = "non-finite" if clashes else "not-rounding"
-    found = Conclusion(verdict, " ".join([summary, *sentences]), layer.name, cause)
-    # A layer's printed settings may differ harmlessly, as dim=-1 and dim=2 do.
-    if clashes or cause not in (None, "settings"):
-        return found
-    doubt = _doubt_of_fault(walk, step)
-    return found.doubted(doubt) if doubt else found
 
 
-def _doubt_of_fault(walk: Walk, step: Step) -> str | None:
-    pairing = walk.pairing
-    if step.author in pairing.by_order and len({x.kind for x in pairing.facts(step.author)}) > 1:
-        return "these modules were matched by order alone, and may not correspond"
-    if step.gap <= step.allowed:
-        return "rounding alone could also open a gap of this size"
-    if not step.inherited:
-        return None
-    if step.found.is_whole:
-        is_few = step.found.differing <= step.found.total * _STEEPEST * step.inherited
-        return "the gap before it may have tipped near ties" if is_few else None
-    # One tipped ReLU inside a module moves many of its gradients, by the root of the gap before.
-    tipped = math.sqrt(walk.forward_gap) if step.backward else 0.0
-    if step.gap < max(_BEYOND_DOUBT * max(step.allowed, tipped), _STEEPEST * step.inherited):
-        return "a steep function could also magnify the gap before it this much"
-    if walk.is_in_few_elements(step):
-        return "the gap is in a few elements, as when rounding meets a threshold or a pole"
-    return None
-
-
-def _cause(walk: Walk, step: Step) -> tuple[str | None, list[str]]:
+def _fault(pairing: Pairing, step: Step) -> Conclusion:
     """What is known to differ in the module comes before what the numbers suggest."""
-    pairing, call = walk.pairing, step.author
+    call, pattern = step.author, step.judgement.pattern
     a, b = pairing.facts(call)
-    reasons: dict[str, str] = {}
+    reasons: dict[str, str] = {"shape": ""} if step.judgement.cause == "shape" else {}
     heeds_mode = pairing.code[call].drew_random or "running_mean" in a.weights
     if a.training != b.training and heeds_mode:
         reasons["training-mode"] = f"It is in training mode in {'A' if a.training else 'B'} alone."
     if pairing.code[call].drew_random:
         reasons["random-numbers"] = "It draws random numbers."
-    changed = [
-        name
-        for name, first, second in pairing.weights(call.name)
-        if weight_difference(first, second) == OTHER_VALUES
-        or (a.kind == b.kind and not (first and second))
-    ]
-    if changed:
-        reasons["weights"] = f"Its weights differ: {listed_layers(changed)}."
-    if not step.found.is_whole:
-        sides = without_masks(*map(_first_rows, pairing.overlap.shared(*step.keys)))
-        seen = compare(*sides, precision=step.precision).cause
-        if seen in _PATTERNS:
-            reasons[seen] = _PATTERNS[seen]
+    if changed := changed_weights(pairing, call.name):
+        reasons["weights"] = f"Its weights differ: {quoted_names(changed)}."
+    if pattern:
+        reasons.setdefault(pattern.cause, pattern.sentence)
     described = f"A has {a.kind}({a.settings}), and B has {b.kind}({b.settings})."
-    if a.kind == b.kind and a.settings != b.settings:
+    if has_other_settings(pairing, call.name):
         reasons["settings"] = described
-    return next(iter(reasons), None), [*reasons.values(), *[described] * (a.kind != b.kind)]
+    sentences = [_gap_in_words(pairing, step), *reasons.values(), described * (a.kind != b.kind)]
+    cause, doubt = next(iter(reasons), None), step.judgement.doubt
+    if cause == "training-mode":
+        doubt = None
+    elif call in pairing.by_order and a.kind != b.kind:
+        doubt = Doubt(
+            "But these modules were matched by order alone, and may not correspond.",
+            "To settle it, match them with names.",
+            is_likelier=False,
+        )
+    return Conclusion(step.verdict, " ".join(filter(None, sentences)), call.name, cause, doubt)
 
 
-def _first_rows(values: Tensor) -> Tensor:
-    """Enough to show a pattern, in bounded time and memory."""
-    for axis, length in enumerate(values.shape):
-        if values.numel() > _MOST_ELEMENTS:
-            values = values.narrow(axis, 0, max(length * _MOST_ELEMENTS // values.numel(), 1))
-    return values
-
-
-def _non_finite(pairing: Pairing, suspect: Step | None) -> Conclusion | None:
+def _shared_nan(pairing: Pairing, suspect: Step | None) -> Conclusion | None:
     """NaN that both runs share, or that lies outside their samples, opens no gap."""
     for side, calls in enumerate(pairing.calls):
         contents = calls.contents
@@ -192,49 +132,86 @@ def _cut_graph(pairing: Pairing, suspect: Step | None) -> Conclusion | None:
     return Conclusion("not-rounding", summary, author.name, "detached")
 
 
-def _rounding(walk: Walk, layers: tuple[LayerGap, ...]) -> Conclusion:
+def _missing(pairing: Pairing, rest: Conclusion) -> Conclusion | None:
+    """An output that only one run has was not compared, so the runs can't pass."""
+    end = pairing.exits[ROOT]
+    sides = (
+        ("A", end.a.tensors.keys() - end.paths),
+        ("B", end.b.tensors.keys() - end.paths.values()),
+    )
+    alone = [f"{side}'s output {quoted_names(sorted(x))} has no match." for side, x in sides if x]
+    if not alone or not end.paths or pairing.overlap.description:
+        return None
+    return Conclusion(
+        "not-rounding", f"{' '.join(alone)} For the rest: {rest.finding}", cause="missing"
+    )
+
+
+def _rounding(steps: Steps) -> Conclusion:
     """No gap is too large."""
-    gap = walk.pairing.output_gap
-    what = "outputs and gradients" if walk.has_gradients else "outputs"
-    counted = [step for step in walk.steps if step.gap and step.excuse != "healed"]
-    coarse = next((x for x in layers if x.verdict == "reduced-precision"), None)
+    pairing, gap = steps.pairing, steps.pairing.output_gap
+    what = "outputs and gradients" if steps.has_gradients else "outputs"
+    counted = [x for x in steps.found if x.verdict != "identical" and x.excuse != "undone"]
     if not gap and not any(step.backward for step in counted):
-        found = Conclusion("identical", f"The {what} are identical.")
-    elif coarse:
-        summary = (
-            f"{_FORMATS[coarse.precision]} rounding first shows in {coarse.title}. No layer adds "
-            "more than its inputs and its precision explain."
+        return Conclusion("identical", f"The {what} are identical.")
+    if coarse := first(counted, "reduced-precision"):
+        is_quantised = pairing.code[coarse.author].is_quantised
+        kind = "Quantisation" if is_quantised else f"{FORMAT_NAMES[coarse.precision]} rounding"
+        title = _title(pairing, coarse).replace("The backward", "the backward")
+        summary = f"{kind} first shows in {title}."
+        found = Conclusion(
+            "reduced-precision", summary, cause="quantised" if is_quantised else None
         )
-        found = Conclusion("reduced-precision", summary)
     else:
         is_wide = all(step.precision == "fp64" for step in counted)
-        summary = f"No layer adds more than {'float64' if is_wide else 'float32'} rounding."
-        found = Conclusion("fp32-rounding", summary)
-    if gap:
-        found = replace(found, summary=f"{found.summary} The outputs differ by {number(gap)}.")
-    doubt = _doubt(walk, found.verdict)
-    return found.doubted(doubt) if doubt else found
+        found = Conclusion(
+            "fp32-rounding", f"Only {'float64' if is_wide else 'float32'} rounding shows."
+        )
+    if unsure := next((x for x in counted if x.judgement.doubt and not x.excuse), None):
+        pattern = unsure.judgement.pattern
+        finding = f"{_gap_in_words(pairing, unsure)} {pattern.sentence if pattern else ''}".strip()
+        return replace(
+            found, finding=finding, cause=unsure.judgement.cause, doubt=unsure.judgement.doubt
+        )
+    rest = " No layer adds more than its inputs and its precision explain."
+    rest += f" The outputs differ by {number(gap)}." if gap else ""
+    return replace(found, finding=found.finding + rest)
 
 
-def _doubt(walk: Walk, verdict: Verdict) -> str | None:
-    pairing = walk.pairing
+def _doubt(steps: Steps, verdict: Verdict) -> Doubt | None:
+    """What could hide a fault, though no gap is too large."""
+    pairing = steps.pairing
     a, b = pairing.a.contents, pairing.b.contents
     if pairing.output_gap is None:
-        return "the two models' outputs share no element to compare"
+        other = "But the two models' outputs share no element to compare."
+        return Doubt(other, "To settle it, have both return the same tensors.", is_likelier=False)
     if verdict == "identical":
         if a.guessed or b.guessed:
-            return f"a real GPU may differ in {listed_layers(a.guessed + b.guessed)}"
-        wholes = [(a.wholes[x], b.wholes[y]) for x, y in pairing.exits[ROOT].tensors]
-        wholes += [(a.wholes[x.keys[0]], b.wholes[x.keys[1]]) for x in walk.steps if x.backward]
+            other = f"But a real GPU may differ in {listed_layers(a.guessed + b.guessed)}."
+            return Doubt(other, "To settle it, trace on that GPU.", is_likelier=False)
+        keys = [*pairing.exits[ROOT].tensors, *(x.keys for x in steps.found if x.backward)]
+        wholes = [(a.wholes[x], b.wholes[y]) for x, y in keys]
         if any((x.is_sampled or y.is_sampled) and x.checksum != y.checksum for x, y in wholes):
-            return "only a sample of the elements was compared, and the rest may differ"
+            other = "But only a sample of the elements was compared, and the rest may differ."
+            return Doubt(other, "To settle it, trace with a larger budget.", is_likelier=False)
         return None
-    healed = {step.author.name for step in walk.steps if step.excuse == "healed"}
-    if changed := [
-        x for x in pairing.modules if x not in healed and is_set_up_otherwise(pairing, x)
-    ]:
-        return f"other weights or settings in {listed_layers(changed)} may hide behind the rounding"
-    if walk.forward_gap > _SWAMPED and pairing.output_gap > _SWAMPED:
-        return "the runs drift so far apart that a fault could hide behind the rounding"
-    drew = [x.author.name for x in walk.steps if x.gap and pairing.code[x.author].drew_random]
-    return f"random numbers are drawn in {listed_layers(drew)}" if drew else None
+    undone = {step.author.name for step in steps.found if step.excuse == "undone"}
+    changed = (
+        x for x in pairing.modules if changed_weights(pairing, x) or has_other_settings(pairing, x)
+    )
+    if names := [x for x in changed if x not in undone]:
+        other = (
+            f"But other weights or settings in {listed_layers(names)} may hide behind the rounding."
+        )
+        return Doubt(other, "To settle it, make them the same.", is_likelier=False)
+    if min(steps.forward_gap, pairing.output_gap) > limits.UNRELATED_GAP:
+        other = "But the runs drift so far apart that a fault could hide behind the rounding."
+        return Doubt(other, _IN_FLOAT32, is_likelier=False)
+    if any(code.is_quantised for code in pairing.code.values()):
+        other = "A trace does not show how coarse the quantisation is, so a bug could hide in it."
+        return Doubt(other, "To settle it, trace both models before they are quantised.")
+    moved = (x.author for x in steps.found if x.verdict != "identical")
+    if drew := [call.name for call in moved if pairing.code[call].drew_random]:
+        other = f"But random numbers are drawn in {listed_layers(drew)}."
+        return Doubt(other, "To settle it, trace both models after eval().", is_likelier=False)
+    return None

@@ -3,20 +3,17 @@
 import os
 from collections.abc import Iterator, Mapping
 
+from ulpscope.analysis import walk
+from ulpscope.analysis.align.modules import ROOT
+from ulpscope.analysis.align.traces import Pairing
 from ulpscope.analysis.diff.conclusion import conclude
-from ulpscope.analysis.diff.findings import LayerGap, Run
-from ulpscope.analysis.diff.matching import ROOT
-from ulpscope.analysis.diff.pairing import Pairing
-from ulpscope.analysis.diff.report import DiffReport
+from ulpscope.analysis.diff.result import DiffReport, LayerGap, Run
 from ulpscope.analysis.diff.setups import differences
-from ulpscope.analysis.diff.walk import Step, Walk
-from ulpscope.analysis.measures import ratio
+from ulpscope.analysis.diff.steps import Excuse, Steps
+from ulpscope.analysis.report import setup
 from ulpscope.analysis.runs.files import ModelTrace, load_trace
-from ulpscope.analysis.runs.running import listed_layers
-from ulpscope.analysis.verdicts import beyond_fp32, severity
 from ulpscope.errors import InputError
-from ulpscope.text import counted
-from ulpscope.traces.events import ModuleCall
+from ulpscope.text import counted, listed_layers
 
 TraceOrPath = ModelTrace | str | os.PathLike[str]
 
@@ -45,34 +42,31 @@ def _opened(given: object, name: str) -> ModelTrace:
 
 def _compared(a: ModelTrace, b: ModelTrace, names: Mapping[str, str]) -> DiffReport:
     pairing = Pairing(a, b, names)
-    walk = Walk(pairing)
-    walk.forward()
-    if not walk.steps:
+    why_no_gradients = _why_no_gradients(pairing)
+    steps = Steps(pairing, with_gradients=not why_no_gradients)
+    if not steps.found:
         raise InputError(
             "the two traces have nothing in common: no module's output has the same shape in both. "
             "Trace both on the same input, or one on a part of the other's batch"
         )
-    if not (why_no_gradients := _why_no_gradients(pairing)) and a.contents.loss:
-        walk.backward()
-    layers = _layers(pairing, walk.steps)
-    found = conclude(walk, layers)
-    first = next((layer for layer in layers if beyond_fp32(layer.verdict)), None)
+    found = conclude(steps)
+    first = walk.first(steps.found, "reduced-precision")
     wholes = (whole for trace in (a, b) for whole in trace.contents.wholes.values())
     sampled = any(whole.is_sampled for whole in wholes)
     return DiffReport(
         verdict=found.verdict,
-        certain=found.certain,
+        certain=not found.doubt,
         cause=found.cause,
         summary=found.summary,
-        first_layer=first.name if first else None,
+        first_layer=first.author.name if first else None,
         culprit=found.culprit,
         gap=pairing.output_gap,
         differences=tuple(differences(pairing)),
-        layers=layers,
+        layers=tuple(_layers(steps)),
         only_in_a=pairing.unmatched(0),
         only_in_b=pairing.unmatched(1),
         sampled=sampled,
-        notes=tuple(filter(None, (why_no_gradients, *_notes(walk, sampled)))),
+        notes=tuple(filter(None, (why_no_gradients, *_notes(steps, sampled)))),
         a=_run(a),
         b=_run(b),
     )
@@ -80,7 +74,13 @@ def _compared(a: ModelTrace, b: ModelTrace, names: Mapping[str, str]) -> DiffRep
 
 def _run(trace: ModelTrace) -> Run:
     contents = trace.contents
-    return Run(contents.model, contents.device, contents.source, contents.environment)
+    return Run(
+        contents.model,
+        contents.device,
+        contents.source,
+        setup(contents.environment),
+        contents.flags,
+    )
 
 
 def _why_no_gradients(pairing: Pairing) -> str | None:
@@ -96,58 +96,43 @@ def _why_no_gradients(pairing: Pairing) -> str | None:
     return None
 
 
-def _layers(pairing: Pairing, steps: list[Step]) -> tuple[LayerGap, ...]:
-    """A row for each call and direction, in the order that they finish."""
-    own: dict[tuple[ModuleCall, bool], list[tuple[int, Step]]] = {}
-    for time, step in enumerate(steps):
-        is_container = step.author in pairing.calls[0].containers
-        if step.is_new or step.is_suspect or not is_container:
-            own.setdefault((step.author, step.backward), []).append((time, step))
-    rows = []
-    for (call, backward), timed in own.items():
-        suspects = [each for each in timed if each[1].is_suspect]
-        # A parent's fault comes before the errors of the children that it then calls.
-        time, step = suspects[0] if suspects else (timed[-1][0], _gravest(timed))
-        layer = LayerGap(
-            name=call.name,
-            name_in_b=pairing.pairs[call].name,
-            kind=pairing.facts(call)[0].kind,
-            call=call.number,
-            backward=backward,
+def _layers(steps: Steps) -> Iterator[LayerGap]:
+    """A container that only hands tensors on has no row."""
+    pairing, containers = steps.pairing, steps.pairing.calls[0].containers
+    for step, _ in walk.by_call(x for x in steps.found if x.is_new or x.author not in containers):
+        yield LayerGap(
+            name=step.author.name,
+            name_in_b=pairing.pairs[step.author].name,
+            kind=pairing.facts(step.author)[0].kind,
+            call=step.author.number,
+            backward=step.backward,
             verdict=step.verdict,
-            gap=step.gap,
+            gap=step.judgement.gap,
             inherited=step.inherited,
-            allowed=step.allowed,
+            allowed=step.judgement.allowed,
             precision=step.precision,
-            spread=step.found.spread,
+            spread=step.spread,
         )
-        rows.append((time, layer))
-    return tuple(layer for _, layer in sorted(rows, key=lambda row: row[0]))
 
 
-def _gravest(timed: list[tuple[int, Step]]) -> Step:
-    def gravity(step: Step) -> tuple[bool, int, float]:
-        return not step.excuse, severity(step.verdict), ratio(step.gap, step.allowed)
-
-    return max((step for _, step in timed), key=gravity)
-
-
-_EXCUSES = {
-    "cancelled": "Both sides are zero but for rounding, and so can't be compared, in {}.",
+_EXCUSES: dict[Excuse, str] = {
+    "zero": "Both sides are zero but for rounding, and so can't be compared, in {}.",
     "tie": "Rounding tipped a few elements over a threshold or a tie in {}.",
-    "healed": "The runs differ in {}, but agree again afterwards, so that is no fault.",
+    "undone": "The runs differ in {}, but agree again afterwards, so that is no fault.",
 }
 
 
-def _notes(walk: Walk, sampled: bool) -> Iterator[str]:
-    pairing = walk.pairing
+def _notes(steps: Steps, sampled: bool) -> Iterator[str]:
+    pairing = steps.pairing
     if sampled:
         yield (
             "Large tensors were sampled, at the same places in both runs, to fit the traces' size "
             "budget. A fault in a few elements may be missed, or be placed too late."
         )
     for excuse, sentence in _EXCUSES.items():
-        if names := [step.author.name for step in walk.steps if step.excuse == excuse]:
+        if names := [
+            step.author.name for step in steps.found if step.excuse == excuse and step.is_new
+        ]:
             yield sentence.format(listed_layers(names))
     if pairing.by_order:
         count = counted(len(pairing.by_order), "call")

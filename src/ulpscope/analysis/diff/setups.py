@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
-from ulpscope.analysis.diff.findings import Difference
-from ulpscope.analysis.diff.gaps import STEPS, coarsest, precision_of
-from ulpscope.analysis.diff.pairing import Keys, Pairing
+from ulpscope.analysis.align.traces import Keys, Pairing
+from ulpscope.analysis.diff.result import Difference
+from ulpscope.analysis.limits import STEP
 from ulpscope.analysis.runs.contents import Weight
-from ulpscope.analysis.runs.running import listed_layers
-from ulpscope.text import number
+from ulpscope.text import listed_layers, number
 
 OTHER_VALUES = "with other values"
 _WIDTHS = ("float64", "float32", "float16", "bfloat16")
@@ -30,9 +29,11 @@ def differences(pairing: Pairing) -> Iterator[Difference]:
         alone = [x for x, pair in facts.items() if pair[side].training > pair[1 - side].training]
         if alone:
             yield Difference("mode", f"In training mode in {label} alone: {listed_layers(alone)}.")
-    if changed := [
-        x for x, (p, q) in facts.items() if p.kind == q.kind and p.settings != q.settings
-    ]:
+        if alone := [
+            x for x, pair in facts.items() if pair[side].is_quantised > pair[1 - side].is_quantised
+        ]:
+            yield Difference("dtype", f"Quantised in {label} alone: {listed_layers(alone)}.")
+    if changed := [x for x in facts if has_other_settings(pairing, x)]:
         yield Difference("settings", f"Layers with other settings: {listed_layers(changed)}.")
     dtypes = [
         sorted({x.dtype for m in each.modules.values() for x in m.weights.values() if x.rounded})
@@ -57,10 +58,10 @@ def _unequal(a: Mapping[str, str], b: Mapping[str, str]) -> Iterator[str]:
 
 def is_same_input(pairing: Pairing, keys: Keys) -> bool:
     """Whether the two hold the same values, but for storing them in a narrower dtype."""
-    if (gap := pairing.gap(keys)) is None:
+    if (gap := pairing.gaps(keys)) is None:
         return True
     dtypes = pairing.a.values[keys[0]].dtype, pairing.b.values[keys[1]].dtype
-    return gap.relative <= (dtypes[0] != dtypes[1]) * STEPS[coarsest(map(precision_of, dtypes))]
+    return gap.relative_l2 <= (dtypes[0] != dtypes[1]) * STEP[pairing.stored_in(keys)]
 
 
 def _inputs(pairing: Pairing) -> Iterator[str]:
@@ -68,9 +69,9 @@ def _inputs(pairing: Pairing) -> Iterator[str]:
         yield pairing.overlap.description
     start = pairing.moments[0]
     for path, keys in zip(start.paths, start.tensors, strict=True):
-        if (gap := pairing.gap(keys)) and not is_same_input(pairing, keys):
-            size = f"by {number(gap.relative)} (relative L2)"
-            size = f"in {gap.differing:,} of {gap.total:,} places" if gap.is_whole else size
+        if (gap := pairing.gaps(keys)) and not is_same_input(pairing, keys):
+            size = f"by {number(gap.relative_l2)} (relative L2)"
+            size = f"in {gap.differing:,} of {gap.gap.size:,} places" if gap.is_whole else size
             yield f"Input {path} differs {size}."
     sides = ("A", pairing.a, start.a, start.paths), ("B", pairing.b, start.b, start.paths.values())
     for label, trace, crossing, matched in sides:
@@ -79,13 +80,21 @@ def _inputs(pairing: Pairing) -> Iterator[str]:
             yield f"{label}'s input {path}, of shape {shape}, has no match in the other run."
 
 
-def has_other_weights(pairing: Pairing, module: str) -> bool:
-    return any(weight_difference(a, b) == OTHER_VALUES for _, a, b in pairing.weights(module))
-
-
-def is_set_up_otherwise(pairing: Pairing, module: str) -> bool:
+def changed_weights(pairing: Pairing, module: str) -> list[str]:
+    """Those with other values, and those that one of two modules of the same kind lacks."""
     a, b = pairing.a.contents.modules[module], pairing.b.contents.modules[pairing.modules[module]]
-    return (a.kind == b.kind and a.settings != b.settings) or has_other_weights(pairing, module)
+    return [
+        name
+        for name, first, second in pairing.weights(module)
+        if weight_difference(first, second) == OTHER_VALUES
+        or (a.kind == b.kind and not (first and second))
+        if a.is_quantised == b.is_quantised
+    ]
+
+
+def has_other_settings(pairing: Pairing, module: str) -> bool:
+    a, b = pairing.a.contents.modules[module], pairing.b.contents.modules[pairing.modules[module]]
+    return (a.kind, a.is_quantised) == (b.kind, b.is_quantised) and a.settings != b.settings
 
 
 def weight_difference(a: Weight | None, b: Weight | None) -> str | None:

@@ -7,7 +7,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from ulpscope.analysis.diff.gaps import coarsest, precision_of
+from ulpscope.analysis.allowance import coarsest, precision_of
 from ulpscope.analysis.runs.contents import ModuleFacts, Weight
 from ulpscope.analysis.runs.keeping import StoringKeeper, stored_name
 from ulpscope.analysis.runs.quantisation import has_quantised_parts, looks_quantised, ran_quantised
@@ -45,7 +45,7 @@ def module_facts(
         own = chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False))
         is_opaque = is_compiled(module) or is_scripted(module) or path.endswith(COMPILED_PART)
         if trace.events and not is_opaque:
-            precision = coarsest(_formats_used(events.get(name, []), lowered))
+            precision = coarsest(formats_used(events.get(name, []), lowered))
         else:
             precision = coarsest(_formats_possible(module, lowered, is_opaque))
         leaves = sum(not any(each.children()) for each in module.modules()) if is_opaque else 0
@@ -94,7 +94,7 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _formats_used(events: list[Event], lowered: Lowered) -> Iterable[Precision]:
+def formats_used(events: list[Event], lowered: Lowered) -> Iterable[Precision]:
     for event in events:
         dtypes = {each.dtype for each in event.outputs if not is_packed(each.dtype)}
         yield from map(precision_of, dtypes)

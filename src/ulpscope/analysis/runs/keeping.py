@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from ulpscope.analysis.runs.contents import Crossing
 from ulpscope.analysis.runs.files import MOST_CALLS
 from ulpscope.analysis.runs.sampling import Store
 from ulpscope.errors import InputError
-from ulpscope.nested import named_tensors
+from ulpscope.nested import is_list_of_numbers, leaves, named_tensors, tensors_in
 from ulpscope.torch_internals import COMPILED_PART
 from ulpscope.traces.events import Boundary, ModuleCall, Trace
 from ulpscope.traces.modules import Arguments, Keeper, own_work
@@ -26,6 +27,25 @@ def stored_name(name: str) -> str:
 def boundary_tensors(value: object) -> dict[str, Tensor]:
     """The tensors in `value`. Those in a cache count only if there are no others."""
     return named_tensors(value, in_objects=False) or named_tensors(value)
+
+
+def tensors_at(boundary: Boundary, value: Any) -> dict[str, Tensor]:
+    """A module's output, or its arguments by position and by name. The model's are all kept."""
+    if boundary.leaving:
+        return boundary_tensors(value)
+    arguments = dict(enumerate(value[0])) | value[1]
+    return boundary_tensors(arguments) if boundary.module.name else named_tensors(arguments)
+
+
+def _numbers_in(output: object) -> dict[str, Tensor]:
+    """A plain number among a model's outputs, such as `loss.item()`, is an output too."""
+    found = leaves(output, is_leaf=is_list_of_numbers, in_objects=False)
+    arrays = {
+        str(path): np.asarray(x)
+        for path, x in found
+        if not tensors_in(x) and isinstance(x, int | float | list | tuple | np.ndarray)
+    }
+    return {path: torch.tensor(x) for path, x in arrays.items() if x.dtype.kind in "bif"}
 
 
 @dataclass(frozen=True)
@@ -52,7 +72,7 @@ class StoringKeeper(Keeper):
         self._pending: list[_Pending] = []
         self._hooks = ExitStack()
 
-    def keep(self, boundary: Boundary, value: Any) -> list[Tensor]:
+    def keep(self, boundary: Boundary, value: Any, drew_random: bool) -> None:
         if len(self.crossings) >= 2 * MOST_CALLS:
             raise InputError(f"the run has more than the limit of {MOST_CALLS:,} module calls")
         events = len(self._trace.events)
@@ -61,12 +81,12 @@ class StoringKeeper(Keeper):
         self._events_counted = events
         is_input = not self.crossings
         is_innermost = not is_input and not next(reversed(self.crossings)).leaving
-        if not boundary.leaving:
-            value = dict(enumerate(value[0])) | value[1]
-        tensors = named_tensors(value) if is_input else boundary_tensors(value)
+        tensors = tensors_at(boundary, value)
+        if boundary == Boundary(ModuleCall(""), leaving=True):
+            tensors |= _numbers_in(value)
         keys = {path: self._store.add(x, is_input=is_input) for path, x in tensors.items()}
         name, number = boundary.module
-        crossing = Crossing(stored_name(name), number, boundary.leaving, keys)
+        crossing = Crossing(stored_name(name), number, boundary.leaving, keys, drew_random)
         self.crossings[boundary] = crossing
         if boundary.leaving and is_innermost and any(x.is_quantized for x in tensors.values()):
             self.making_quantised.add(crossing.module)
@@ -74,7 +94,6 @@ class StoringKeeper(Keeper):
             crossing.tracked = [path for path, x in tensors.items() if x.requires_grad]
             for path in crossing.tracked if boundary.leaving else ():
                 self._expect_gradient(crossing, path, tensors[path])
-        return []
 
     def passed_on(self, boundary: Boundary, arguments: Arguments) -> Arguments:
         """Pass views of the inputs, whose gradients come through this module and no other."""

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +22,7 @@ from ulpscope.traces.flags import Flags, keep_cudnn_readable
 from ulpscope.traces.modules import Keeper, WatchingError, following, own_work
 from ulpscope.traces.values import snapshot
 
+AnyKeeper = TypeVar("AnyKeeper", bound=Keeper)
 Wrapper = Callable[[nn.Module, Trace], AbstractContextManager[Callable[..., Any]]]
 
 
@@ -48,7 +49,7 @@ class Runner:
         self.model = placed_copy(model, device.torch_device, dtype, casts_weights=not share_weights)
         for module in filter(is_scripted, self.model.modules()) if dtype else ():
             module.to(dtype)
-        self.assumed_autocast = lost_autocast(device)
+        self.assumed_autocast = lost_autocast() if device.is_emulated else None
         self.heeds_autocast = True
         self._widens = dtype == torch.float64
         self._reads_flags = False
@@ -86,13 +87,26 @@ class Runner:
                 raise failure(where, error) from error
         return self.run(flags, wrapped, watched=watched)
 
-    def trace(self, flags: Flags, keeper: Keeper | None = None) -> Trace:
-        """A pass that follows the modules. Without a `keeper`, it keeps all tensors and events."""
+    def follow(
+        self,
+        flags: Flags,
+        new_keeper: Callable[[Trace], AnyKeeper],
+        *,
+        watched: bool = False,
+        within: Callable[[], AbstractContextManager[object]] = nullcontext,
+    ) -> tuple[AnyKeeper, Trace]:
+        """A pass that shows a new keeper each module's tensors. It runs `within` that block."""
+        keepers = []
 
-        def followed(model: nn.Module, trace: Trace) -> AbstractContextManager[Callable[..., Any]]:
-            return following(model, trace, self.device.torch_device, keeper, into_compiled=True)
+        @contextmanager
+        def followed(model: nn.Module, trace: Trace) -> Iterator[Callable[..., Any]]:
+            keepers.append(new_keeper(trace))  # `run` may try more than once
+            place = self.device.torch_device
+            with following(model, trace, place, keepers[-1], into_compiled=True) as call, within():
+                yield call
 
-        return self.run(flags, followed, watched=keeper is None).trace
+        trace = self.run(flags, followed, watched=watched).trace
+        return keepers[-1], trace
 
     def _run(self, flags: Flags, wrapped: Wrapper, watched: Trace | None) -> Traced[list[Tensor]]:
         copies = isolated(

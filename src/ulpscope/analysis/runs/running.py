@@ -1,17 +1,19 @@
-"""What `trace` and `diagnose` both need to run a user's model without disturbing it."""
+"""What every entry point needs to run a user's code."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from ulpscope.analysis.runs.isolation import placed_inputs
-from ulpscope.analysis.verdicts import Verdict
-from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
 from ulpscope.traces.modules import WatchingError
+
+QUIET_SECONDS = 5.0  # work that is shorter than this shows no progress
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,7 @@ class Inputs:
         return placed_inputs(self, device, dtype)
 
 
-@dataclass(frozen=True)
-class Conclusion:
-    verdict: Verdict
-    summary: str
-    culprit: str | None = None
-    cause: str | None = None
-    certain: bool = True
-
-    def doubted(self, reason: str) -> "Conclusion":
-        summary = f"Can't tell: {reason}. The best guess: {self.summary}"
-        return replace(self, summary=summary, certain=False)
-
-
-def lost_autocast(device: Device) -> torch.dtype | None:
+def lost_autocast() -> torch.dtype | None:
     """The dtype of a caller's `torch.autocast("cuda")`, which PyTorch turns off without a GPU.
 
     All that shows of such a block is the count of open autocast blocks. A block with
@@ -46,7 +35,7 @@ def lost_autocast(device: Device) -> torch.dtype | None:
     depth = torch.autocast_increment_nesting() - 1
     torch.autocast_decrement_nesting()
     is_lost = depth == 1 and not (torch.cuda.is_available() or torch.is_autocast_enabled("cpu"))
-    return torch.get_autocast_dtype("cuda") if is_lost and device.is_emulated else None
+    return torch.get_autocast_dtype("cuda") if is_lost else None
 
 
 def failure(where: str, error: Exception) -> InputError:
@@ -68,7 +57,12 @@ def one_line(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
-def listed_layers(names: Iterable[str]) -> str:
-    """The first few, for a sentence."""
-    unique = [f"'{name}'" if name else "the model itself" for name in dict.fromkeys(names)]
-    return ", ".join(unique[:4]) + (f" and {len(unique) - 4} more" if len(unique) > 4 else "")
+def announcer(name: str) -> Callable[[str], None]:
+    """Gives a function that prints the stage that the work has reached, once it has taken long."""
+    start = time.monotonic()
+
+    def announce(stage: str) -> None:
+        if (seconds := time.monotonic() - start) >= QUIET_SECONDS:
+            print(f"ulpscope.{name}, {seconds:.0f} s: {stage}", file=sys.stderr, flush=True)
+
+    return announce

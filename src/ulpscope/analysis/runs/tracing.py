@@ -82,7 +82,7 @@ def trace_on(
     # Watching single operations would turn the compiler off.
     is_watched = device.is_emulated or not any(map(is_compiled, model.modules()))
     is_intercepted = active_modes()[0] > 0  # as by `ulpscope.emulate`
-    autocast_dtype = lost_autocast(device)
+    autocast_dtype = lost_autocast() if device.is_emulated else None
     # The loss is copied along with the model, since it may use the model's weights.
     copies = isolated(
         (model, backward),
@@ -129,8 +129,6 @@ def trace_on(
                     traceback.clear_frames(each.__traceback__)
             raise
 
-    for boundary, crossing in keeper.crossings.items():
-        crossing.drew_random = run.handovers[boundary].drew_random
     lowered: Lowered = {
         f"{name}_tf32": "bf16" if on_cpu[name] == "bf16" else "tf32" for name in on_cpu
     }
@@ -141,7 +139,8 @@ def trace_on(
         source="estimated" if is_intercepted else run.provenance.source.value,
         device=device.name,
         environment=device.environment(),
-        flags=_flag_words(found, on_cpu, autocast_dtype),
+        flags=flags.flag_words()
+        | ({"cuda_autocast": f"{autocast_dtype} (assumed)"} if autocast_dtype else {}),
         options=options_of(given.kwargs),
         modules=module_facts(model, run, lowered, gradients, keeper),
         crossings=list(keeper.crossings.values()),
@@ -151,17 +150,6 @@ def trace_on(
         guessed=tuple(dict.fromkeys(event.name for event in run.inexact_events)),
     )
     return ModelTrace(contents, store.values)
-
-
-def _flag_words(
-    found: flags.Flags, on_cpu: dict[str, str], assumed: torch.dtype | None
-) -> dict[str, str]:
-    words = {name: str(value) for name, value in asdict(found).items()}
-    words |= {f"cpu_{operation}_precision": value for operation, value in on_cpu.items()}
-    for kind in ("cpu", "cuda"):
-        if torch.is_autocast_enabled(kind):
-            words[f"{kind}_autocast"] = str(torch.get_autocast_dtype(kind))
-    return words | ({"cuda_autocast": f"{assumed} (assumed)"} if assumed else {})
 
 
 def _real_tokens(given: Inputs) -> Tensor | None:

@@ -1,10 +1,7 @@
 """Run the generator along its route, and score each layer against float64."""
 
 import copy
-from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -18,7 +15,6 @@ from ulpscope.scenarios.layer_placement import findings
 from ulpscope.scenarios.layer_placement.generator import activations, build_generator
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Route, Stage, plan_route
-from ulpscope.traces.events import Boundary, ModuleCall, Trace
 from ulpscope.traces.provenance import Labelled, Provenance, Source, weakest
 
 SATURATION = 1e-3  # an output this close to 0 or 1 is saturated
@@ -32,12 +28,10 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     with cpu_device().active():
         exact, on_cpu = activations(exact_model, x.double()), activations(model, x)
     rows, provenances, uses, assumed = [], [], [], []
-    for stage, trace in _run_route(route, model, x, params, device):
-        at = stage.position
-        given, x = (
-            trace.handovers[Boundary(ModuleCall(stage.name), leaving)].tensors[0]
-            for leaving in (False, True)
-        )
+    for stage in route.layers:
+        at, given = stage.position, x
+        ran = (device if stage.on_gpu else cpu_device()).run(model[at], x, flags=params.flags)
+        x, trace = ran.value, ran.trace
         exact_from_here = exact_model[at](given.double())
         uses.append(tf32_use(trace, device))
         rows.append(
@@ -71,18 +65,6 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
     if route.failure:
         return _failed(result, route.failure, device_error(route.failure, params, device))
     return _finished(result, route, device, x, on_cpu[-1])
-
-
-def _run_route(
-    route: Route, model: torch.nn.Sequential, x: torch.Tensor, params: Params, device: Device
-) -> Iterator[tuple[Stage, Trace]]:
-    """Each layer, with its part of the trace. Neighbours on one device run as one model."""
-    for on_gpu, neighbours in groupby(route.layers, lambda stage: stage.on_gpu):
-        stages = list(neighbours)
-        part = torch.nn.Sequential(OrderedDict((s.name, model[s.position]) for s in stages))
-        ran = (device if on_gpu else cpu_device()).run(part, x, flags=params.flags, tensors=True)
-        yield from ((stage, ran.trace.within(stage.name)) for stage in stages)
-        x = ran.value
 
 
 def _route_table(route: Route, tensors: list[torch.Tensor]) -> pd.DataFrame:

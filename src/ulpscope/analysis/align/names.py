@@ -1,0 +1,114 @@
+"""Pairing the tensors of two results by name, for Python, the command and the page alike."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ulpscope.analysis.align.shapes import aligned
+from ulpscope.analysis.sides import Side, as_side
+from ulpscope.errors import InputError
+from ulpscope.nested import accessor_of, is_list_of_numbers, leaves
+from ulpscope.text import quoted_names
+
+
+@dataclass(frozen=True)
+class Named:
+    """A result's tensors by name. One tensor by itself has the name ""."""
+
+    tensors: dict[str, Any]
+    skipped: tuple[str, ...] = ()  # the names of what holds no numbers
+    is_chosen: bool = False  # the user picked its one tensor, to pair with one of any name
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A side is None if it has no tensor of this name."""
+
+    name: str
+    a: Side | None
+    b: Side | None
+    reference: Side | None
+    operands: tuple[str, str]  # the code that reaches them from the two results, `a` and `b`
+
+
+def named(value: Any, side: str) -> Named:
+    """`side` is what an error calls the value."""
+    if isinstance(value, Named):
+        return value
+    found = dict(leaves(value, is_leaf=_is_one_tensor))
+    if list(found) == [""]:
+        return Named({"": as_side(value, side)})
+    tensors = {name: leaf for name, leaf in found.items() if _holds_numbers(leaf)}
+    if not tensors:
+        raise InputError(f"{side} holds no tensor")
+    return Named(tensors, tuple(x for x in found if x not in tensors and found[x] is not None))
+
+
+def _is_one_tensor(value: object) -> bool:
+    is_empty = isinstance(value, list) and not value
+    return (
+        is_empty
+        or isinstance(value, Side)
+        or hasattr(value, "__array__")
+        or is_list_of_numbers(value)
+    )
+
+
+def _holds_numbers(value: Any) -> bool:
+    if isinstance(value, torch.Tensor | Side) or is_list_of_numbers(value):
+        return True
+    try:
+        return np.asarray(value).dtype.kind in "biufc"
+    except (ValueError, TypeError, RuntimeError):
+        return False
+
+
+class Names:
+    """The pairs, in A's order and then B's. Each is converted only when it is asked for."""
+
+    def __init__(self, a: Named, b: Named, reference: Named | None) -> None:
+        self._results = [x.tensors for x in (a, b, reference) if x]
+        self.skipped = tuple(dict.fromkeys(a.skipped + b.skipped))
+        self._is_single = [x.is_chosen or "" in x.tensors for x in (a, b, reference) if x]
+        # A single tensor pairs with the other side's only one, whatever that is called.
+        self._is_lone = any(self._is_single[:2])
+        if self._is_lone and (many := [x for x in (a, b) if len(x.tensors) > 1]):
+            raise InputError(
+                "one of a and b is a single tensor and the other is not: choose a key from "
+                + quoted_names(many[0].tensors)
+            )
+        if not self._is_lone and not a.tensors.keys() & b.tensors.keys():
+            raise InputError(
+                f"a and b have no name in common that holds numbers: a has "
+                f"{quoted_names(list(a.tensors))}, and b has {quoted_names(list(b.tensors))}. "
+                "Choose a key for each"
+            )
+        self.names = [""] if self._is_lone else list(a.tensors | b.tensors)
+        # Equal names may be reached by other code, as "x.y" is in a flat file and in a nested one.
+        self._keys = [{key: key for key in x} for x in self._results]
+        if reference and not any(self._key(2, name) is not None for name in self.names):
+            raise InputError(
+                "the reference must hold tensors of the same names as a and b, or a key must "
+                f"choose one of its {quoted_names(list(reference.tensors))}"
+            )
+
+    def pair(self, name: str) -> Pair:
+        keys = [self._key(at, name) for at in range(len(self._results))]
+        sides = [
+            None if key is None else as_side(result[key], label)
+            for result, key, label in zip(
+                self._results, keys, ("a", "b", "reference"), strict=False
+            )
+        ]
+        if sides[0] and sides[1]:
+            sides = [*aligned([side for side in sides if side])]
+        code = [label + accessor_of(key or "") for label, key in zip("ab", keys, strict=False)]
+        a, b, reference, *_ = *sides, None
+        return Pair(name, a, b, reference, (code[0], code[1]))
+
+    def _key(self, at: int, name: str) -> str | None:
+        keys = self._keys[at]
+        is_only_one = len(keys) == 1 == len(self.names) and (self._is_lone or self._is_single[at])
+        return next(iter(keys)) if is_only_one else keys.get(name)

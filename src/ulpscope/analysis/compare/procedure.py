@@ -1,0 +1,238 @@
+"""`compare`: pair the tensors, and judge each pair."""
+
+import math
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from ulpscope.analysis import doubts
+from ulpscope.analysis.align.names import Names, Pair, named
+from ulpscope.analysis.allowance import Allowance, Measured, checked_precision
+from ulpscope.analysis.compare import evidence, wording
+from ulpscope.analysis.compare.result import Comparison, Step
+from ulpscope.analysis.gaps import Gaps, ratio, root_mean_square
+from ulpscope.analysis.judge import Judgement, judge
+from ulpscope.analysis.limits import FLOORS, STEP
+from ulpscope.analysis.measures import log_bins
+from ulpscope.analysis.relative import LocalSizes
+from ulpscope.analysis.report import setup
+from ulpscope.analysis.sides import mismatch
+from ulpscope.analysis.tolerance import assert_close, tolerance_for
+from ulpscope.analysis.verdicts import Conclusion, Precision, is_fault
+from ulpscope.errors import InputError
+from ulpscope.nested import tensors_in
+from ulpscope.text import counted, quoted_names
+from ulpscope.traces.flags import flag_words
+
+_NO_TOLERANCE = "No tolerance is offered: one that passed this gap would pass unrelated values too."
+_MOST_STEPS = 1000  # in a chart
+
+
+def compare(
+    a: Any,
+    b: Any,
+    reference: Any = None,
+    *,
+    precision: Precision | None = None,
+    scale: float | None = None,
+    noise: Any = None,
+) -> Comparison:
+    """Judge whether two outputs differ by rounding.
+
+    `a` and `b` are tensors, arrays or numbers, on any device, or like dicts, tuples or model
+    outputs of them. Their order does not affect the verdict. Given a `reference`, such as a
+    float64 run, the result also says which side is closer to it. `precision` is the coarsest
+    format that either side computed in. `scale` is the size of the terms that were summed, for
+    results that cancel to near zero. `noise`, from `ulpscope.noise`, replaces both with a
+    measurement. Raises `InputError` if the sides cannot be compared.
+    """
+    return compare_with_gaps(a, b, reference, precision=precision, scale=scale, noise=noise)[0]
+
+
+def compare_with_gaps(
+    a: Any,
+    b: Any,
+    reference: Any = None,
+    *,
+    precision: Precision | None = None,
+    scale: float | None = None,
+    noise: Any = None,
+) -> tuple[Comparison, Gaps | None]:
+    """The comparison, and the gaps of the tensor that decided it, if it has any."""
+    allowance = Allowance(checked_precision(precision), _checked_scale(scale))
+    measured = _checked_noise(noise, allowance)
+    truth = None if reference is None else named(reference, "reference")
+    names = Names(named(a, "a"), named(b, "b"), truth)
+    parts: dict[str, Comparison] = {}
+    worst: tuple[str, Gaps | None] | None = None
+    for name in names.names:
+        try:
+            found, gaps = _compare_pair(names.pair(name), allowance, measured)
+        except InputError as error:
+            raise InputError(f"in {name!r}: {error}") if name else error from None
+        if found:
+            parts[name := str(name)] = found
+            if worst is None or found.gravity > parts[worst[0]].gravity:
+                worst = name, gaps
+    if worst is None:
+        raise InputError("a and b are empty: there is nothing to compare")
+    name, gaps = worst
+    whole = _of_many(parts, name) if name else parts[name]
+    remarks = [f"Not compared, as they hold no numbers: {quoted_names(names.skipped)}."] * bool(
+        names.skipped
+    )
+    if measured:
+        remarks += measured.remarks
+        if measured.is_untestable and not is_fault(whole.verdict) and whole.certain:
+            unsure = Conclusion(whole.verdict, whole.summary, doubt=doubts.NOTHING_TO_TEST)
+            whole = replace(whole, summary=unsure.summary, certain=False)
+    devices = (" and ".join(sorted({str(x.device) for x in tensors_in(each)})) for each in (a, b))
+    places = {f"device_{side}": x or "not known" for side, x in zip("ab", devices, strict=True)}
+    return replace(
+        whole,
+        summary=" ".join([whole.summary, *remarks]),
+        gap_sizes=tuple(log_bins(gaps.gap)) if gaps and gaps.differing else (),
+        environment=setup({"torch": str(torch.__version__), **places}),
+        flags=flag_words(),
+    ), gaps
+
+
+def _checked_scale(scale: Any) -> float:
+    if scale is None:
+        return 0.0
+    value = scale.item() if getattr(scale, "ndim", None) == 0 else scale
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"scale must be a positive number, not {scale!r}")
+    return float(value)
+
+
+def _checked_noise(noise: Any, allowance: Allowance) -> Measured | None:
+    if noise is None:
+        return None
+    if not isinstance(measured := getattr(noise, "measured", None), Measured):
+        raise InputError(f"noise must be what ulpscope.noise returns, not {type(noise).__name__}")
+    if allowance.precision or allowance.scale:
+        raise InputError("noise replaces precision and scale: give precision to ulpscope.noise")
+    return measured
+
+
+def _of_many(parts: dict[str, Comparison], worst: str) -> Comparison:
+    chosen, count = parts[worst], counted(len(parts), "tensor")
+    remarks = [f"That is {worst!r}, the worst of {count}."]
+    if chosen.verdict == "identical" and chosen.certain:
+        remarks = [f"That is {worst!r}, and every other tensor is identical too."]
+    if missing := [x for x, part in parts.items() if part.cause == "missing" and x != worst]:
+        remarks.append(f"Only one side has {quoted_names(missing)}.")
+    faults = (
+        f"{name}.{part.first}" if part.first else name
+        for name, part in parts.items()
+        if is_fault(part.verdict)
+    )
+    first = next(faults, None)
+    if first and first != worst:
+        remarks.append(f"The first that rounding can't explain is {first!r}.")
+    lines = (x.assert_close or f"# No tolerance fits {name!r}." for name, x in parts.items())
+    # One tensor with many steps is the run's story. Otherwise each tensor is a step.
+    band = chosen.band if len(chosen.band) > 1 and chosen.first else _one_step_each(parts)
+    return replace(
+        chosen,
+        summary=" ".join([chosen.summary, *remarks[len(parts) == 1 :]]),
+        assert_close="\n".join(lines) if chosen.assert_close else None,
+        name=worst,
+        parts=parts,
+        first=first,
+        band=band,
+    )
+
+
+def _one_step_each(parts: dict[str, Comparison]) -> tuple[Step, ...]:
+    return tuple(
+        Step(
+            name,
+            *(
+                root_mean_square(np.array(x))
+                for x in zip(*((s.gap, s.allowed) for s in part.band), strict=True)
+            ),
+        )
+        for name, part in parts.items()
+        if part.band
+    )
+
+
+@np.errstate(over="ignore", invalid="ignore", divide="ignore")
+def _compare_pair(
+    pair: Pair, allowance: Allowance, measured: Measured | None
+) -> tuple[Comparison | None, Gaps | None]:
+    """There is nothing to say of two empty tensors."""
+    if not (pair.a and pair.b):
+        summary = f"Only {'A' if pair.a else 'B'} has {pair.name!r}."
+        return Comparison("not-rounding", summary, cause="missing"), None
+    if why := mismatch(pair.a, pair.b):
+        if not pair.name:
+            raise InputError(f"a and b {why}")
+        return Comparison("not-rounding", f"A and B {why}.", cause="shape"), None
+    if not pair.a.values.size:
+        return None, None
+    closer, against_reference = None, None
+    if pair.reference:
+        closer, against_reference = evidence.closer(pair.a, pair.b, pair.reference)
+    gaps = Gaps(pair.a, pair.b)
+    allowance = measured.allowance(pair.name, gaps.shape) if measured else allowance
+    judgement = judge(gaps, allowance)
+    bits, worst = wording.bits_of(gaps), evidence.worst_elements(gaps)
+    flips, flips_in_words = evidence.argmax_flips(gaps)
+    tolerance = tolerance_for(gaps, judgement, allowance.scale)
+    caveats = list(wording.caveats(gaps, judgement))
+    if judgement.is_cleared and not (tolerance or pair.a.cuts or gaps.masks):
+        caveats.append(_NO_TOLERANCE)
+    finding = wording.finding(gaps, judgement, allowance, bits)
+    first = _first_step(gaps, judgement, allowance)
+    finding += f" The first step that rounding can't explain is {first}." * bool(first)
+    sentences = (against_reference, *evidence.sentences(gaps, worst), flips_in_words)
+    return Comparison(
+        verdict=judgement.verdict,
+        summary=Conclusion(judgement.verdict, finding, doubt=judgement.doubt).summary,
+        certain=judgement.certain,
+        cause=judgement.cause,
+        evidence=tuple(filter(None, sentences)),
+        caveats=tuple(caveats),
+        bits=bits,
+        max_abs=float(gaps.gap.max()),
+        worst=worst,
+        argmax_flips=flips,
+        closer=closer,
+        rtol=tolerance.rtol if tolerance else None,
+        atol=tolerance.atol if tolerance else None,
+        assert_close=assert_close(gaps.sides, pair.operands, tolerance) if tolerance else None,
+        first=first,
+        band=_band(gaps, allowance),
+        is_half=gaps.step > STEP["fp32"] or allowance.precision in ("fp16", "bf16"),
+    ), gaps
+
+
+def _first_step(gaps: Gaps, judgement: Judgement, allowance: Allowance) -> str | None:
+    """A list of numbers, such as a run's losses, is judged as one tensor, but has steps."""
+    if not is_fault(judgement.verdict) or not gaps.shape or gaps.sides[0].form != "list":
+        return None
+    if allowance.floor is not None:
+        is_beyond = gaps.gap > FLOORS * allowance.floor
+    else:
+        whole = gaps.at(np.arange(gaps.gap.size))
+        is_beyond = ratio(gaps.unexplained(whole), LocalSizes(gaps)(whole)) > judgement.allowed
+    is_beyond[gaps.clashes] = True
+    return str(gaps.position(int(is_beyond.argmax()))[0]) if is_beyond.any() else None
+
+
+def _band(gaps: Gaps, allowance: Allowance) -> tuple[Step, ...]:
+    """The gap and what the floor allows, at each index of the first dimension."""
+    if allowance.floor is None or gaps.is_whole:
+        return ()
+    count = gaps.shape[0] if gaps.shape else 1
+    gap, floor = gaps.gap.reshape(count, -1), allowance.floor.reshape(count, -1)
+    return tuple(
+        Step(str(at), root_mean_square(gap[at]), FLOORS * root_mean_square(floor[at]))
+        for at in range(0, count, math.ceil(count / _MOST_STEPS))
+    )

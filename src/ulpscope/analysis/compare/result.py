@@ -1,0 +1,137 @@
+"""What `compare` returns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Literal
+
+from msgspec import Meta
+
+from ulpscope.analysis import lessons
+from ulpscope.analysis.report import (
+    MOST_ROWS,
+    Bullets,
+    Chart,
+    Code,
+    Report,
+    Section,
+    Table,
+    facts,
+    some_of,
+)
+from ulpscope.analysis.verdicts import TITLES, Verdict, gravity, headline
+from ulpscope.storage import Count, StoredFormat
+from ulpscope.text import number
+
+Closer = Literal["a", "b", "neither"]
+Size = Annotated[float, Meta(ge=0)]
+
+
+@dataclass(frozen=True)
+class Element:
+    index: tuple[int, ...]
+    a: float
+    b: float
+
+
+@dataclass(frozen=True)
+class Step:
+    """One step of a run, or one of its tensors. Both sizes are root mean squares."""
+
+    name: str
+    gap: Size
+    allowed: Size
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison(Report):
+    """A verdict with its evidence. For many tensors, those of the worst, which `name` names."""
+
+    FORMAT: ClassVar = StoredFormat("comparison", 2, "ulpscope.compare(a, b).save(path)")
+
+    verdict: Verdict
+    summary: str
+    certain: bool = True  # if not, the verdict is the likelier reading
+    cause: str | None = None
+    evidence: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()  # what the outputs alone cannot settle
+    bits: float | None = None  # of agreement in a typical element; None if that shows no gap
+    max_abs: float = 0.0  # the largest gap where both sides are finite
+    worst: tuple[Element, ...] = ()
+    argmax_flips: int | None = None
+    closer: Closer | None = None  # to the reference, if one was given
+    rtol: float | None = None  # these three are None unless the gap is surely rounding
+    atol: float | None = None
+    assert_close: str | None = None
+    name: str | None = None
+    parts: dict[str, "Comparison"] = field(default_factory=dict)
+    first: str | None = None  # the first tensor, or step, that rounding can't explain
+    band: tuple[Step, ...] = ()  # against a noise floor
+    gap_sizes: tuple[tuple[Size, Count], ...] = ()  # a histogram: each bin's start, and its count
+    is_half: bool = False  # whether FP16 or BF16 is known to be in play
+    environment: dict[str, str] = field(default_factory=dict)
+    flags: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        if not self.certain:
+            return self.summary.partition(".")[0]
+        return "Float64 rounding" if self.cause == "float64-rounding" else TITLES[self.verdict]
+
+    @property
+    def headline(self) -> str:
+        text = headline(self.verdict, self.certain, self.summary)
+        return text.replace(TITLES[self.verdict], self.title, self.certain)
+
+    @property
+    def gravity(self) -> tuple[Any, ...]:
+        return *gravity(self.verdict, self.certain), -(self.bits or float("inf"))
+
+    @property
+    def lesson_page(self) -> lessons.Lesson:
+        return lessons.lesson_for(self.verdict, self.cause, self.summary, is_half=self.is_half)
+
+    @property
+    def lesson(self) -> str:
+        """The path of the app's page that teaches this cause, or else this verdict."""
+        return lessons.path_of(self.lesson_page)
+
+    def to_dict(self) -> dict[str, Any]:
+        parts = {name: part.to_dict() for name, part in self.parts.items()}
+        return Report.to_dict(replace(self, parts={})) | {"parts": parts, "lesson": self.lesson}
+
+    def part_table(self, most: int | None = None) -> Table:
+        ranked = sorted(self.parts.items(), key=lambda item: item[1].gravity, reverse=True)
+        rows = [(name, x.title, x.cause or "", number(x.max_abs)) for name, x in ranked[:most]]
+        return Table(("tensor", "verdict", "cause", "largest finite gap"), rows)
+
+    def sections(self, *, whole: bool) -> Iterator[Section]:
+        yield Section("", self.headline)
+        yield Section("", self._chart())
+        table = self.part_table(None if whole else MOST_ROWS)
+        yield Section(
+            some_of("Each tensor, the worst first", len(table.rows), len(self.parts)), table
+        )
+        yield Section("Evidence", Bullets(self.evidence))
+        unsaid = [each for each in self.caveats if each not in self.summary]
+        yield Section("What these outputs cannot settle", Bullets(unsaid))
+        lines = (self.assert_close or "").splitlines()
+        shown = lines[: None if whole else MOST_ROWS]
+        yield Section(
+            some_of("A test that fits", len(shown), len(lines)),
+            Code("\n".join(shown)) if shown else None,
+        )
+        yield Section(
+            "",
+            f"{facts('Compared with', self.environment)} {facts('Flags', self.flags)}",
+            f"To learn more, run ulpscope and open {self.lesson}",
+        )
+
+    def _chart(self) -> Chart:
+        if self.band:
+            names, gaps, allowed = zip(
+                *((x.name, x.gap, x.allowed) for x in self.band), strict=True
+            )
+            return Chart("Step or tensor", "Gap (smaller is better)", names, {"Gap": gaps}, allowed)
+        places = [number(start) for start, _ in self.gap_sizes]
+        counts = [count for _, count in self.gap_sizes]
+        return Chart("Gap between A and B", "Elements", places, {"Elements with that gap": counts})

@@ -1,0 +1,170 @@
+"""What `diff` returns."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
+
+from ulpscope.analysis.allowance import rounding_gap
+from ulpscope.analysis.gaps import Gaps
+from ulpscope.analysis.limits import AMPLIFICATION, STEP
+from ulpscope.analysis.measures import BINS_PER_DECADE, bin_counts, ratio
+from ulpscope.analysis.report import (
+    MOST_ROWS,
+    Bullets,
+    Chart,
+    Report,
+    Section,
+    Table,
+    facts,
+    some_of,
+)
+from ulpscope.analysis.verdicts import Precision, Verdict, headline, is_fault
+from ulpscope.analysis.walk import layer_label, layer_title
+from ulpscope.storage import Count, StoredFormat
+from ulpscope.text import listed_layers, number
+
+LAYERS_NOTE = (
+    "A layer's gap is how far apart the two runs are there, over the size of the values: 1e-4 "
+    "means that about four digits agree. Inherited is the largest gap before the layer. Rounding "
+    f"allows {AMPLIFICATION} times that, plus the layer's own rounding, so only a jump is a fault."
+)
+_FARTHEST_BIN = 20 * BINS_PER_DECADE
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Something that differs before any arithmetic."""
+
+    name: Literal["inputs", "weights", "mode", "settings", "dtype", "flags", "device", "versions"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A histogram of the elements' gaps, as shares of the tensor's typical size."""
+
+    # The first bin starts at 10 ** (lowest / BINS_PER_DECADE).
+    lowest: Annotated[int, Meta(ge=-_FARTHEST_BIN, le=_FARTHEST_BIN)] = 0
+    counts: Annotated[tuple[Count, ...], Meta(max_length=2 * _FARTHEST_BIN + 1)] = ()
+    equal: Count = 0
+    non_finite: Count = 0
+
+    @classmethod
+    def of(cls, gaps: Gaps) -> "Spread":
+        equal, counts = gaps.gap.size - gaps.differing - len(gaps.clashes), {}
+        if gaps.differing and not gaps.is_whole and 0 < gaps.size < math.inf:
+            counts = bin_counts((gaps.gap[gaps.gap > 0] / gaps.size).clip(1e-19, 1e19))
+        return cls(min(counts, default=0), tuple(counts.values()), equal, len(gaps.clashes))
+
+
+@dataclass(frozen=True)
+class LayerGap:
+    """One call of one module, forward or backward."""
+
+    name: str  # from A's named_modules(): "" is the model itself
+    name_in_b: str
+    kind: str
+    call: int  # from 1: a reused module has a row for each call
+    backward: bool
+    verdict: Verdict
+    gap: float  # in what its own code made: where that is furthest above `allowed`
+    inherited: float  # the largest gap before it
+    allowed: float  # by that gap and its precision
+    precision: Precision
+    spread: Spread
+
+    @property
+    def label(self) -> str:
+        return layer_label(self.name, self.call) + " (backward)" * self.backward
+
+    @property
+    def title(self) -> str:
+        return "the backward pass of " * self.backward + layer_title(
+            self.kind, self.name, self.call
+        )
+
+    @property
+    def outcome(self) -> str:
+        """The verdict, or what explains a gap that is too large for the layer's own rounding."""
+        if is_fault(self.verdict) or self.gap <= rounding_gap(STEP[self.precision]):
+            return self.verdict
+        return "inherited" if self.gap <= self.allowed else "see the notes"
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    device: str
+    source: Literal["measured", "emulated", "recorded", "estimated"]
+    environment: dict[str, str]
+    flags: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, repr=False)
+class DiffReport(Report):
+    FORMAT: ClassVar = StoredFormat("diff", 2, "ulpscope.diff(a, b).save(path)")
+
+    verdict: Verdict
+    certain: bool
+    cause: str | None
+    summary: str
+    first_layer: str | None  # the first whose gap goes beyond float32 rounding
+    culprit: str | None  # the first whose gap its inputs and its precision can't explain
+    gap: float | None  # between the outputs; None if they have no tensor of the same shape
+    differences: tuple[Difference, ...]
+    layers: tuple[LayerGap, ...]
+    only_in_a: tuple[str, ...]  # modules that have no match
+    only_in_b: tuple[str, ...]
+    sampled: bool
+    notes: tuple[str, ...]
+    a: Run
+    b: Run
+
+    @property
+    def headline(self) -> str:
+        return headline(self.verdict, self.certain, self.summary)
+
+    @property
+    def difference_lines(self) -> list[str]:
+        same = "No difference was found in inputs, weights, mode, dtype, flags or versions."
+        return [each.text for each in self.differences] or [same]
+
+    def sections(self, *, whole: bool) -> Iterator[Section]:
+        yield Section("", self.headline)
+        gaps, allowed = [x.gap for x in self.layers], [x.allowed for x in self.layers]
+        labels = [x.label for x in self.layers]
+        yield Section(
+            "", Chart("Layers, in order", "Gap (smaller is better)", labels, {"Gap": gaps}, allowed)
+        )
+        yield Section("Before any arithmetic", Bullets(self.difference_lines))
+        unmatched = {"A": self.only_in_a, "B": self.only_in_b}
+        alone = [f"Only in {side}: {listed_layers(x)}." for side, x in unmatched.items() if x]
+        yield Section("What was and was not compared", Bullets([*alone, *self.notes]))
+        shown = self.layers if whole else self._notable()
+        rows = [
+            (x.label, x.kind, number(x.inherited), number(x.gap), number(x.allowed), x.outcome)
+            for x in shown
+        ]
+        table = Table(("layer", "type", "inherited", "gap", "allowed", "verdict"), rows)
+        yield Section(some_of("Layers", len(shown), len(self.layers)), table, LAYERS_NOTE)
+        runs = [
+            f"{side}: {run.model} on {run.device} ({run.source}). "
+            f"{facts('Versions', run.environment)} {facts('Flags', run.flags)}"
+            for side, run in (("A", self.a), ("B", self.b))
+        ]
+        yield Section("The two runs", Bullets(runs))
+
+    def _notable(self) -> tuple[LayerGap, ...]:
+        """The rows around the first fault, or else those that come nearest to being one."""
+        layers = self.layers
+        if len(layers) <= MOST_ROWS:
+            return layers
+        if (
+            fault := next((at for at, x in enumerate(layers) if is_fault(x.verdict)), None)
+        ) is not None:
+            return layers[max(fault - 3, 0) : fault + 4]
+        nearest = set(sorted(layers, key=lambda x: -ratio(x.gap, x.allowed))[:5])
+        return tuple(layer for layer in layers if layer in nearest)

@@ -1,0 +1,69 @@
+"""The judge's doubts: for each, the other reading and the one step that settles it."""
+
+from ulpscope.analysis.verdicts import Doubt
+
+_MEASURE = "To settle it, measure the function's rounding with ulpscope.noise."
+_SAY_PRECISION = "To settle it, give precision: what the two sides computed in."
+_COMPARE_FLOATS = "To settle it, compare the floats that these came from, such as the logits."
+
+AMPLIFIED = Doubt(
+    "Rounding can do this too, if the function amplifies it, as where large terms cancel.", _MEASURE
+)
+CANCELLED = Doubt("A bug could hide in a gap of this size.", _MEASURE)
+PRECISION = Doubt(
+    "TF32 or half precision leaves a gap of this size, and so does a small bug.",
+    _SAY_PRECISION,
+    is_likelier=False,
+)
+FLOAT64_STORED = Doubt("If both sides worked in float64 throughout, it is a bug.", _SAY_PRECISION)
+BORDERLINE = Doubt(
+    "A long or delicate computation can leave that, and so can a small bug.",
+    _MEASURE,
+    is_likelier=False,
+)
+UNEVEN = Doubt(
+    "Most elements agree far better than the worst, which a bug in a few of them would explain too.",
+    _MEASURE,
+    is_likelier=False,
+)
+ROUNDED_CONSTANT = Doubt(
+    "A constant that was rounded to fewer bits does that, and so does a wrong one.",
+    "To settle it, run both sides in float32 with TF32 off.",
+    is_likelier=False,
+)
+CONSTANT = Doubt(
+    "The gap is small enough for rounding, but that side may never have changed at all: in half "
+    "precision, small updates to a weight are lost.",
+    "To settle it, keep that value in float32.",
+    is_likelier=False,
+)
+LOGITS = Doubt("So can a bug.", "To settle it, compare the logits.", is_likelier=False)
+NEAR_ZERO = Doubt(
+    "Both sides are tiny, so they may be zero but for rounding.",
+    "To settle it, give scale: the size of the numbers that were summed.",
+    is_likelier=False,
+)
+FEW_VALUES = Doubt(
+    "If the values are unrelated quantities, a small one is too far off.",
+    "To settle it, compare each by itself, or give scale: the size of the numbers that were summed.",
+)
+PRINTING = Doubt(
+    "The printed digits could hide a larger gap.",
+    "To settle it, save the tensors with torch.save.",
+    is_likelier=False,
+)
+INTEGERS = Doubt(
+    "Rounding can tip an argmax, a sort or a threshold at a near tie, and so can a bug.",
+    _COMPARE_FLOATS,
+    is_likelier=False,
+)
+MANY_INTEGERS = Doubt("One tipped tie can also change all that follows it.", _COMPARE_FLOATS)
+NEAR_THE_FLOOR = Doubt(
+    "A device's kernels may round a little more than the measured runs did.",
+    "To settle it, run both sides in float64: rounding then all but vanishes, and a bug stays.",
+    is_likelier=False,
+)
+NOTHING_TO_TEST = Doubt(
+    "Rounding alone can move the whole result, so a bug would look the same.",
+    "To settle it, compare an earlier value, or run both sides in float64.",
+)

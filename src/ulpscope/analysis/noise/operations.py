@@ -1,0 +1,112 @@
+"""How each of PyTorch's low-level operations rounds, as far as disturbing it needs to know."""
+
+import math
+from functools import cache
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ulpscope.traces import agreement
+
+# exact: it picks, moves or draws values. one-step: each result is within a step or two of exact.
+# product: sums of products, in which a GPU may use tensor cores. compound: any other.
+Kind = Literal["exact", "one-step", "product", "compound"]
+
+_ONE_STEP = frozenset(
+    [
+        "add",
+        "sub",
+        "rsub",
+        "mul",
+        "div",
+        "reciprocal",
+        "sqrt",
+        "rsqrt",
+        "pow",
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log2",
+        "log10",
+        "log1p",
+        "sin",
+        "cos",
+        "tan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "sigmoid",
+        "erf",
+        "silu",
+        "leaky_relu",
+        "leaky_relu_backward",
+    ]
+)
+# These jump at whole numbers. Like a cast to an integer, they round nothing themselves.
+TO_WHOLE = frozenset(("floor", "ceil", "trunc"))
+# Among equal values, a GPU may choose another.
+WITH_TIES = frozenset(("topk", "sort"))
+# The position of the first of the factors, and their number.
+_FACTORS = {
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "convolution", "_euclidean_dist"), (0, 2)),
+    **dict.fromkeys(("addmm", "addmv", "addbmm", "baddbmm", "_addmm_activation"), (1, 2)),
+    **dict.fromkeys(("convolution_backward", "_trilinear", "mkldnn_rnn_layer"), (0, 3)),
+    "mkldnn_rnn_layer_backward": (0, 3),
+}
+# Every device cuts a longer reduction into parts, which it adds up as a tree.
+_LONGEST_RUN = 64
+# A weight's gradient sums over the whole batch, but in parts of about this many terms.
+_LONGEST_PART = 4096
+
+
+def name_of(operation: Any) -> str:
+    return agreement.plain_name(operation).removeprefix("_foreach_")
+
+
+@cache
+def kind_of(operation: Any) -> Kind:
+    name = name_of(operation)
+    if operation.namespace != "aten":
+        return "compound"
+    if name in _FACTORS or "scaled_dot_product" in name:
+        return "product"
+    if name in _ONE_STEP:
+        return "one-step"
+    is_exact = agreement.only_picks_values(name) or name in (
+        "round",
+        "max_pool2d_with_indices_backward",
+    )
+    return "exact" if is_exact or agreement.is_random(operation) else "compound"
+
+
+def factors_of(operation: Any) -> range:
+    """The positions of a product's factors."""
+    first, count = _FACTORS.get(name_of(operation), (0, 3))
+    return range(first, first + count)
+
+
+def terms_of(operation: Any, args: Any) -> int:
+    """About how many terms a device may add in a row, for one element of the result."""
+    name = name_of(operation)
+    if kind_of(operation) == "product":
+        a, b, *others = (args[at] for at in factors_of(operation))
+        if name == "convolution":
+            return int(b[0].numel())
+        if name == "convolution_backward":
+            return int(max(others[0][:, 0].numel(), min(a[:, 0].numel(), _LONGEST_PART)))
+        return int(max(a.shape[-1], b.shape[-2] if "scaled_dot_product" in name else 1))
+    first = args[0] if args else None
+    if not isinstance(first, Tensor) or not first.ndim or torch.Tag.pointwise in operation.tags:
+        return 1
+    if name in ("cumsum", "cumprod", "logcumsumexp"):
+        return int(first.shape[args[1]])
+    if agreement.uses_atomics(name) or name in ("index_put", "embedding_dense_backward"):
+        # Atomic adds arrive one by one.
+        most = max(x.numel() for x in args if isinstance(x, Tensor))
+        return max(math.ceil(most / max(first.numel(), 1)), _LONGEST_RUN)
+    if "linalg" in name and "norm" not in name:
+        return int(first.shape[-1])
+    is_sum = name in ("sum", "nansum", "mean", "prod", "linalg_vector_norm") or "fft" in name
+    return min(first.numel(), _LONGEST_RUN) if is_sum else 1

@@ -1,0 +1,119 @@
+"""What `noise` returns."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta
+
+from ulpscope.analysis import lessons
+from ulpscope.analysis.allowance import Measured
+from ulpscope.analysis.compare import compare
+from ulpscope.analysis.report import (
+    MOST_ROWS,
+    Bullets,
+    Chart,
+    Code,
+    Report,
+    Section,
+    Table,
+    facts,
+    some_of,
+)
+from ulpscope.analysis.verdicts import Precision
+from ulpscope.storage import StoredFormat
+from ulpscope.text import number
+
+Size = Annotated[float, Meta(ge=0)]
+
+
+@dataclass(frozen=True)
+class TensorNoise:
+    name: str
+    floor: Size  # a root mean square
+    size: Size  # of the values, likewise
+    outcome: str
+
+
+@dataclass(frozen=True, repr=False)
+class NoiseReport(Report):
+    """All that is saved of a noise floor."""
+
+    FORMAT: ClassVar = StoredFormat("noise", 1, "ulpscope.noise(fn, x).save(path)")
+
+    summary: str
+    digits: float | None  # that can be trusted, in the least exact tensor; None for integers
+    rtol: float | None  # these three are None if nothing can be tested
+    atol: float | None
+    assert_close: str | None
+    precision: Precision  # the coarsest format that the floor allows for
+    grew_in: str | None  # where rounding was amplified the most, if it was amplified
+    lost_updates: tuple[str, ...]  # weights
+    undisturbed: tuple[str, ...]  # operations whose inside could not be disturbed
+    tensors: tuple[TensorNoise, ...]
+    steps: tuple[TensorNoise, ...]  # along the first dimension, if there is only one tensor
+    notes: tuple[str, ...]
+    runs: int
+    environment: dict[str, str]
+    flags: dict[str, str]
+
+    @property
+    def headline(self) -> str:
+        return self.summary
+
+    @property
+    def lesson_page(self) -> lessons.Lesson:
+        return lessons.BY_CAUSE["amplified"] if self.grew_in else ("noise-floor", None)
+
+    def sections(self, *, whole: bool) -> Iterator[Section]:
+        yield Section("", self.summary)
+        drawn = self.steps or self.tensors
+        sizes = {
+            "Noise floor": [x.floor for x in drawn],
+            "Size of the values": [x.size for x in drawn],
+        }
+        if len(drawn) > 1:
+            yield Section(
+                "", Chart("Step or tensor", "Root mean square", [x.name for x in drawn], sizes)
+            )
+        shown = self.tensors[: None if whole else MOST_ROWS]
+        rows = [(x.name, number(x.size), number(x.floor), x.outcome) for x in shown if x.name]
+        table = Table(("tensor", "size", "floor", "outcome"), rows)
+        yield Section(some_of("Each tensor", len(shown), len(self.tensors)), table)
+        lines = (self.assert_close or "").splitlines()
+        kept = lines[: None if whole else MOST_ROWS]
+        yield Section(
+            some_of("A test without ulpscope", len(kept), len(lines)),
+            Code("\n".join(kept)) if kept else None,
+        )
+        yield Section("Notes", Bullets(self.notes))
+        yield Section(
+            "", f"{facts('Measured with', self.environment)} {facts('Flags', self.flags)}"
+        )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Noise(NoiseReport):
+    output: Any = field(compare=False)  # the function's own result
+    measured: Measured = field(compare=False)
+
+    def check(self, actual: Any) -> None:
+        """Raise `AssertionError` unless rounding explains the gap between `actual` and `output`."""
+        __tracebackhide__ = True  # pytest then points at the caller's line
+        if self.measured.is_untestable:
+            raise AssertionError(self.summary)
+        found = compare(self.output, actual, noise=self)
+        if found.verdict == "non-finite" and not found.worst:
+            raise AssertionError(f"Nothing can be tested. {found.summary}")
+        if found.verdict in ("not-rounding", "non-finite") or not found.certain:
+            cause = f"\nCause: {found.cause}" if found.cause else ""
+            raise AssertionError(
+                f"Rounding can't explain the gap between the function's result (A) and the actual one (B)."
+                f"\n\n{found.summary}{cause}"
+            )
+        if self.measured.left_out:
+            warnings.warn(self.measured.left_out, RuntimeWarning, stacklevel=2)
+
+    def to_dict(self) -> dict[str, Any]:
+        return NoiseReport(**{x.name: getattr(self, x.name) for x in fields(NoiseReport)}).to_dict()

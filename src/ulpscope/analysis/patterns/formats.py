@@ -1,0 +1,106 @@
+"""Large gaps that bear the marks of a number format: its range, or its grid."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ulpscope.analysis.allowance import rounding_gap
+from ulpscope.analysis.gaps import Gaps
+from ulpscope.analysis.limits import CANCELLED_BITS, FEW, REMAINDER, STEP, WORST_OVER_OVERALL
+from ulpscope.analysis.patterns.pattern import Pattern
+from ulpscope.analysis.relative import LocalSizes
+from ulpscope.analysis.sides import Doubles
+from ulpscope.arithmetic.formats import FP16
+from ulpscope.text import number
+
+_FLOAT32_BITS = 24
+_ROWS_READ = 16
+
+
+def overflow(gaps: Gaps) -> Pattern | None:
+    """One side is not finite where the other is too large for the format."""
+    a, b = (side.values.flat[gaps.clashes] for side in gaps.sides)
+    for name, values, other in (("A", a, b), ("B", b, a)):
+        is_met = np.isfinite(other) & (np.isnan(values) | ((values > 0) == (other > 0)))
+        met = other[is_met]
+        largest = max(float(met.max(initial=0)), -float(met.min(initial=0)))
+        # An overflow inside a sum leaves NaN, and the total may end up a little under the limit.
+        if largest > FP16.largest / 2:
+            limit = "float16 ends at 65,504" if largest < 1e30 else "float32 ends at 3.4e38"
+            sentence = f"{name} probably overflowed: values reach {number(largest)}, and {limit}."
+            return Pattern("overflow", sentence)
+    return None
+
+
+def fused_multiply_add(sizes: LocalSizes) -> Pattern | None:
+    """One side is zero, and the other is `x * y - x * y` with one product fused."""
+    gaps = sizes.gaps
+    sides = (gaps.sample.a, gaps.sample.b)
+    for values, other, storage in zip(sides, sides[::-1], gaps.storage, strict=True):
+        bits = _significant_bits(values[values != 0])
+        # A product's rounding error is at most half a step, so it never needs the very last bit.
+        is_residue = len(bits) >= FEW and CANCELLED_BITS * storage.bits < np.median(bits)
+        if is_residue and bits.max() < storage.bits and not other.any():
+            return Pattern(
+                "fused-multiply-add",
+                "One side is exactly zero, and the other looks like the rounding error of a "
+                "product, which a fused multiply-add keeps.",
+                "rounding",
+            )
+    return None
+
+
+def cancellation(sizes: LocalSizes) -> Pattern | None:
+    """When larger numbers cancel, what is left lies on their grid, and so has few bits."""
+    gaps, sample = sizes.gaps, sizes.gaps.informative
+    if sizes.scale or gaps.step > STEP["fp32"] or 2 * gaps.differing < len(sample):
+        return None
+    for values in (sample.a, sample.b):
+        bits = _significant_bits(values[values != np.rint(values)])
+        if len(bits) < FEW or np.median(bits) > CANCELLED_BITS * _FLOAT32_BITS:
+            return None
+    sentence = "The values lie on a coarse grid, like what is left when larger terms cancel."
+    return Pattern("cancellation", sentence, "rounding")
+
+
+def _significant_bits(values: Doubles) -> NDArray[np.int32]:
+    significands = np.ldexp(np.abs(np.frexp(values)[0]), 53).astype(np.int64)
+    return np.asarray(54 - np.frexp(significands & -significands)[1])
+
+
+def root_of_cancellation(sizes: LocalSizes) -> Pattern | None:
+    """A square root turns a remainder of 1e-6 into 1e-3. The squares show the gap as it was."""
+    gaps = sizes.gaps
+    if min(gaps.a.min(), gaps.b.min()) < 0 or not sizes.middle:
+        return None
+    worst = gaps.at(gaps.gap.argmax(keepdims=True))
+    sample = gaps.sample
+    a, b = sample.a / sizes.middle, sample.b / sizes.middle
+    is_near_zero = max(worst.a[0], worst.b[0]) < REMAINDER * sizes.middle
+    allowed = WORST_OVER_OVERALL * rounding_gap(STEP["fp32"]) * (1 + a * b)
+    if not (is_near_zero and (np.abs(a * a - b * b) <= allowed).all()):
+        return None
+    return Pattern(
+        "root-of-cancellation",
+        "Only values near zero stand out, and their squares agree. A square root magnifies what "
+        "cancellation leaves, as on the diagonal of torch.cdist.",
+        "rounding",
+    )
+
+
+def rounded_logits(gaps: Gaps) -> Pattern | None:
+    """Each row is probabilities or their logarithms. The caller checks the size of the gap."""
+    height = gaps.gap.size // gaps.width
+    rows = slice(0, height, max(1, height // _ROWS_READ))
+    sides = [side.values.reshape(height, -1)[rows] for side in gaps.sides]
+
+    def sums_to_one(x: Doubles) -> bool:
+        return x.min() >= 0 and np.allclose(x.sum(-1, np.float64), 1, atol=2 * STEP["bf16"])
+
+    if gaps.width < 2 or not all(sums_to_one(x if x.max() > 0 else np.exp(x)) for x in sides):
+        return None
+    return Pattern(
+        "rounded-logits",
+        "These come from a softmax, which hides how large the logits were. Rounding large logits "
+        "can leave this gap.",
+        "rounding",
+    )

@@ -1,0 +1,76 @@
+"""The one kind of report: it prints, shows itself in a notebook, and saves by its suffix."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from ulpscope import __version__
+from ulpscope.analysis.report import markup
+from ulpscope.analysis.report.blocks import Block, Bullets, Chart, Code, Section, Table
+from ulpscope.storage import StoredFormat, json_data, to_json, write_whole
+
+__all__ = ["Block", "Bullets", "Chart", "Code", "Report", "Section", "Table", "facts", "setup"]
+
+# A terminal, a notebook and a pasted issue have room for this many rows of a table.
+MOST_ROWS = 20
+
+
+class Report(ABC):
+    """A subclass is a dataclass of plain data, and says which sections it has."""
+
+    FORMAT: ClassVar[StoredFormat]
+
+    @abstractmethod
+    def sections(self, *, whole: bool) -> Iterable[Section]:
+        """Unless `whole`, long tables keep only the rows that matter most."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Strict JSON data: a number that is not finite becomes "nan", "inf" or "-inf"."""
+        fields: Any = self
+        return self.FORMAT.header | dict(json_data(asdict(fields)))
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        return cls.FORMAT.parse(data, cls, strict=False)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write Markdown for .md, a page that opens offline for .html, and otherwise JSON.
+
+        The file names the versions, the device and the flags, and holds no tensors.
+        """
+        suffix = Path(path).suffix.lower()
+        if suffix in (".md", ".markdown"):
+            content = markup.as_markdown(filter(None, self.sections(whole=False)))
+        elif suffix in (".html", ".htm"):
+            content = (
+                '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+                '<meta name="color-scheme" content="light dark">\n'
+                f"<title>ulpscope {self.FORMAT.noun}</title>\n"
+                f"{markup.as_html(filter(None, self.sections(whole=True)))}</html>\n"
+            )
+        else:
+            content = to_json(self.to_dict())
+        write_whole(Path(path), content, "report")
+
+    def __repr__(self) -> str:
+        return markup.as_text(filter(None, self.sections(whole=False)))
+
+    def _repr_html_(self) -> str:
+        return markup.as_html(filter(None, self.sections(whole=False)))
+
+
+def setup(environment: Mapping[str, str]) -> dict[str, str]:
+    return {"ulpscope": __version__, **environment}
+
+
+def facts(label: str, named: Mapping[str, str]) -> str:
+    """As in "Flags: cudnn True, deterministic False."."""
+    listed = ", ".join(f"{name} {value}" for name, value in named.items())
+    return f"{label}: {listed or 'not recorded'}."
+
+
+def some_of(title: str, shown: int, count: int) -> str:
+    return title if shown == count else f"{title} ({shown} of {count:,})"
