@@ -88,6 +88,7 @@ def test_a_stateful_model_is_left_as_it_was(entry, tmp_path_factory, skipped, wi
     same(model(x, cache), twin(x, [torch.zeros(width)]))
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("entry", ENTRIES)
 def test_a_hugging_face_model_and_its_cache_are_left_as_they_were(entry, tmp_path):
     transformers = pytest.importorskip("transformers")
@@ -164,7 +165,8 @@ class Trainer:
         self.step(torch.ones(2, 128))
 
     def step(self, x):
-        self.schedule.step() if self.optimizer.state else None
+        if self.optimizer.state:
+            self.schedule.step()
         return train(self.model, {"optimizer": self.optimizer}, x)
 
     def state(self):

@@ -8,7 +8,7 @@ import copy
 import random
 import sys
 import weakref
-from collections import defaultdict, deque
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
@@ -66,6 +66,8 @@ class Copier:
 
     def _make(self, item: Any) -> Any:
         kind: Any = type(item)
+        if kind in (dict, OrderedDict, set) and not item:  # every module has a dozen of these
+            return kind()
         if issubclass(kind, dict | list | set | deque):
             return self._container(item)
         if issubclass(kind, Tensor):
@@ -90,7 +92,7 @@ class Copier:
         if kind is weakref.ref or kind in weakref.ProxyTypes:
             return self._weak_reference(item)
         if issubclass(kind, (np.ndarray, bytearray, *_GENERATORS)):
-            return item if _is_global_generator(item) else copy.deepcopy(item)
+            return item if _draws_from_outside(item) else copy.deepcopy(item)
         # An object with no attributes is most likely a marker, which is told by its identity.
         is_data = _is_plain_class(kind) and (getattr(item, "__dict__", None) or _slots(kind))
         return self._object(item) if is_data else item
@@ -231,9 +233,12 @@ class Copier:
         return fresh
 
 
-def _is_global_generator(item: object) -> bool:
+def _draws_from_outside(item: object) -> bool:
+    """Whether it is one of the process's global generators, or the operating system's."""
+    if item is torch.default_generator or isinstance(item, random.SystemRandom):
+        return True
     owners: Any = random.random, np.random.random
-    return item is torch.default_generator or any(item is each.__self__ for each in owners)
+    return any(item is each.__self__ for each in owners)
 
 
 @lru_cache(1024)

@@ -56,13 +56,16 @@ def trace(
 
     The model, its gradients, the inputs, the random state and the flags are left as they were.
     """
+    is_function = not isinstance(model, nn.Module)
     model, given = as_module(model, Inputs(inputs, {**(kwargs or {}), **keyword_inputs}))
     if type(budget) not in (int, float) or not _LEAST_BUDGET <= budget <= MOST_BUDGET:
         raise InputError(f"budget must be from {_LEAST_BUDGET:,} to {MOST_BUDGET:,} bytes")
     state = chain(model.parameters(), model.buffers(), tensors_in(given))
     home = next((tensor.device for tensor in state), torch.device("cpu"))
     target = open_device(str(home if device is None else device))
-    moves_model = device is not None and not is_same_place(home, target.torch_device)
+    # A function may close over tensors that are not where its inputs are.
+    is_elsewhere = is_function or not is_same_place(home, target.torch_device)
+    moves_model = device is not None and is_elsewhere
     return trace_on(target, model, given, backward, int(budget), moves_model=moves_model)
 
 
