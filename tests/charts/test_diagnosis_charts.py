@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.steps import finish
-from ulpscope.analysis.diagnose.report import parse_report
+from ulpscope.analysis.diagnose import Diagnosis
 from ulpscope.analysis.sides import as_side
 from ulpscope.scenarios.diagnose import charts as diagnosis
 from ulpscope.scenarios.diagnose.judged import judge_sides
@@ -32,7 +32,7 @@ def test_odd_pairs_are_drawn(a, b):
 
 
 def test_a_layers_name_stays_text_and_many_layers_are_binned():
-    report = parse_report((Path(__file__).parents[1] / "data/report_v1.json").read_bytes())
+    report = Diagnosis.parse((Path(__file__).parents[1] / "data/report_v1.json").read_bytes())
     layer = replace(report.layers[1], name="'] + <b>")
     assert "&lt;b&gt;" in drawn(diagnosis.layer_errors([layer], layer.name))
     assert "largest of 10 layers" in drawn(diagnosis.layer_errors([layer] * 3000, None))

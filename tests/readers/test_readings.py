@@ -10,7 +10,7 @@ import torch
 
 from ulpscope import InputError, compare
 from ulpscope.analysis.sides import as_side
-from ulpscope.readers import aligned, open_bytes
+from ulpscope.readers import open_bytes
 
 NAN = np.nan
 
@@ -20,7 +20,7 @@ def read(text, key=None):
 
 
 def judged(*sides):
-    return compare(*aligned([read(x) if isinstance(x, str) else as_side(x, "x") for x in sides]))
+    return compare(*[read(x) if isinstance(x, str) else as_side(x, "x") for x in sides])
 
 
 @pytest.mark.parametrize("header", [True, False])

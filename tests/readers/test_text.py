@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from ulpscope import InputError, compare
-from ulpscope.readers import aligned, open_bytes
+from ulpscope.readers import open_bytes
 
 VALUES = [[0.5, -1.25, 3.0], [1234.5, np.nan, -np.inf]]
 CLEAN = "0.5,-1.25,3.0\n1234.5,nan,-inf\n"
@@ -197,7 +197,7 @@ def test_printed_digits_are_allowed_for(scale, noise, expected):
         for other in (read(str(b)), b):
             result = compare(read(str(a)), other)
             assert result.verdict in expected
-            assert any("too coarse" in caveat for caveat in result.caveats)
+            assert any("printed digits hide" in caveat for caveat in result.caveats)
 
 
 def test_short_typed_numbers_are_taken_as_exact():
@@ -207,9 +207,9 @@ def test_short_typed_numbers_are_taken_as_exact():
 def test_a_column_takes_the_other_sides_shape_but_a_table_is_never_reshaped():
     tensor = read("[[[0.5], [1.5], [2.5], [3.5]]]")
 
-    assert compare(*aligned([read("0.5\n1.5\n2.5\n3.5"), tensor])).verdict == "identical"
+    assert compare(*[read("0.5\n1.5\n2.5\n3.5"), tensor]).verdict == "identical"
     with pytest.raises(InputError, match="different shapes"):
-        compare(*aligned([read("0.5,1.5\n2.5,3.5"), tensor]))
+        compare(*[read("0.5,1.5\n2.5,3.5"), tensor])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import ulpscope
 from ulpscope.devices.catalog import open_device
 from ulpscope.ops.table import TABLE
 from ulpscope.traces.calls import Call, Match, Planned
-from ulpscope.traces.events import Boundary, ModuleCall, Trace
+from ulpscope.traces.events import Trace
 from ulpscope.traces.flags import NO_TF32
 
 SHAPES = (2, 64, 16, 16), (64, 64, 3, 3)
@@ -34,7 +34,6 @@ def test_a_run_lists_its_events_with_their_modules_and_tensors(device):
     assert product.outputs == tanh.inputs == (((2, 5), (5, 1), torch.float32),)
     assert torch.equal(product.results[0], tanh.operands[0])
     assert torch.equal(tanh.results[0], ran.value)
-    assert torch.equal(ran.trace.handovers[Boundary(ModuleCall("mix"), False)].tensors[0], x)
     exact = x.double() @ model.mix.weight.double().T + model.mix.bias.double()
     torch.testing.assert_close(product.call.in_float64(product.operands)[0], exact)
 

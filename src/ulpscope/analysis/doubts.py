@@ -27,7 +27,7 @@ UNEVEN = Doubt(
     is_likelier=False,
 )
 ROUNDED_CONSTANT = Doubt(
-    "A constant that was rounded to fewer bits does that, and so does a wrong one.",
+    "The gap is small enough for rounding, as of a constant, but a small bug looks like this too.",
     "To settle it, run both sides in float32 with TF32 off.",
     is_likelier=False,
 )

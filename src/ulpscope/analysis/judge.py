@@ -84,7 +84,9 @@ def _kind_of_rounding(local: LocalSizes, sizes: Relative, allowance: Allowance) 
     if gaps.step > STEP["fp32"]:
         return "reduced-precision"
     may_be_reduced = is_reduced(allowance.precision or "bf16") or allowance.is_quantised
-    is_coarse = max(sizes.gap, _below_the_digits(local)) > rounding_gap(STEP["fp32"])
+    is_coarse = max(sizes.gap, _below_the_digits(local)) > limits.BORDER * rounding_gap(
+        STEP["fp32"]
+    )
     return "reduced-precision" if is_coarse and may_be_reduced else "fp32-rounding"
 
 
@@ -96,28 +98,32 @@ def _by_format(found: Judgement, local: LocalSizes, allowance: Allowance) -> Jud
             return replace(found, pattern=pattern, doubt=doubts.CONSTANT)
         return replace(found, pattern=_float64_rounding(found, gaps))
 
-    # Rounding treats all elements alike, so the typical one shows which format was at work.
-    fitting = (allowance.gap_for(step) for step in STEP.values() if step >= gaps.step)
-    likely = next((x for x in fitting if found.sizes.typical <= x), allowance.gap_for(STEP["bf16"]))
+    # Rounding treats all elements alike, so the typical one shows whether a coarse format was used.
+    float32 = max(finest, allowance.gap_for(STEP["fp32"]))
+    is_typical_fine = found.sizes.typical <= limits.BORDER * float32
     if not allowance.precision:
-        found = replace(found, allowed=max(likely, finest))
+        coarsest = max(finest, allowance.gap_for(STEP["bf16"]))
+        found = replace(found, allowed=float32 if is_typical_fine else coarsest)
+    is_near = found.allowed < gap and found.sizes.evenly <= limits.HIDDEN_OFFSET * found.allowed
+    logits = is_near and not allowance.difference and formats.rounded_logits(gaps)
+    if logits and not patterns.in_large_gap(local):
+        return replace(found, pattern=logits, doubt=doubts.LOGITS)
     if gap > found.allowed * (1 if allowance.difference == "values" else limits.BORDER):
         return _too_large(found, local, allowance)
-    if pattern := patterns.in_small_gap(local, finest):
-        if pattern.points_to == "proof":
-            return replace(found, verdict="not-rounding", pattern=pattern)
+    # A GPU uses TF32 unasked, and a whole row can share its error, which then looks like a line.
+    is_usual = gap <= allowance.gap_for(STEP[allowance.precision or "tf32"])
+    if pattern := patterns.in_small_gap(local, finest if is_usual else np.inf):
         if allowance.precision and gap <= found.allowed:
             return replace(found, pattern=pattern, doubt=doubts.ROUNDED_CONSTANT)
         return _as_fault(found, pattern, allowance)
     found = replace(found, pattern=trends.constant(local))
-    if not allowance.precision:
-        is_float32 = found.verdict == "fp32-rounding"
-        return replace(found, doubt=doubts.FLOAT64_STORED if is_float32 else doubts.PRECISION)
     if gap > found.allowed and allowance.difference:
         return _as_fault(found, None, allowance)
     if gap > found.allowed:
         return _borderline(found, gap / found.allowed, doubts.BORDERLINE)
-    if gap > limits.BORDER * likely:
+    if not allowance.precision:
+        return replace(found, doubt=doubts.FLOAT64_STORED if is_typical_fine else doubts.PRECISION)
+    if is_typical_fine and gap > limits.BORDER * float32:
         return replace(found, doubt=doubts.UNEVEN)
     return replace(found, doubt=doubts.CONSTANT if found.pattern else None)
 
@@ -151,9 +157,6 @@ def _too_large(found: Judgement, local: LocalSizes, allowance: Allowance) -> Jud
     pattern = patterns.in_large_gap(local)
     if allowance.difference:
         return replace(found, verdict="not-rounding", pattern=_unless_harmless(pattern))
-    might_be_logits = found.sizes.evenly <= limits.HIDDEN_OFFSET * found.allowed
-    if not pattern and might_be_logits and (logits := formats.rounded_logits(local.gaps)):
-        return replace(found, pattern=logits, doubt=doubts.LOGITS)
     if pattern and pattern.points_to == "rounding":
         verdict: Verdict = found.verdict if local.gaps.step > STEP["fp32"] else "fp32-rounding"
         return replace(found, verdict=verdict, pattern=pattern, doubt=doubts.CANCELLED)

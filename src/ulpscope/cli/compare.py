@@ -1,11 +1,10 @@
 """`ulpscope compare A B`."""
 
 import argparse
-import json
-import sys
 
 from ulpscope.analysis.verdicts import PRECISIONS, severity
 from ulpscope.cli.common import add_verdict_arguments
+from ulpscope.storage import to_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,22 +26,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ulpscope.analysis.compare import compare
-    from ulpscope.readers import aligned, open_path
+    from ulpscope.readers import open_path
 
     paths = {name: getattr(arguments, name) for name in ("a", "b", "reference")}
-    paths = {name: path for name, path in paths.items() if path is not None}
-    files = [open_path(path) for path in paths.values()]
-    keys = [getattr(arguments, f"key_{name}") or arguments.key for name in paths]
-    options = {"precision": arguments.precision, "scale": arguments.scale}
-    if not any(keys) and all(len(file.entries) > 1 for file in files):
-        comparison = compare(*(file.read_all() for file in files), **options)
-    else:
-        sides = aligned([file.read(key) for file, key in zip(files, keys, strict=True)])
-        comparison = compare(*sides, **options)
-        for file, side in zip(files, sides, strict=True):
-            if side.notes:
-                print(f"ulpscope: {file.name}: {'; '.join(side.notes)}", file=sys.stderr)
-    print(json.dumps(comparison.to_dict(), indent=2) if arguments.json else comparison)
+    files = {name: open_path(path) for name, path in paths.items() if path is not None}
+    results = [
+        file.for_comparing(getattr(arguments, f"key_{name}") or arguments.key)
+        for name, file in files.items()
+    ]
+    comparison = compare(*results, precision=arguments.precision, scale=arguments.scale)
+    print(to_json(comparison.to_dict()).rstrip() if arguments.json else comparison)
     if not arguments.fail_on:
         return 0
     gravest = max(severity(each.verdict) for each in (comparison, *comparison.parts.values()))

@@ -5,6 +5,7 @@ import argparse
 from ulpscope.analysis.verdicts import severity
 from ulpscope.cli.common import add_verdict_arguments
 from ulpscope.errors import InputError
+from ulpscope.storage import to_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,11 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from ulpscope.analysis.diff import diff
-    from ulpscope.analysis.diff.report import diff_json
 
     if not all("=" in pair for pair in arguments.name):
         raise InputError("--name takes two names of modules, as in --name encoder=body")
     report = diff(arguments.a, arguments.b, names=dict(x.split("=", 1) for x in arguments.name))
-    print(diff_json(report).rstrip() if arguments.json else report)
+    print(to_json(report.to_dict()).rstrip() if arguments.json else report)
     failed = arguments.fail_on and severity(report.verdict) >= severity(arguments.fail_on)
     return 1 if failed else 0

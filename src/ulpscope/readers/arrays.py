@@ -3,12 +3,19 @@
 import re
 from dataclasses import replace
 
+from ulpscope.analysis.align.shapes import SAVE_WHOLE
 from ulpscope.analysis.sides import Side
 from ulpscope.errors import InputError
 from ulpscope.readers import limits
 from ulpscope.readers.limits import quoted
 from ulpscope.readers.numbers import is_number, parse_numbers
 
+SHORTENED = (
+    f'the printout was shortened with "..." in a way that PyTorch does not use: {SAVE_WHOLE}'
+)
+CALL = re.compile(
+    r"\b(tensor|array)\(\s*(?!\[+b?['\"])(?=[-+\[.0-9]|nan|inf|True|False|indices|crow_|ccol_)"
+)
 _TOKEN = re.compile(r"[\[\],]|[^\s\[\],]+")
 _SCALAR = re.compile(r"[^\s,)]+")
 _TAIL = re.compile(r"\s*(?:,((?:[^()]|\([^()]*\))*+))?\)")

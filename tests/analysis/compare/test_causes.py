@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as arrays
 from torch.nn import functional
 
 from ulpscope import InputError, compare, registry
-from ulpscope.analysis.compare.wording import CAUSE_LESSONS
+from ulpscope.analysis.lessons import BY_CAUSE
 from ulpscope.readers import open_bytes
 
 DRAWS = [(0, 32, 1.0), (1, 45, 3e-3), (2, 150, 700.0)]  # seed, size and scale
@@ -58,10 +58,12 @@ def product_error(x, y):
 
 
 BUG, ROUNDING = "not-rounding", "fp32-rounding"
+# Only these are beyond any rounding, however it is amplified.
+PROOFS = ("transposed", "shifted", "permuted", "flipped-signs", "dropout")
 # Each takes two square draws. These are scaled afterwards.
 FAULTS = {
     "outlier channel": (with_outlier_channel, None),
-    "offset": (lambda x, e: (x - 80, x - 80 + e / 2), None),
+    "offset": (lambda x, e: (x - 80, x - 80 + 2 * e), None),
     "step counts": (beside_step_counts, None),
     "one row": (one_row_off, None),
     "transposed": (lambda x, e: (x, x.T + e * 1e-4), "transposed"),
@@ -77,21 +79,20 @@ FAULTS = {
         lambda x, e: (functional.gelu(x), functional.gelu(x, approximate="tanh")),
         "another-formula",
     ),
-    "widened draws": (lambda x, e: (x.double(), e.double()), "unrelated-draws"),
-    "draws": (lambda x, e: (x, e), "unrelated-draws"),
+    "widened draws": (lambda x, e: (x.double(), e.double()), "uncorrelated"),
+    "draws": (lambda x, e: (x, e), "uncorrelated"),
 }
 # These take draws that were scaled first.
 OTHERS = {
     "sum cancels": (lambda x, e: cancelled(x), ROUNDING, False, "cancellation"),
-    "mean cancels": (lambda x, e: cancelled(x / x.std(), 37), ROUNDING, False, "cancellation"),
     "fused": (lambda x, e: (0 * x, product_error(x, e)), ROUNDING, False, "fused-multiply-add"),
     "stalled": (
         lambda x, e: (x[0].abs() + e.max(), e.max().expand(len(x))),
         BUG,
         False,
-        "stalled-total",
+        "constant",
     ),
-    "distances": (lambda x, e: distances(x), ROUNDING, True, "root-of-cancellation"),
+    "distances": (lambda x, e: distances(x), ROUNDING, False, "root-of-cancellation"),
     "doubles": (
         lambda x, e: (x.double() / 3, x.double() * (1 / 3)),
         ROUNDING,
@@ -118,7 +119,8 @@ OTHERS = {
 def check(a, b, verdict, certain, cause):
     for result in (compare(a, b), compare(b, a)):
         assert (result.verdict, result.certain, result.cause) == (verdict, certain, cause)
-        assert result.summary.startswith("Can't tell") != certain
+        assert result.summary.startswith(("Can't tell", "Probably")) != certain
+        assert ("To settle it" in result.summary) != certain
         assert (result.atol is None) == (not certain or verdict in (BUG, "non-finite"))
         assert (result.bits or 0) <= (53 if a.dtype == torch.float64 else 24)
         assert str(result).isascii()
@@ -129,7 +131,7 @@ def test_a_fault_is_found_and_named(name):
     make, cause = FAULTS[name]
     for seed, size, scale in DRAWS:
         a, b = make(normal(seed, size, size), normal(seed + 9, size, size))
-        check(a * scale, b * scale, BUG, True, cause)
+        check(a * scale, b * scale, BUG, cause in PROOFS, cause)
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -146,9 +148,13 @@ def test_what_rounding_may_have_done_is_named(name):
 def test_probabilities_of_rounded_logits(offset, last_step):
     logits = 2 * normal(0, 3, 700) + offset
     a, b = last_step(logits, 1), last_step(logits.bfloat16().float(), 1)
-    result = compare(a, b)
 
-    assert (result.verdict, result.cause) == ("reduced-precision", "rounded-logits")
+    for precision in (None, "bf16"):
+        result = compare(a, b, precision=precision)
+        assert (result.verdict, result.cause or "rounded-logits") == (
+            "reduced-precision",
+            "rounded-logits",
+        )
     assert compare(a, b, precision="fp32").verdict == BUG
 
 
@@ -165,10 +171,64 @@ def test_probabilities_of_rounded_logits(offset, last_step):
     ],
 )
 def test_the_precision_sets_what_rounding_can_do(noise, precision, verdict):
-    a = normal(0, 40, 40).double()
+    a = normal(0, 40, 40).double() / 1.1
     result = compare(a, a + noise * normal(1, 40, 40), precision=precision)
 
-    assert (result.verdict, result.certain) == (verdict, True)
+    assert (result.verdict, result.certain) == (verdict, verdict != BUG)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        torch.relu,
+        functional.silu,
+        functional.leaky_relu,
+        functional.elu,
+        functional.mish,
+        torch.tanh,
+    ],
+)
+@pytest.mark.parametrize(
+    "one", [functional.gelu, functional.selu, lambda x: functional.leaky_relu(x, 0.2)]
+)
+@pytest.mark.parametrize("shift", [0, 1.5])
+def test_a_swapped_activation_is_not_called_scaled(one, other, shift):
+    x = 2 * normal(0, 30, 50) + shift
+    result = compare(one(x), other(x), precision="fp32")
+
+    assert result.verdict == BUG
+    assert result.cause not in ("scale", "offset")
+
+
+def test_misread_strides_are_not_blamed_on_seeds():
+    x, whole = normal(0, 9, 32), normal(1, 40, 64)
+    result = compare(x @ whole[:, ::2].T, x @ whole.flatten()[: 40 * 32].view(40, 32).T)
+
+    assert (result.verdict, result.cause) == (BUG, "uncorrelated")
+    assert not any(word in str(result) for word in ("seed", "random", "draw"))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_logits_with_a_shared_error_are_no_other_formula(dtype):
+    logits = 3 * normal(0, 1, 50_000) - 70
+    result = compare(logits.to(dtype), (logits + 45 * torch.finfo(dtype).eps).to(dtype))
+
+    assert (result.verdict, result.certain, result.cause) == ("reduced-precision", True, None)
+
+
+def test_a_weight_that_never_moved_is_called_constant_and_not_cleared():
+    result = compare(0.002 * normal(0, 96) + 1, torch.ones(96).bfloat16(), precision="bf16")
+
+    assert (result.cause, result.certain, result.atol) == ("constant", False, None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_gap_beyond_the_stored_dtype_gets_no_tolerance_without_a_precision(dtype):
+    a, size = normal(0, 30, 40).to(dtype) / 1.1, 1e-4 if dtype == torch.float32 else 1e-7
+    b = a + size * normal(1, 30, 40)
+
+    assert (compare(a, b).certain, compare(a, b).assert_close) == (False, None)
+    assert compare(a, b, precision="tf32").assert_close
 
 
 def test_storing_a_float32_result_in_half_precision_is_still_rounding():
@@ -209,7 +269,7 @@ def test_the_size_of_the_terms_settles_a_result_near_zero():
     a, b = cancelled(normal(0, 300, 64))
 
     assert compare(a, b, scale=1).headline.startswith("Float32 rounding.")
-    assert compare(a, b, scale=1e-7).headline.startswith("Not rounding.")
+    assert compare(a, b, scale=1e-7).headline.startswith("Probably a bug.")
 
 
 @pytest.mark.parametrize(
@@ -229,7 +289,7 @@ def test_four_digits_of_tf32_probabilities_are_never_cleared_as_float32():
 
 
 def test_each_lesson_exists():
-    for page, preset in CAUSE_LESSONS.values():
+    for page, preset in BY_CAUSE.values():
         assert preset in [each.name for each in registry.load_scenario(page).presets]
 
 

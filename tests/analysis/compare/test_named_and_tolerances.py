@@ -22,9 +22,12 @@ def test_each_name_has_a_verdict_and_the_worst_decides():
         "layers.1": "not-rounding",
         "top.values": "identical",
         "top.indices": "identical",
+        "extra": "not-rounding",
     }
-    assert (result.verdict, result.name, result.cause) == ("not-rounding", "layers.1", "scale")
+    assert (result.name, result.cause, result.first) == ("extra", "missing", "layers.1")
+    assert result.parts["layers.1"].cause == "scale"
     assert "Only A has 'extra'" in result.summary
+    assert "hold no numbers: 'label'" in result.summary
     assert json.loads(json.dumps(result.to_dict()))["parts"]["same"]["certain"]
 
 
@@ -39,7 +42,7 @@ def test_a_hugging_face_output_with_its_cache():
 
     result = compare(output(X), output(-X))
 
-    assert result.name.endswith(".0.1")  # the first layer's values
+    assert result.name.endswith(".0.values")
     assert [part.verdict for part in result.parts.values()] == [*["identical"] * 2, "not-rounding"]
 
 
@@ -51,8 +54,8 @@ def test_a_tensor_that_cannot_be_judged_is_not_hidden_by_one_that_can():
     ("a", "b", "message"),
     [
         ({"x": X}, {"y": X}, "no name in common"),
-        ({"x": X}, X, "single tensor"),
-        ({"x": X}, {"x": X.T}, "in 'x'.*transposed"),
+        ({"x": X, "y": X}, X, "single tensor"),
+        (X, X.T, "different shapes.*transposed"),
         ({"x": "text"}, {"x": X}, "a holds no tensor"),
     ],
 )
@@ -69,6 +72,64 @@ def test_two_files_of_many_tensors(tmp_path, capsys):
     assert main([*command, "--fail-on", "not-rounding"]) == 0
     assert json.loads(capsys.readouterr().out)["name"] == "late"
     assert main([*command, "--fail-on", "not-rounding", "--precision", "fp32"]) == 1
+
+
+def exit_status(tmp_path, a, b, *options):
+    for name, value in (("a.pt", a), ("b.pt", b)):
+        torch.save(value, tmp_path / name)
+    paths = (str(tmp_path / name) for name in ("a.pt", "b.pt"))
+    return main(["compare", *paths, "--fail-on", "not-rounding", *options])
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "cause"),
+    [
+        ({"x": X, "boxes": X}, {"x": X}, "missing"),
+        ({"x": X}, {"x": X, "deep": {"er": [X]}}, "missing"),
+        ({"x": X, "y": X}, {"x": X, "y": None}, "missing"),
+        ({"x": X, "y": X}, {"x": X, "y": X[:0]}, "shape"),
+        ((X, X, X), (X, X), "missing"),
+        ({"x": X, "loss": 1.0}, {"x": X, "loss": float("nan")}, None),
+        ({"x": X, "losses": [3.0, 2.0, 1.0]}, {"x": X, "losses": [3.0, 2.0, 9.0]}, None),
+    ],
+)
+def test_what_was_not_compared_fails_in_python_and_from_files(a, b, cause, tmp_path):
+    result = compare(a, b)
+
+    assert result.verdict in ("not-rounding", "non-finite")
+    assert (result.cause, result.assert_close) == (cause, None)
+    assert exit_status(tmp_path, a, b) == exit_status(tmp_path, b, a) == 1
+    assert exit_status(tmp_path, a, b, "--key", "x" if isinstance(a, dict) else "0") == 0
+
+
+def test_unlike_shapes_do_not_hide_the_other_verdicts():
+    result = compare({"x": X, "y": X, "z": X}, {"x": X.T, "y": X.flip(0), "z": X})
+
+    assert [part.cause for part in result.parts.values()] == ["shape", "permuted", None]
+
+
+def test_a_reference_with_fewer_tensors_changes_no_verdict():
+    a, b = {"hidden": X, "logits": X}, {"logits": X, "hidden": -X}
+
+    assert compare(a, b, {"logits": X.double()}).name == compare(a, b).name == "hidden"
+
+
+@pytest.mark.parametrize("key", [[], ["--key", "deep.1"]])
+def test_the_offered_lines_run_on_files_of_several_tensors(tmp_path, capsys, key):
+    a = {"a.b": X, "deep": [X, 1e-6 * X], "loss": 0.25, "label": "cpu"}
+    b = {
+        "a.b": X + 1e-7 * NOISE,
+        "deep": [X, 1e-6 * (X + 1e-7 * NOISE)],
+        "loss": 0.25,
+        "label": "gpu",
+    }
+    exit_status(tmp_path, a, b, "--json", *key)
+    lines = json.loads(capsys.readouterr().out)["assert_close"]
+
+    exec(lines, {"torch": torch, "a": a, "b": b})
+    b["deep"][1] = -b["deep"][1]  # tiny, so one tolerance for all would pass it
+    with pytest.raises(AssertionError):
+        exec(lines, {"torch": torch, "a": a, "b": b})
 
 
 FILES = {
@@ -90,7 +151,7 @@ def test_a_tolerance_passes_on_the_files_as_they_load(tmp_path, capsys, first, s
     for x, y in ((X, X), (X, X + 4e-4 * NOISE), (X[:, :1], X[:, :1] * (1 + 2e-7))):
         FILES[first][0](paths[0], x)
         FILES[second][0](paths[1], y)
-        main(["compare", *map(str, paths), "--json"])
+        main(["compare", *map(str, paths), "--json", "--precision", "tf32"])
         call = json.loads(capsys.readouterr().out)["assert_close"]
         exec(
             call, {"torch": torch, "a": FILES[first][1](paths[0]), "b": FILES[second][1](paths[1])}
@@ -99,7 +160,7 @@ def test_a_tolerance_passes_on_the_files_as_they_load(tmp_path, capsys, first, s
 
 @pytest.mark.parametrize("noise", [2e-7, 4e-4])
 def test_a_tolerance_holds_for_other_inputs_and_fails_unrelated_values(noise):
-    call = compare(X[:2], X[:2] + noise * NOISE[:2]).assert_close
+    call = compare(X[:2], X[:2] + noise * NOISE[:2], precision="tf32").assert_close
 
     exec(call, {"torch": torch, "a": X, "b": X + noise * NOISE})
     with pytest.raises(AssertionError):

@@ -35,7 +35,8 @@ def test_pairs_from_an_h100_at_any_scale_and_in_either_order(case):
         a, b = (torch.from_numpy(pairs[f"{case['name']}/{side}"]) for side in "ab")
 
     assert verdicts(a, b, (1.0, 1e-20, 3.7, 1e20)) == {case["verdict"]}
-    assert ulpscope.compare(a, b).certain
+    if case["verdict"] != "not-rounding":
+        assert ulpscope.compare(a, b, precision="bf16").certain
 
 
 def tf32(x):

@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 import ulpscope
 from tests.analysis.models import Apply, layer
-from ulpscope.analysis.diagnose import procedure
+from ulpscope.analysis.runs import running
 from ulpscope.analysis.runs.widening import InFloat64
 from ulpscope.traces.events import Trace
 from ulpscope.traces.values import moved
@@ -225,10 +225,10 @@ def test_the_float64_run_leaves_the_weights_narrow():
 
 
 def test_only_long_work_shows_progress(monkeypatch, capsys):
-    monkeypatch.setattr(procedure, "QUIET_SECONDS", 1e9)
+    monkeypatch.setattr(running, "QUIET_SECONDS", 1e9)
     diagnose(nn.Tanh(), torch.randn(3), device="cpu")
     assert capsys.readouterr().err == ""
-    monkeypatch.setattr(procedure, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(running, "QUIET_SECONDS", 0)
     diagnose(nn.Tanh(), torch.randn(3), device="cpu")
     assert "comparing each layer" in capsys.readouterr().err
 

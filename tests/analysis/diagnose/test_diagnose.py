@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 import ulpscope
 from tests.analysis.models import Apply
 from ulpscope import InputError
-from ulpscope.torch_internals import active_modes
+from ulpscope.traces.capture import EMULATION
 from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied, current_flags
 
 CUDNN_FIX = "torch.backends.cudnn.allow_tf32 = False"
@@ -38,8 +38,8 @@ def conv():
 
 
 def wrong_on_the_device(spoil):
-    """An emulated GPU's tensors are on the CPU, but its dispatch mode gives it away."""
-    return Apply(lambda _, x: spoil(x) if active_modes()[0] else x)
+    """An emulated GPU's tensors are on the CPU, but it says that it is emulating."""
+    return Apply(lambda _, x: spoil(x) if EMULATION.get() else x)
 
 
 def test_tf32_is_traced_to_the_conv_that_adds_it_and_not_to_those_that_inherit_it():
@@ -98,8 +98,11 @@ def test_a_planted_bug_is_placed_behind_a_tf32_layer():
 
 
 def test_a_bug_as_small_as_tf32_is_exposed_by_turning_tf32_off():
-    bug = wrong_on_the_device(lambda x: x + 1e-4 * torch.sin(1e3 * x))
-    report = diagnose(nn.Sequential(conv(), bug), images())
+    def forward(m, x):
+        y = functional.conv2d(x, m.conv.weight, padding=1)
+        return y + 1e-4 * torch.sin(1e3 * y) if EMULATION.get() else y
+
+    report = diagnose(nn.Sequential(nn.Tanh(), Apply(forward, conv=conv())), images())
 
     assert (report.verdict, report.culprit) == ("not-rounding", "1")
     assert "stays with TF32 off" in report.summary

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.damage import with_one_wrong_value
-from ulpscope.analysis.diagnose.report import parse_report
+from ulpscope.analysis.diagnose import Diagnosis
 from ulpscope.errors import InputError
 
 # Written by the first release, on an H100. It must open for good, so never edit it.
@@ -16,30 +16,37 @@ VERSION_2 = (Path(__file__).parents[2] / "data" / "report_v2.json").read_bytes()
 
 
 def test_a_version_1_report_opens_whole(tmp_path):
-    report = parse_report(VERSION_1)
+    report = Diagnosis.parse(VERSION_1)
     assert (report.verdict, report.first_layer) == ("reduced-precision", "lstm")
     report.save(tmp_path / "again.json")
     added, expected = {"certain": True, "cause": None}, json.loads(VERSION_1)
-    expected |= added | {"version": 2, "layers": [row | added for row in expected["layers"]]}
+    expected |= added | {
+        "version": 3,
+        "flags": {},
+        "layers": [row | added for row in expected["layers"]],
+    }
     assert json.loads((tmp_path / "again.json").read_bytes()) == expected
 
 
 def test_version_1_was_not_certain_where_it_called_an_estimate_identical():
     guessed = json.loads(VERSION_1) | {"verdict": "identical", "source": "estimated"}
-    assert not parse_report(json.dumps(guessed).encode()).certain
+    assert not Diagnosis.parse(json.dumps(guessed).encode()).certain
 
 
 def test_a_version_2_report_opens_whole(tmp_path):
-    report = parse_report(VERSION_2)
+    report = Diagnosis.parse(VERSION_2)
     assert (report.culprit, report.cause, report.certain) == ("1", "overflow", True)
     report.save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(VERSION_2)
+    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(VERSION_2) | {
+        "version": 3,
+        "flags": {},
+    }
 
 
 def test_an_infinite_error_survives(tmp_path):
-    report = replace(parse_report(VERSION_1), gap=float("inf"))
+    report = replace(Diagnosis.parse(VERSION_1), gap=float("inf"))
     report.save(tmp_path / "report.json")
-    assert parse_report((tmp_path / "report.json").read_bytes()) == report
+    assert Diagnosis.parse((tmp_path / "report.json").read_bytes()) == report
 
 
 @pytest.mark.parametrize(
@@ -47,20 +54,20 @@ def test_an_infinite_error_survives(tmp_path):
     [
         (VERSION_1[:200], "cut short"),
         (b"[]", "not a report"),
-        (b'{"format": "ulpscope-report", "version": 3}', "upgrade ulpscope"),
+        (b'{"format": "ulpscope-report", "version": 4}', "upgrade ulpscope"),
         (b'{"format": "ulpscope-report", "version": 1}', "missing required field `verdict`"),
     ],
     ids=range(4),
 )
 def test_a_damaged_or_newer_report_is_named(data, cause):
     with pytest.raises(InputError, match=cause):
-        parse_report(data)
+        Diagnosis.parse(data)
 
 
 @given(st.data())
 def test_any_one_wrong_value_gives_a_report_or_a_clear_error(data):
     try:
-        outcome = str(parse_report(with_one_wrong_value(VERSION_1, data.draw)))
+        outcome = str(Diagnosis.parse(with_one_wrong_value(VERSION_1, data.draw)))
     except InputError as error:
         outcome = str(error)
     assert "report" in outcome or "Layers" in outcome
@@ -68,10 +75,10 @@ def test_any_one_wrong_value_gives_a_report_or_a_clear_error(data):
 
 def test_a_folder_that_is_missing_is_named(tmp_path):
     with pytest.raises(InputError, match="can't write the report"):
-        parse_report(VERSION_1).save(tmp_path / "missing" / "report.json")
+        Diagnosis.parse(VERSION_1).save(tmp_path / "missing" / "report.json")
 
 
 def test_names_stay_text_in_a_notebook():
-    html = replace(parse_report(VERSION_1), model="<script>")._repr_html_()
+    html = replace(Diagnosis.parse(VERSION_1), model="<script>")._repr_html_()
     assert "&lt;script&gt;" in html
     assert "<script>" not in html

@@ -40,7 +40,10 @@ BUGS = {
     "blocks.0.attention.key": (transpose, ("weights",)),
     "blocks.1.mlp.2": (lambda linear: setattr(linear, "bias", None), ("weights",)),
     "blocks.1.attention": (drop_the_mask, (None,)),
-    "embedding": (lambda x: x.register_forward_hook(lambda *y: y[2].roll(1, 1)), (None, "shifted")),
+    "embedding": (
+        lambda x: x.register_forward_hook(lambda *y: y[2].roll(1, 1)),
+        ("uncorrelated", "shifted"),
+    ),
 }
 
 
@@ -228,7 +231,7 @@ def test_rounding_that_a_layer_magnifies_is_never_a_fault_for_certain(function):
     narrow = ulpscope.trace(copy.deepcopy(model).half(), x.half())
     report = ulpscope.diff(ulpscope.trace(model, x), narrow)
 
-    assert report.culprit is None or report.summary.startswith("Can't tell")
+    assert report.culprit is None or not report.certain
 
 
 def test_a_large_offset_does_not_make_a_norm_the_culprit():

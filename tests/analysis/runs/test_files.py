@@ -14,7 +14,7 @@ from torch import nn
 import ulpscope
 from tests.damage import with_one_wrong_value
 from ulpscope import InputError
-from ulpscope.analysis.diff.report import parse_diff
+from ulpscope.analysis.diff.result import DiffReport
 from ulpscope.analysis.runs import files
 from ulpscope.analysis.runs.sampling import Store, checksum, places
 from ulpscope.cli import main
@@ -142,8 +142,10 @@ def test_what_could_not_be_loaded_is_not_saved(tmp_path):
 
 def test_a_version_1_diff_opens_whole(tmp_path):
     data = (DATA / "diff_v1.json").read_bytes()
-    parse_diff(data).save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_bytes()) == json.loads(data)
+    DiffReport.parse(data).save(tmp_path / "again.json")
+    expected = json.loads(data) | {"version": 2}
+    expected |= {side: expected[side] | {"flags": {}} for side in "ab"}
+    assert json.loads((tmp_path / "again.json").read_bytes()) == expected
 
 
 def test_the_sampled_places_never_change():

@@ -142,6 +142,7 @@ def _of_many(parts: dict[str, Comparison], worst: str) -> Comparison:
         summary=" ".join([chosen.summary, *remarks[len(parts) == 1 :]]),
         assert_close="\n".join(lines) if chosen.assert_close else None,
         name=worst,
+        notes=tuple(dict.fromkeys(note for part in parts.values() for note in part.notes)),
         parts=parts,
         first=first,
         band=band,
@@ -192,6 +193,10 @@ def _compare_pair(
     first = _first_step(gaps, judgement, allowance)
     finding += f" The first step that rounding can't explain is {first}." * bool(first)
     sentences = (against_reference, *evidence.sentences(gaps, worst), flips_in_words)
+    sides = {"A": pair.a, "B": pair.b, "the reference": pair.reference}
+    notes = [
+        f"In reading {name}: {'; '.join(x.notes)}." for name, x in sides.items() if x and x.notes
+    ]
     return Comparison(
         verdict=judgement.verdict,
         summary=Conclusion(judgement.verdict, finding, doubt=judgement.doubt).summary,
@@ -199,6 +204,7 @@ def _compare_pair(
         cause=judgement.cause,
         evidence=tuple(filter(None, sentences)),
         caveats=tuple(caveats),
+        notes=tuple(notes),
         bits=bits,
         max_abs=float(gaps.gap.max()),
         worst=worst,

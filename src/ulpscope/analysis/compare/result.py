@@ -54,6 +54,7 @@ class Comparison(Report):
     cause: str | None = None
     evidence: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()  # what the outputs alone cannot settle
+    notes: tuple[str, ...] = ()  # what the readers of files skipped or assumed
     bits: float | None = None  # of agreement in a typical element; None if that shows no gap
     max_abs: float = 0.0  # the largest gap where both sides are finite
     worst: tuple[Element, ...] = ()
@@ -105,8 +106,8 @@ class Comparison(Report):
         return Table(("tensor", "verdict", "cause", "largest finite gap"), rows)
 
     def sections(self, *, whole: bool) -> Iterator[Section]:
-        yield Section("", self.headline)
-        yield Section("", self._chart())
+        yield Section("", self.headline, *self.notes)
+        yield Section("", self.chart)
         table = self.part_table(None if whole else MOST_ROWS)
         yield Section(
             some_of("Each tensor, the worst first", len(table.rows), len(self.parts)), table
@@ -121,12 +122,12 @@ class Comparison(Report):
             Code("\n".join(shown)) if shown else None,
         )
         yield Section(
-            "",
-            f"{facts('Compared with', self.environment)} {facts('Flags', self.flags)}",
-            f"To learn more, run ulpscope and open {self.lesson}",
+            "The run", f"{facts('Compared with', self.environment)} {facts('Flags', self.flags)}"
         )
+        yield Section("", f"To learn more, run ulpscope and open {self.lesson}")
 
-    def _chart(self) -> Chart:
+    @property
+    def chart(self) -> Chart:
         if self.band:
             names, gaps, allowed = zip(
                 *((x.name, x.gap, x.allowed) for x in self.band), strict=True

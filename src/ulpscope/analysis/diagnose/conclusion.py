@@ -107,9 +107,10 @@ def _rounding(found: Evidence, bench: Bench, fix: Changes) -> Conclusion:
         return Conclusion("reduced-precision", text, cause="half-precision")
     grown = ""
     if amplifier:
+        where = f" in {name}" if (name := found.layers.grew_in(amplifier)) else ""
         grown = (
-            f" {amplifier.title} amplifies its own rounding, to an error of {number(amplifier.added)} "
-            f"on the device and {number(amplifier.cpu_added)} on the CPU."
+            f" {amplifier.title} amplifies its own rounding{where}, to an error of "
+            f"{number(amplifier.added)} on the device and {number(amplifier.cpu_added)} on the CPU."
         )
     if not beyond_fp32(found.output):
         text = "The outputs are identical." if found.output == "identical" else _FLOAT32
@@ -122,7 +123,7 @@ def _rounding(found: Evidence, bench: Bench, fix: Changes) -> Conclusion:
                 f"{text} Two runs on the device differ slightly.{grown}",
                 cause=cause,
             )
-        return Conclusion(found.output, text + grown)
+        return Conclusion(found.output, text + grown, cause="amplified" if grown else None)
     cause = "half-precision" if first and first.narrow else "tf32"
     cause = "autocast" if known.AUTOCAST in fix else cause
     if first:

@@ -15,14 +15,15 @@ import torch
 from torch import Tensor
 
 from ulpscope.analysis import walk
-from ulpscope.analysis.allowance import Allowance, coarsest, precision_of
+from ulpscope.analysis.allowance import Allowance, coarsest, precision_of, rounding_gap
 from ulpscope.analysis.diagnose.result import LayerErrors
 from ulpscope.analysis.diagnose.scores import error_of, gaps_between, is_broken
 from ulpscope.analysis.judge import Judgement, judge
-from ulpscope.analysis.limits import PLAINLY_ROUNDING
+from ulpscope.analysis.limits import PLAINLY_ROUNDING, STEP
 from ulpscope.analysis.measures import is_as_exact_as_cpu
 from ulpscope.analysis.noise.disturbing import Disturbance
 from ulpscope.analysis.noise.floors import Deviations
+from ulpscope.analysis.noise.growth import DisturbedRun, PlainRun
 from ulpscope.analysis.runs.facts import formats_used
 from ulpscope.analysis.runs.keeping import StoringKeeper, tensors_at
 from ulpscope.analysis.runs.runner import Runner
@@ -53,6 +54,16 @@ class Layers:
     # is in the inputs.
     breaks_in: list[ModuleCall | None]
 
+    def grew_in(self, layer: LayerErrors) -> str:
+        return next(
+            (
+                x.grew_in
+                for x in self.steps
+                if x.is_amplified and x.author == (layer.name, layer.call)
+            ),
+            "",
+        )
+
     def row_of(self, step: walk.Step | None) -> LayerErrors | None:
         return next((x for x in self.rows if step and (x.name, x.call) == step.author), None)
 
@@ -66,6 +77,7 @@ class _Step(walk.Step):
     narrow: bool
     drew_random: bool
     is_amplified: bool = False
+    grew_in: str = ""  # the operation that amplified it the most
 
 
 class _DeviceRun:
@@ -154,6 +166,7 @@ def measure_layers(on_device: Runner, on_cpu: Runner, in_float64: Runner, flags:
     def judge_added(place: Place, author: ModuleCall | None, truth: Tensor, found: Tensor) -> None:
         if author is None:
             return
+        drew_random = device.crossings[place[0]].drew_random
         used = formats_used(events.get(author.name, []), lowered)
         precision = coarsest((*used, precision_of(found.dtype)))
         error, cpu_error = (error_of([x], [truth]) for x in (found, cpu_tensors.pop(place, truth)))
@@ -164,8 +177,8 @@ def measure_layers(on_device: Runner, on_cpu: Runner, in_float64: Runner, flags:
             # A flag only allows TF32. If the CPU is no more exact, it was not used.
             if precision == "tf32" and is_as_exact_as_cpu(error, cpu_error):
                 precision = "fp32"
-            drew = "values" if device.crossings[place[0]].drew_random else None
-            judgement = judge(gaps_between(found, truth), Allowance(precision, difference=drew))
+            allowance = Allowance(precision, difference="values" if drew_random else None)
+            judgement = judge(gaps_between(found, truth), allowance)
             has_room = sum(x.numel() for x in truths.values()) < _MOST_MEASURED
             if not judgement.certain and has_room and truth.is_floating_point():
                 truths[place] = truth.clone()
@@ -178,7 +191,7 @@ def measure_layers(on_device: Runner, on_cpu: Runner, in_float64: Runner, flags:
                 added=error,
                 cpu_added=cpu_error,
                 narrow=is_narrow([found]),
-                drew_random=device.crossings[place[0]].drew_random,
+                drew_random=drew_random,
             )
         )
 
@@ -200,15 +213,20 @@ def _against_noise(
 ) -> list[_Step]:
     """Before a layer is accused, measure how far rounding can move it from these very inputs."""
     deviations: dict[Place, Deviations] = {}
+    grew_in: dict[Place, str] = {}
+    undisturbed = PlainRun()
+    growing = DisturbedRun(undisturbed, rounding_gap(STEP["fp32"]))
 
     def add(place: Place, _: ModuleCall | None, own: Tensor, found: Tensor) -> None:
         if place in deviations:
             deviations[place].add(as_side(own, "a tensor"))
+            grew_in.setdefault(place, growing.of(own).operation)
         elif place in truths and own.shape == found.shape:
             deviations[place] = Deviations(as_side(own.clone(), "a tensor"))
 
-    for seed in range(_DISTURBED_RUNS + 1):
-        disturbance = Disturbance(device.flags, seed, precision=None if may_use_tf32 else "fp32")
+    precision: Precision | None = None if may_use_tf32 else "fp32"
+    for seed, observer in enumerate([undisturbed, growing, *[None] * (_DISTURBED_RUNS - 1)]):
+        disturbance = Disturbance(device.flags, seed, float(seed > 0), precision, observer)
         device.beside(on_cpu, add, within=disturbance.applied)
 
     def judged_again(step: _Step) -> _Step:
@@ -221,7 +239,10 @@ def _against_noise(
         )
         was_too_large = step.judgement.gap > step.judgement.allowed
         return replace(
-            step, judgement=judgement, is_amplified=judgement.is_cleared and was_too_large
+            step,
+            judgement=judgement,
+            is_amplified=judgement.is_cleared and was_too_large,
+            grew_in=grew_in.get(step.place, ""),
         )
 
     return [*map(judged_again, steps)]

@@ -7,6 +7,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
+from ulpscope.analysis import lessons
 from ulpscope.analysis.allowance import rounding_gap
 from ulpscope.analysis.gaps import Gaps
 from ulpscope.analysis.limits import AMPLIFICATION, STEP
@@ -128,17 +129,24 @@ class DiffReport(Report):
         return headline(self.verdict, self.certain, self.summary)
 
     @property
+    def lesson_page(self) -> lessons.Lesson:
+        is_half = any(x.precision in ("fp16", "bf16") for x in self.layers)
+        return lessons.lesson_for(self.verdict, self.cause, self.summary, is_half=is_half)
+
+    @property
     def difference_lines(self) -> list[str]:
         same = "No difference was found in inputs, weights, mode, dtype, flags or versions."
         return [each.text for each in self.differences] or [same]
 
-    def sections(self, *, whole: bool) -> Iterator[Section]:
-        yield Section("", self.headline)
+    @property
+    def chart(self) -> Chart:
         gaps, allowed = [x.gap for x in self.layers], [x.allowed for x in self.layers]
         labels = [x.label for x in self.layers]
-        yield Section(
-            "", Chart("Layers, in order", "Gap (smaller is better)", labels, {"Gap": gaps}, allowed)
-        )
+        return Chart("Layers, in order", "Gap (smaller is better)", labels, {"Gap": gaps}, allowed)
+
+    def sections(self, *, whole: bool) -> Iterator[Section]:
+        yield Section("", self.headline)
+        yield Section("", self.chart)
         yield Section("Before any arithmetic", Bullets(self.difference_lines))
         unmatched = {"A": self.only_in_a, "B": self.only_in_b}
         alone = [f"Only in {side}: {listed_layers(x)}." for side, x in unmatched.items() if x]

@@ -245,7 +245,10 @@ class Steps:
         # A share of tipped elements leaves an overall gap of that share's root. One that was tipped
         # outside the sample shows only once a later layer has spread it.
         share = min(AMPLIFICATION * before, 1 / FEW)
-        if self._may_have_missed_a_tie and step.judgement.sizes.overall <= math.sqrt(share):
+        if (
+            self._may_have_missed_a_tie
+            and step.judgement.sizes.overall <= limits.BORDER * math.sqrt(share)
+        ):
             return True
         count = gaps.differing
         if not gaps.is_whole:

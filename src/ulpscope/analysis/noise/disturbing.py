@@ -111,7 +111,8 @@ class _Operations(torch_internals.DispatchMode):
         return output
 
     def _exact(self, operation: Any, args: Any, kwargs: Any) -> Any:
-        name, first = operations.name_of(operation), args[0] if args else None
+        name = operations.name_of(operation)
+        first: Any = args[0] if args else None
         if (
             not self._run.strength
             or not _is_nudgeable(first)

@@ -57,7 +57,7 @@ class Deviations:
         squares = np.atleast_1d(self._squares) / self._runs
         if self._plain.is_whole:
             ties = (squares > 0).astype(np.float32)
-            return Floor(ties.reshape(shape), has_moved, 0.0, ties.reshape(len(ties), -1).all(1))
+            return Floor(ties.reshape(shape), has_moved, 0.0, _by_step(1 - ties) == 0)
         sizes = np.abs(np.atleast_1d(self._plain.values), dtype=np.float64) / self._unit
         sizes[~np.isfinite(sizes)] = 0
         is_wild = np.isinf(squares)
@@ -86,7 +86,7 @@ class Deviations:
         return Floor((floor * self._unit).reshape(shape), has_moved, relative, is_untestable)
 
 
-def _by_step(values: Doubles) -> Doubles:
+def _by_step(values: NDArray[Any]) -> Doubles:
     return np.asarray(np.sqrt(np.square(values.reshape(len(values), -1)).mean(1)))
 
 

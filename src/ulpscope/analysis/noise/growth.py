@@ -7,7 +7,7 @@ them, and follows each tensor's gap back through the operands that it came from.
 import inspect
 import math
 import os
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -41,7 +41,8 @@ class Growth:
 
     gap: float = 0.0
     factor: float = 1.0
-    place: str = ""
+    operation: str = ""
+    place: str = ""  # the operation, with its module and its line
 
 
 class PlainRun:
@@ -50,7 +51,7 @@ class PlainRun:
     def __init__(self) -> None:
         self.samples: list[tuple[Any, Doubles]] = []
         self._weights: dict[int, tuple[Tensor, str]] = {}  # with their names, by their memory
-        self._asked, self._lost = Counter[str](), Counter[str]()
+        self._asked, self._lost = defaultdict[str, float](float), defaultdict[str, float](float)
         self._update: list[tuple[str, Tensor, Tensor, Tensor]] = []
 
     def before(self, operation: Any, args: Any, kwargs: Any) -> None:
@@ -85,7 +86,7 @@ class PlainRun:
 class DisturbedRun:
     def __init__(self, plain: PlainRun, usual: float) -> None:
         """`usual` is the largest relative gap that rounding leaves when nothing amplifies it."""
-        self._samples, self._usual = iter(plain.samples), usual
+        self._samples, self._usual = iter(plain.samples), usual  # the list may still be growing
         self._growth: dict[int, Growth] = {}  # by a tensor's memory
         self._given = Growth()
         self.in_numbers = Growth()  # the largest among the tensors that were read with item()
@@ -107,7 +108,9 @@ class DisturbedRun:
             elif (gap := _relative_gap(own, plain)) <= self._usual:
                 growth = Growth(gap)
             elif (factor := gap / max(growth.gap, self._usual / _KEPT)) > growth.factor:
-                growth = Growth(gap, factor, _place(operation))
+                growth = Growth(
+                    gap, factor, name := operations.name_of(operation).strip("_"), _place(name)
+                )
             else:
                 growth = replace(growth, gap=gap)
             self._growth[_memory(result)] = growth
@@ -155,9 +158,9 @@ def _modules(frames: list[Any]) -> list[nn.Module]:
     return [each for each in found if isinstance(each, nn.Module)]
 
 
-def _place(operation: Any) -> str:
+def _place(operation: str) -> str:
     frames = _callers()
-    words = [operations.name_of(operation).strip("_")]
+    words = [operation]
     if in_backward_pass():
         words.append("in the backward pass")
     elif modules := _modules(frames):

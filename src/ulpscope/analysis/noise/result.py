@@ -66,17 +66,18 @@ class NoiseReport(Report):
     def lesson_page(self) -> lessons.Lesson:
         return lessons.BY_CAUSE["amplified"] if self.grew_in else ("noise-floor", None)
 
-    def sections(self, *, whole: bool) -> Iterator[Section]:
-        yield Section("", self.summary)
+    @property
+    def chart(self) -> Chart:
         drawn = self.steps or self.tensors
         sizes = {
             "Noise floor": [x.floor for x in drawn],
             "Size of the values": [x.size for x in drawn],
         }
-        if len(drawn) > 1:
-            yield Section(
-                "", Chart("Step or tensor", "Root mean square", [x.name for x in drawn], sizes)
-            )
+        return Chart("Step or tensor", "Root mean square", [x.name for x in drawn], sizes)
+
+    def sections(self, *, whole: bool) -> Iterator[Section]:
+        yield Section("", self.summary)
+        yield Section("", self.chart)
         shown = self.tensors[: None if whole else MOST_ROWS]
         rows = [(x.name, number(x.size), number(x.floor), x.outcome) for x in shown if x.name]
         table = Table(("tensor", "size", "floor", "outcome"), rows)
@@ -89,7 +90,7 @@ class NoiseReport(Report):
         )
         yield Section("Notes", Bullets(self.notes))
         yield Section(
-            "", f"{facts('Measured with', self.environment)} {facts('Flags', self.flags)}"
+            "The run", f"{facts('Measured with', self.environment)} {facts('Flags', self.flags)}"
         )
 
 

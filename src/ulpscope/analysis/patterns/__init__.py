@@ -1,8 +1,11 @@
 """Patterns in the gaps, which name a cause. Each is one function, and the first that fits wins."""
 
+import math
 from collections.abc import Callable
 
+from ulpscope.analysis.allowance import rounding_gap
 from ulpscope.analysis.gaps import Gaps
+from ulpscope.analysis.limits import STEP
 from ulpscope.analysis.patterns import formats, rearranged, trends
 from ulpscope.analysis.patterns.pattern import Cause, Pattern
 from ulpscope.analysis.relative import LocalSizes
@@ -21,8 +24,7 @@ _IN_FLOATS: tuple[Callable[[LocalSizes], Pattern | None], ...] = (
     trends.constant,
     trends.zeroed,
     formats.cancellation,
-    trends.another_formula,
-    trends.line,
+    lambda sizes: in_small_gap(sizes, math.inf),
     trends.uncorrelated,
 )
 
@@ -35,9 +37,10 @@ def in_large_gap(sizes: LocalSizes) -> Pattern | None:
     )
 
 
-def in_small_gap(sizes: LocalSizes, finest: float) -> Pattern | None:
-    """For a gap that a coarse format could leave. A line counts if it leaves under `finest`."""
-    return trends.another_formula(sizes) or trends.line(sizes, finest)
+def in_small_gap(sizes: LocalSizes, most_left: float) -> Pattern | None:
+    """A line counts if it leaves no more than `most_left`. A curve beats all but an exact line."""
+    exact = trends.line(sizes, min(most_left, rounding_gap(STEP["fp32"])))
+    return exact or trends.another_formula(sizes) or trends.line(sizes, most_left)
 
 
 def in_integers(gaps: Gaps) -> Pattern | None:

@@ -72,7 +72,7 @@ def root_of_cancellation(sizes: LocalSizes) -> Pattern | None:
     gaps = sizes.gaps
     if min(gaps.a.min(), gaps.b.min()) < 0 or not sizes.middle:
         return None
-    worst = gaps.at(gaps.gap.argmax(keepdims=True))
+    worst = gaps.at(np.array([gaps.gap.argmax()]))
     sample = gaps.sample
     a, b = sample.a / sizes.middle, sample.b / sizes.middle
     is_near_zero = max(worst.a[0], worst.b[0]) < REMAINDER * sizes.middle

@@ -46,7 +46,7 @@ def _layouts(shape: tuple[int, ...]) -> Iterator[tuple[tuple[int, ...], list[int
 
 def shifted(gaps: Gaps) -> Pattern | None:
     index, _ = _probes(gaps)
-    for axis, at in enumerate(np.unravel_index(index, gaps.shape)):
+    for axis, at in enumerate(np.unravel_index(index, gaps.shape) if gaps.shape else ()):
         stride = math.prod(gaps.shape[axis + 1 :])
         for shift in range(1, min(LONGEST_SHIFT, gaps.shape[axis] // 3) + 1):
             inside = index[at + shift < gaps.shape[axis]]

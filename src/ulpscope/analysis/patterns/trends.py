@@ -79,15 +79,14 @@ def another_formula(sizes: LocalSizes) -> Pattern | None:
     if len(sample) < fewest:
         return None
     unit = max(np.abs(sample.a).max(), np.abs(sample.b).max())
-    centred, signed = (x / unit - (x / unit).mean() for x in (sample.b, sample.signed))
-    off_the_line = signed - centred * (centred @ signed) / (centred @ centred)
-    jumps = np.median(np.abs(np.diff(signed)))
-    if not jumps < 2 * REMAINDER * min(np.median(np.abs(x)) for x in (signed, off_the_line)):
-        return None
-    # The error of a running total drifts smoothly too, but its values come in order.
-    is_in_order = abs(np.sign(np.diff(sample.index)).mean()) > 1 / 2
+    values, signed = sample.b / unit, sample.signed / unit
+    for curve in (signed, signed - np.polyval(np.polyfit(values, signed, 1), values)):
+        jumps = ratio(np.abs(np.diff(curve)), np.maximum(np.abs(curve[1:]), np.abs(curve[:-1])))
+        if not np.median(jumps) < 2 * REMAINDER:
+            return None
+    # This proves no bug, since the error of a running total drifts smoothly too.
     sentence = "The gap is a smooth function of the value, as between two formulas."
-    return Pattern("another-formula", sentence, "bug" if is_in_order else "proof")
+    return Pattern("another-formula", sentence, "bug")
 
 
 def dropout(sizes: LocalSizes) -> Pattern | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ulpscope import __version__
+from ulpscope.analysis.lessons import Lesson
 from ulpscope.analysis.report import markup
 from ulpscope.analysis.report.blocks import Block, Bullets, Chart, Code, Section, Table
 from ulpscope.storage import StoredFormat, json_data, to_json, write_whole
@@ -23,6 +24,11 @@ class Report(ABC):
 
     FORMAT: ClassVar[StoredFormat]
 
+    @property
+    @abstractmethod
+    def lesson_page(self) -> Lesson:
+        """The page of the app that teaches what the report found."""
+
     @abstractmethod
     def sections(self, *, whole: bool) -> Iterable[Section]:
         """Unless `whole`, long tables keep only the rows that matter most."""
@@ -36,24 +42,26 @@ class Report(ABC):
     def parse(cls, data: bytes) -> Self:
         return cls.FORMAT.parse(data, cls, strict=False)
 
+    def as_markdown(self) -> str:
+        return markup.as_markdown(filter(None, self.sections(whole=False)))
+
+    def as_page(self) -> str:
+        """One HTML file, with its charts, that needs no script and no network."""
+        return (
+            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
+            '<meta name="color-scheme" content="light dark">\n'
+            f"<title>ulpscope {self.FORMAT.noun}</title>\n"
+            f"{markup.as_html(filter(None, self.sections(whole=True)))}</html>\n"
+        )
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write Markdown for .md, a page that opens offline for .html, and otherwise JSON.
 
         The file names the versions, the device and the flags, and holds no tensors.
         """
-        suffix = Path(path).suffix.lower()
-        if suffix in (".md", ".markdown"):
-            content = markup.as_markdown(filter(None, self.sections(whole=False)))
-        elif suffix in (".html", ".htm"):
-            content = (
-                '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
-                '<meta name="color-scheme" content="light dark">\n'
-                f"<title>ulpscope {self.FORMAT.noun}</title>\n"
-                f"{markup.as_html(filter(None, self.sections(whole=True)))}</html>\n"
-            )
-        else:
-            content = to_json(self.to_dict())
-        write_whole(Path(path), content, "report")
+        forms = {".md": self.as_markdown, ".html": self.as_page, ".htm": self.as_page}
+        form = forms.get(Path(path).suffix.lower(), lambda: to_json(self.to_dict()))
+        write_whole(Path(path), form(), "report")
 
     def __repr__(self) -> str:
         return markup.as_text(filter(None, self.sections(whole=False)))

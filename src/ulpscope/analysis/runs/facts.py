@@ -98,7 +98,8 @@ def formats_used(events: list[Event], lowered: Lowered) -> Iterable[Precision]:
     for event in events:
         dtypes = {each.dtype for each in event.outputs if not is_packed(each.dtype)}
         yield from map(precision_of, dtypes)
-        if torch.float32 in dtypes and (flag := flag_behind(event.name)) in lowered:
+        # An emulated recurrent layer is noted by its name alone, with no outputs.
+        if (torch.float32 in dtypes or not dtypes) and (flag := flag_behind(event.name)) in lowered:
             yield lowered[flag]
 
 

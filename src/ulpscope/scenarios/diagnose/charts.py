@@ -8,7 +8,8 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
-from ulpscope.analysis.diagnose.findings import LayerErrors
+from ulpscope.analysis.diagnose.result import LayerErrors
+from ulpscope.analysis.report import Chart
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, footnote, layered, log_axis, marked_lines
 from ulpscope.ui.charts.plot import Plot, nominal, quantitative
@@ -137,3 +138,38 @@ def layer_errors(layers: Sequence[LayerErrors], marked: str | None) -> theme.Cha
     )
     names = [each.label for each in layers[:_MOST_NAMED_LAYERS]]
     return chart.add_params(alt.param(name="layer_names", value=names))
+
+
+def of_report(chart: Chart) -> theme.Chart:
+    """A saved report's chart. Its labels come from a file, so they go in as data."""
+    positions = np.arange(len(chart.places)) + 1
+    points = pd.DataFrame({"position": positions, "place": chart.places, **chart.series})
+    points = points.melt(["position", "place"], var_name="series", value_name="size")
+    low, high = decades([*points["size"], *chart.allowed], (1e-8, 1e-3))
+    scale = {"domain": [0.5, len(positions) + 0.5], "nice": False, "zero": False}
+    axis = {
+        "tickMinStep": 1,
+        "grid": False,
+        "labelExpr": "places[datum.value - 1]",
+        "labelOverlap": True,
+        "labelLimit": 110,
+    }
+    x, left = (
+        quantitative(at, title=chart.x_title, scale=scale, axis=axis) for at in ("position", "left")
+    )
+    y, top = (log_axis(field, chart.y_title, (low, high)) for field in ("size", "top"))
+    band = pd.DataFrame({"top": np.clip(chart.allowed, low, high)})
+    band = band.assign(left=band.index + 0.5, right=band.index + 1.5)
+    notes = ["The grey band is what rounding allows"] * bool(chart.allowed)
+    notes += ["Zeros are drawn on the bottom edge"] * bool((points["size"] == 0).any())
+    drawn = points.assign(size=points["size"].clip(low, high))
+    return layered(
+        Plot(band)
+        .mark_rect(color=theme.GREY, opacity=0.25)
+        .encode(x=left, x2="right", y=top, y2=alt.datum(low)),
+        Plot(drawn)
+        .mark_point(filled=True, opacity=1, size=60)
+        .encode(x=x, y=y, **theme.series("series", list(chart.series), shapes=True)),
+        height=_HEIGHT,
+        notes=notes,
+    ).add_params(alt.param(name="places", value=list(chart.places)))

@@ -10,11 +10,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from ulpscope.analysis.diagnose import Report
+from ulpscope.analysis.diagnose import Diagnosis
 from ulpscope.analysis.diagnose.procedure import diagnose_on
 from ulpscope.analysis.measures import in_float64
 from ulpscope.analysis.runs.running import Inputs
 from ulpscope.analysis.sides import Side, as_side
+from ulpscope.analysis.verdicts import Precision
 from ulpscope.lab import Device, Flags, Provenance, cpu_device, default_weights, normal
 from ulpscope.scenarios.diagnose.layer import ConvArguments, LayerTensors
 from ulpscope.traces.flags import DEFAULT_FLAGS, NO_TF32
@@ -37,11 +38,14 @@ class Example:
     on_device: Conv = _plain_conv
     flags: Flags = DEFAULT_FLAGS
     scale: float = 1
+    precision: Precision = "tf32"  # the coarsest format that its flags allow
 
 
 EXAMPLES = {
     "tf32": Example("Default flags", "One conv with PyTorch's default flags."),
-    "float32": Example("TF32 off", "One conv with TF32 turned off.", flags=NO_TF32),
+    "float32": Example(
+        "TF32 off", "One conv with TF32 turned off.", flags=NO_TF32, precision="fp32"
+    ),
     "planted-bug": Example(
         "A planted bug",
         "One conv with a planted bug: B pads its right edge with the last column, not with zeros.",
@@ -77,7 +81,7 @@ def make_example(name: str, device: Device) -> Made:
     )
 
 
-def example_report(device: Device, *, timings: bool = True) -> Report:
+def example_report(device: Device, *, timings: bool = True) -> Diagnosis:
     """A small image classifier, diagnosed."""
     with torch.random.fork_rng(devices=[]):  # building a layer draws from the global generator
         model = nn.Sequential(

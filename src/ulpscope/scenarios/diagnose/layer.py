@@ -56,7 +56,7 @@ def explain_in_words(output: Side, layer: LayerTensors, max_work: float) -> str:
             "of the input and the output"
         )
     # As under autocast, the layer is taken to have run in its output's format.
-    stored = storage_of(output.dtype, np.asarray(output.values, np.float64).ravel())
+    stored = storage_of(output, np.asarray(output.values, np.float64).ravel())
     dtype = getattr(torch, stored.name) if stored.is_narrow else torch.float32
     sides = {"output": output, "input": layer.input, "weight": layer.weight, "bias": layer.bias}
     tensors = [_as_tensor(name, side, dtype) for name, side in sides.items() if side]

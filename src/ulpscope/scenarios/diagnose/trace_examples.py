@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ulpscope.analysis.diff import diff
-from ulpscope.analysis.diff.report import DiffReport
+from ulpscope.analysis.diff.result import DiffReport
 from ulpscope.analysis.runs.running import Inputs
 from ulpscope.analysis.runs.tracing import trace_on
 from ulpscope.lab import cpu_device, default_weights, normal

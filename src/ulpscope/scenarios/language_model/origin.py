@@ -15,12 +15,17 @@ from zlib import crc32
 import torch
 from torch import Tensor
 
+from ulpscope.analysis import walk
+from ulpscope.analysis.allowance import Allowance
+from ulpscope.analysis.gaps import Gaps
+from ulpscope.analysis.judge import judge
+from ulpscope.analysis.sides import as_side
 from ulpscope.lab import Device, Provenance, weakest
 from ulpscope.ops.tensors import shape_text
 from ulpscope.scenarios.language_model.generation import greedy_logits, running
 from ulpscope.scenarios.language_model.params import DTYPE_LABELS, Run
 from ulpscope.scenarios.language_model.records import Operation, Origin
-from ulpscope.traces.events import Event, Trace
+from ulpscope.traces.events import Event, ModuleCall, Trace
 
 _ADDS_UP = ("mm", "attention", "softmax", "mean", "sum", "norm")  # parts of operations' names
 _MOST_OPERATIONS = 3
@@ -38,6 +43,20 @@ class _Seen:
     values: Tensor | None
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Step(walk.Step):
+    place: _Place
+    gaps: Gaps
+
+
+def _judged(place: _Place, ours: _Seen, theirs: _Seen) -> _Step:
+    token, module, is_leaving = place
+    # Between two of its children, it is the parent's own code that runs.
+    author = ModuleCall(module if is_leaving else module.rpartition(".")[0], token + 1)
+    gaps = Gaps(as_side(ours.values, "a run"), as_side(theirs.values, "a run"))
+    return _Step(author=author, judgement=judge(gaps, Allowance()), place=place, gaps=gaps)
+
+
 @dataclass(frozen=True)
 class Search:
     device: Device
@@ -46,29 +65,25 @@ class Search:
 
     def origin(self, runs: tuple[Run, Run], steps: int) -> Origin | None:
         """Look through the first `steps` tokens."""
-        first, second = (self._values(run, steps) for run in runs)
-        before = None
-        for place, seen in first.items():
-            if place not in second or seen.shape != second[place].shape:
-                continue
-            if seen.checksum != second[place].checksum:
-                step, module, is_leaving = place
-                values, others = seen.values, second[place].values
-                if values is None or others is None:
-                    return self.origin(runs, step + 1)
-                one, other = (self._operations(run, before, place) for run in runs)
-                return Origin(
-                    token=step + 1,
-                    # Between two of its children, it is the parent's own code that runs.
-                    module=module if is_leaving else module.rpartition(".")[0],
-                    is_attention=any("attention" in each.call for each in one),
-                    differing=int((values != others).sum()),
-                    values=values.numel(),
-                    largest_gap=float((values.double() - others.double()).abs().max()),
-                    operations=(one, other),
-                )
-            before = place
-        return None
+        ours, theirs = (self._values(run, steps) for run in runs)
+        shared = [x for x, seen in ours.items() if x in theirs and seen.shape == theirs[x].shape]
+        suspects = [x for x in shared if ours[x].checksum != theirs[x].checksum]
+        if suspects and any(side[suspects[0]].values is None for side in (ours, theirs)):
+            return self.origin(runs, suspects[0][0] + 1)  # to have that token's values at hand
+        found = walk.first((_judged(x, ours[x], theirs[x]) for x in suspects), "fp32-rounding")
+        if found is None:
+            return None
+        before = dict(zip(shared[1:], shared, strict=False)).get(found.place)
+        one, other = (self._operations(run, before, found.place) for run in runs)
+        return Origin(
+            token=found.author.number,
+            module=found.author.name,
+            is_attention=any("attention" in each.call for each in one),
+            differing=found.gaps.differing + len(found.gaps.clashes),
+            values=found.gaps.gap.size,
+            largest_gap=float(found.gaps.gap.max()),
+            operations=(one, other),
+        )
 
     def _values(self, run: Run, steps: int) -> dict[_Place, _Seen]:
         found: dict[_Place, _Seen] = {}

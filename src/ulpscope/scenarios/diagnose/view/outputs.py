@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from ulpscope.analysis.verdicts import PRECISIONS, Precision
+from ulpscope.analysis.verdicts import PRECISIONS
 from ulpscope.readers.limits import MAX_ELEMENTS, MAX_TEXT_BYTES
 from ulpscope.scenarios.diagnose.examples import EXAMPLES, Made, make_example
-from ulpscope.scenarios.diagnose.judged import Judged, judge_by_name, judge_sides
+from ulpscope.scenarios.diagnose.judged import Judged, judge_sides
 from ulpscope.scenarios.diagnose.layer import explain_in_words
 from ulpscope.scenarios.diagnose.view import link, sources, verdict
 from ulpscope.scenarios.diagnose.view.sources import Source
@@ -17,6 +17,14 @@ from ulpscope.ui import aside, parts, plain, waiting
 from ulpscope.ui.page import Frame
 
 _SIDES = {"a": "Output A", "b": "Output B", "reference": "A float64 reference (optional)"}
+_FORMATS = {
+    "fp32": "Float32, with TF32 off",
+    "tf32": "Float32, with TF32 allowed",
+    "fp16": "FP16",
+    "bf16": "BF16",
+    "fp64": "Float64",
+    "unknown": "I don't know",
+}
 _PLAN_TITLE = "How exactly were these bits computed?"
 
 
@@ -27,7 +35,7 @@ def show_example(frame: Frame, source: DeltaGenerator, bar: DeltaGenerator) -> N
     def job(name: str) -> tuple[Hashable, Callable[[], tuple[Made, Judged]]]:
         def work() -> tuple[Made, Judged]:
             made = make_example(name, frame.device)
-            return made, judge_sides(made.sides)
+            return made, judge_sides(made.sides, EXAMPLES[name].precision)
 
         return ("example", name), work
 
@@ -49,7 +57,7 @@ def _show_judged_example(
     verdict.show_top(frame, judged, story, made.provenance)
     if frame.presenting:
         return
-    verdict.show_evidence(judged)
+    verdict.show_evidence(frame, judged)
     if judged.comparison.assert_close and (fold := parts.fold(_PLAN_TITLE)):
         max_work = shared_host().settings.max_work
         with fold:
@@ -83,16 +91,20 @@ def show_pasted(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
 def _show_own(
     frame: Frame, source: DeltaGenerator, given: list[Source | None] | None, hint: str
 ) -> None:
-    precision, scale = _what_is_known()
+    answer, scale = _what_is_known()
     if not given or not given[0] or not given[1]:
         st.markdown(hint)
         return
+    if answer is None:
+        st.info(
+            "First say what the two sides computed in. The same gap can be rounding in one format, and a bug in another."
+        )
+        return
     sides = [each for each in given if each]
+    precision = next((each for each in PRECISIONS if each == answer), None)
 
     def judge() -> Judged:
-        if sides[0].key is None:
-            return judge_by_name([each.contents.read_all() for each in sides], precision, scale)
-        return judge_sides([each.read() for each in sides], precision, scale)
+        return judge_sides([x.contents.for_comparing(x.key) for x in sides], precision, scale)
 
     judged = aside.compute("verdict", (*sides, precision, scale), judge, "Comparing")
     if judged is None:
@@ -101,26 +113,26 @@ def _show_own(
         st.badge("your own data", icon=":material/person:", color="gray")
     verdict.show_top(frame, judged)
     if not frame.presenting:
-        verdict.show_evidence(judged)
+        verdict.show_evidence(frame, judged)
         verdict.offer(judged, None)
 
 
-def _what_is_known() -> tuple[Precision | None, float | None]:
-    """Two optional facts that sharpen a verdict."""
-    left, middle, _ = st.columns(3)
-    precision = left.selectbox(
-        "Precision: the coarsest format that either side computed in",
-        ["", *PRECISIONS],
-        format_func=lambda name: name.upper() or "I don't know",
-        help="With FP32, a gap that only TF32 or 16 bits could explain is not called rounding.",
-        **sources.kept("precision", ""),
+def _what_is_known() -> tuple[str | None, float | None]:
+    """The visitor's answer about the format, if they have given one, and the size of the terms."""
+    left, right = st.columns((3, 1))
+    answer = left.pills(
+        "What did the two sides compute in? If they differ, choose the less exact.",
+        list(_FORMATS),
+        format_func=_FORMATS.__getitem__,
+        **sources.kept("precision", None),
     )
-    scale = middle.number_input(
-        "Scale: the size of the terms that were summed (optional)",
+    left.caption("By default, PyTorch allows TF32 in convolutions and RNNs on recent NVIDIA GPUs.")
+    scale = right.number_input(
+        "Size of the summed terms (optional)",
         min_value=0.0,
         value=None,
         format="%g",
-        placeholder="For results that cancel to near zero",
+        placeholder="If results cancel to near 0",
         **sources.kept("scale", None),
     )
-    return next((each for each in PRECISIONS if each == precision), None), scale or None
+    return answer, scale or None

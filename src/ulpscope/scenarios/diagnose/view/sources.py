@@ -103,12 +103,22 @@ def _row(
 
     sources: dict[str, Source] = {}
     for slot, contents in opened.items():
-        keys: list[str | None] = list(contents.entries)
-        if paired:
-            keys = _keys_to_offer(slot, given, opened, sources)
+        # The likeliest comes first: the name that was chosen for A, or the one on the box.
+        likeliest = (
+            next((x.key for x in sources.values()), None) if paired else _named_as(slot, contents)
+        )
+        keys = [*[None] * (paired and len(contents.entries) > 1), *contents.entries]
+        keys.sort(key=lambda key: key != likeliest)
         with columns[slot]:
             key = _choose(slot, given[slot].identity, contents, keys)
-        sources[slot] = Source(given[slot].identity, key, contents)
+        # A file's only tensor is no choice of the visitor's, so its name still counts.
+        is_chosen = len(keys) > 1 or not paired
+        sources[slot] = Source(given[slot].identity, key if is_chosen else None, contents)
+    for slot in () if paired else slots:  # one file may hold what several boxes ask for
+        for other, contents in opened.items():
+            if slot not in sources and (key := _named_as(slot, contents)):
+                sources[slot] = Source(given[other].identity, key, contents)
+                columns[slot].caption(plain.escape(f"Using {key} from {given[other].name}"))
     return [sources.get(slot) for slot in slots]
 
 
@@ -117,27 +127,11 @@ def _open(slot: str, given: Given) -> Contents | None:
     return aside.compute(slot, identity, lambda: open_bytes(data, name), f"Reading {name}")
 
 
-def _keys_to_offer(
-    slot: str,
-    given: Mapping[str, Given],
-    opened: Mapping[str, Contents],
-    chosen: Mapping[str, Source],
-) -> list[str | None]:
-    """The likeliest comes first. None stands for every tensor, paired by name."""
-    keys = list(opened[slot].entries)
-    first, *others = opened
-    is_twice = bool(others) and given[first].data == given[others[0]].data
-    if slot == first:
-        share_names = all(
-            len(opened[each].entries) > 1 and opened[each].entries.keys() & keys for each in opened
-        )
-        return [None, *keys] if others and share_names and not is_twice else [*keys]
-    taken = [source.key for source in chosen.values()]
-    if taken[0] is None:
-        return [None]
-    if given[slot].data == given[first].data:  # one file that holds both sides
-        return [*sorted(keys, key=taken.__contains__)]
-    return [*sorted(keys, key=taken[0].__ne__)]
+def _named_as(slot: str, contents: Contents) -> str | None:
+    """The entry that a box is for, such as "conv.weight" for the box "file:weight"."""
+    return next(
+        (x for x in contents.entries if x.rpartition(".")[2] == slot.partition(":")[2]), None
+    )
 
 
 def _choose(

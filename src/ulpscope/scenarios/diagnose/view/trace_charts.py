@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import altair as alt
 import pandas as pd
 
-from ulpscope.analysis.diff.findings import LayerGap
-from ulpscope.analysis.diff.gaps import Spread
+from ulpscope.analysis.diff.result import LayerGap, Spread
 from ulpscope.analysis.measures import BINS_PER_DECADE, ratio
 from ulpscope.analysis.verdicts import severity
 from ulpscope.scenarios.diagnose.charts import pointer

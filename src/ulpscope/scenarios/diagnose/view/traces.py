@@ -1,40 +1,28 @@
 """Two traces from `ulpscope.trace`. Their models never reach the server."""
 
-from dataclasses import asdict
-
-import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from ulpscope.analysis.diff import diff
-from ulpscope.analysis.diff import report as printing
-from ulpscope.analysis.diff.report import DiffReport, parse_diff
+from ulpscope.analysis.diff.result import LAYERS_NOTE, DiffReport
 from ulpscope.analysis.measures import ratio
 from ulpscope.analysis.runs.files import ModelTrace, parse_trace
 from ulpscope.lab import InputError, Provenance, Source
 from ulpscope.readers.limits import MAX_ELEMENTS
 from ulpscope.scenarios.diagnose.trace_examples import PAIRS, diff_of_pair
-from ulpscope.scenarios.diagnose.view import link
-from ulpscope.scenarios.diagnose.view.report import headline
+from ulpscope.scenarios.diagnose.view import link, sections
 from ulpscope.scenarios.diagnose.view.sources import Given, kept_file
 from ulpscope.scenarios.diagnose.view.trace_charts import (
     gaps_along_layers,
     gaps_within_layer,
     is_fault,
 )
-from ulpscope.scenarios.diagnose.view.verdict import lesson_link
 from ulpscope.text import number
 from ulpscope.traces.provenance import weakest
-from ulpscope.ui import aside, parts, plain
+from ulpscope.ui import aside, plain
 from ulpscope.ui.page import Frame
 
 _HOW = 'from ulpscope import trace\nrun = trace(model, x)\nrun.save("a.trace")'
-_BAND = (
-    "A layer's gap is the size of the difference between the two runs' outputs, over the size "
-    "of the output (L2 norms). The grey band is what rounding allows: eight times the largest gap "
-    "before the layer, plus its own rounding error. So the band rises as gaps pass along, and only "
-    "a jump is a fault."
-)
 
 
 def show_traces(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None:
@@ -49,8 +37,8 @@ def show_traces(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
         report = _uploaded(*files) if any(files) else _example(frame)
         if report is None:
             return
-        plain.paragraph(headline(report.verdict, report.certain, report.summary), "finding")
-        before = " ".join(printing.difference_lines(report)[:2])
+        plain.paragraph(report.headline, "finding")
+        before = " ".join(report.difference_lines[:2])
         st.caption(plain.escape(f"Before any arithmetic: {before}"))
     # What was measured elsewhere is, on this server, a recording.
     labels = [
@@ -66,7 +54,8 @@ def show_traces(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
     if report.layers:
         _show_layers(frame, report, main, weakest(*labels))
     if not frame.presenting:
-        _show_details(report)
+        sections.show_details(frame, report)
+        sections.offer(report)
 
 
 def _example(frame: Frame) -> DiffReport | None:
@@ -81,7 +70,7 @@ def _uploaded(a: Given | None, b: Given | None) -> DiffReport | None:
         key = a.identity, b.identity
         return aside.compute("diff", key, lambda: diff(_read(a), _read(b)), "Comparing the traces")
     if (one := a or b) and one.data.startswith(b"{") and one.data[4:8] != bytes(4):
-        return aside.compute("diff", one.identity, lambda: parse_diff(one.data), "Reading")
+        return aside.compute("diff", one.identity, lambda: DiffReport.parse(one.data), "Reading")
     st.info(f"Now add trace {'B' if a else 'A'}.")
     return None
 
@@ -110,7 +99,7 @@ def _show_layers(
         with st.container(key="main-chart"):
             clicked = frame.pick(gaps_along_layers(layers, first), "layer-gaps", source) or {}
         if not frame.presenting:
-            st.caption(_BAND)
+            st.caption(LAYERS_NOTE)
     if frame.presenting and not clicked:
         return
     chosen = clicked.get("position", first)
@@ -129,24 +118,3 @@ def _show_layers(
     )
     if layer.spread.counts:
         frame.chart(gaps_within_layer(layer.spread), "gaps-in-layer", source)
-
-
-def _show_details(report: DiffReport) -> None:
-    st.header("Before any arithmetic")
-    plain.bullets(printing.difference_lines(report))
-    if notes := (*printing.unmatched_lines(report), *report.notes):
-        st.header("What was and was not compared")
-        plain.bullets(notes)
-    lesson_link(report.verdict)
-    if fold := parts.fold("Every layer"):
-        header, *rows = printing.layer_table(report.layers)
-        fold.caption(printing.LAYERS_NOTE)
-        fold.dataframe(pd.DataFrame(rows, columns=list(header)), hide_index=True)
-
-    def for_csv() -> dict[str, object]:
-        document = printing.DIFF.header | asdict(report)
-        layers = [{k: x for k, x in row.items() if k != "spread"} for row in document.pop("layers")]
-        tables = {"differences": document.pop("differences"), "layers": layers}
-        return document | {"tables": {name: rows for name, rows in tables.items() if rows}}
-
-    parts.offer_data("ulpscope-diff", lambda: printing.DIFF.header | asdict(report), for_csv)
