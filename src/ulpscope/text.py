@@ -16,6 +16,35 @@ def number(value: float, digits: int = 2) -> str:
     return f"{float(f'{mantissa}e{power}'):,.{max(digits - 1 - power, 0)}f}"
 
 
+def correct_digits(error: float) -> int:
+    """The digits that a relative error leaves right, or the decimal places that an absolute does.
+
+    The last of them is off by about one at most: 1.04e-3 and 3e-4 both leave 3. An error of zero
+    leaves every digit right, and has no count.
+    """
+    return max(0, -math.ceil(math.log10(float(f"{error:.0e}")))) if error < 1 else 0
+
+
+def right_to(error: float, *, relative: bool = True) -> str:
+    """An error in words that follow "is": "right to about 3 digits", or "exact"."""
+    return _in_digits(error, relative, "exact", "right to about", "off by")
+
+
+def agree_to(gap: float, *, relative: bool = True) -> str:
+    """A gap in words that follow "the two": "agree to about 3 digits", or "agree exactly"."""
+    return _in_digits(gap, relative, "agree exactly", "agree to about", "differ by")
+
+
+def _in_digits(size: float, relative: bool, none: str, small: str, large: str) -> str:
+    if size == 0:
+        return none
+    if not math.isfinite(size):
+        return f"{large} an infinity or a NaN"
+    if digits := correct_digits(size):
+        return f"{small} {counted(digits, 'digit' if relative else 'decimal place')}"
+    return f"{large} {number(100 * size) + '%' if relative else number(size)}"
+
+
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """As in "1 trial" and "6,000 trials"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -116,9 +116,9 @@ def test_a_live_run_streams_and_stops_and_lets_others_through(visit, new_tab, se
 
 def test_the_last_runs_words_are_dimmed_while_a_slow_run_goes_on(visit):
     page = visit("training_drift")
-    claim = page.locator(".st-key-claim").get_by_test_id("stElementContainer")
+    finding = page.locator(".st-key-finding").get_by_test_id("stElementContainer").first
     widget(page, "training-drift:live").locator("label").first.click()
-    expect(claim).to_have_css("opacity", "0.33")
+    expect(finding).to_have_css("opacity", "0.33")
     page.locator("[class*=st-key-stop-] button").click()
     settle(page)
     expect(page.locator("[data-stale=true]")).to_have_count(0)

@@ -2,7 +2,16 @@ import math
 
 import pytest
 
-from ulpscope.text import counted, duration, listed, number, percent
+from ulpscope.text import (
+    agree_to,
+    correct_digits,
+    counted,
+    duration,
+    listed,
+    number,
+    percent,
+    right_to,
+)
 
 
 @pytest.mark.parametrize(
@@ -33,3 +42,24 @@ def test_counts_lists_and_durations():
     assert [counted(1, "trial"), counted(6000, "trial")] == ["1 trial", "6,000 trials"]
     assert [listed(list("abc"[:n])) for n in range(4)] == ["", "a", "a and b", "a, b and c"]
     assert [duration(s) for s in (2, 0.0123, 4.5e-5)] == ["2.00 s", "12.3 ms", "45.0 µs"]
+
+
+def test_an_error_is_counted_in_the_digits_that_it_leaves_right():
+    assert [correct_digits(float(f"1e-{n}")) for n in range(30)] == list(range(30))
+    assert [correct_digits(e) for e in (4.2e-7, 1.04e-3, 3e-4, 1.6e-3, 0.3, 7)] == [
+        6,
+        3,
+        3,
+        2,
+        0,
+        0,
+    ]
+    assert [right_to(error) for error in (0, 3e-4, 0.05, 0.4, math.nan)] == [
+        "exact",
+        "right to about 3 digits",
+        "right to about 1 digit",
+        "off by 40%",
+        "off by an infinity or a NaN",
+    ]
+    assert agree_to(4.2e-7, relative=False) == "agree to about 6 decimal places"
+    assert agree_to(12, relative=False) == "differ by 12"

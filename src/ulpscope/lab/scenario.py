@@ -46,6 +46,7 @@ class Preset:
     values: Mapping[str, Value]
     claim: str  # what it teaches, on an H100
     holds: Callable[[Result], bool]
+    show_claim: bool = False  # under the finding, for a claim that says more than the finding does
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,6 @@ class Operation:
 
 @dataclass(frozen=True)
 class Story:
-    problem: str  # two or three sentences of Markdown, which hold no user's text
+    problem: str  # opens the page: one sentence of Markdown, which holds no user's text
     rows: Sequence[Sequence[Data | Operation]]  # each is read from left to right; plain text
     caption: str = ""  # plain text, which says what the marked operations are

@@ -1,4 +1,4 @@
-"""The rest of a scenario's page: the problem, why, the fix and more charts, and then the folds."""
+"""The rest of a scenario's page: the mechanism, why, the fix and more charts, then the folds."""
 
 import secrets
 from typing import Any, TypeVar
@@ -8,25 +8,23 @@ import streamlit as st
 from ulpscope.lab import exports, scripts
 from ulpscope.lab.parameters import parameters_of
 from ulpscope.lab.scenario import Fix
-from ulpscope.lab.story import Story
 from ulpscope.registry import module_name
 from ulpscope.ui import controls, parts, plain, state, story, waiting
 from ulpscope.ui.drawing import download
 from ulpscope.ui.page import Page
-from ulpscope.ui.view import View, names_for
+from ulpscope.ui.view import Section, View, names_for
 
 P = TypeVar("P")
 
 _CONTROLS_IN_A_ROW = 4
 
 
-def show_story(told: Story) -> None:
-    st.header("The problem")
-    story.show(told)
-
-
 def show_reasons(view: View[P], page: Page[P]) -> None:
+    if view.mechanism:
+        _section(view.mechanism, page)
     st.header("Why it happens")
+    if page.scenario.story:
+        story.show_picture(page.scenario.story(page.params))
     plain.prose(page.result.explanation)
     source = f"Source: {page.result.provenance.source}. {page.result.provenance.meaning}"
     st.caption(plain.escape(" ".join((source, *page.device.limitations))))
@@ -34,11 +32,15 @@ def show_reasons(view: View[P], page: Page[P]) -> None:
         _fix(view.fix_for(page.params))
     for section in view.sections:
         if not section.folded:
-            st.header(section.title)
-            with st.container():
-                section.draw(page)
+            _section(section, page)
     st.header("Go further")
     _folds(view, page)
+
+
+def _section(section: Section[P], page: Page[P]) -> None:
+    st.header(section.title)
+    with st.container():
+        section.draw(page)
 
 
 def show_controls(view: View[P], params: P) -> None:

@@ -36,8 +36,6 @@ def show_scenario(view: View[P], frame: Frame) -> None:
         return
     with st.container():
         below_fold.show_controls(view, params)
-    if view.scenario.story:
-        below_fold.show_story(view.scenario.story(params))
     # While a long run streams, the last run's reasons must not stand under its chart.
     reasons = _Slot(st.container())
     if page := stage.show(on_partial=reasons.clear):
@@ -60,26 +58,27 @@ def show_top(view: View[P], frame: Frame, tagline: str = "") -> tuple[P, Page[P]
 def _set_stage(view: View[P], frame: Frame, tagline: str = "") -> tuple["Stage[P]", P]:
     params, problems = state.current(view.scenario)
     heading = title_row(view.scenario.question)
-    with st.container():
+    with st.container(key="problem"):
         if tagline:
             plain.paragraph(tagline)
+        elif view.scenario.story and not frame.presenting:
+            plain.prose([view.scenario.story(params).problem])
         for problem in problems:
             plain.warning(problem)
-    claim = None
     if view.scenario.presets:
-        with st.container(key="presets", gap="xxsmall"):
+        with st.container(key="presets"):
             controls.preset_control(view.scenario, params)
-            claim = None if frame.presenting else st.container(key="claim")
-    return Stage(view, frame, params, heading, claim), params
+    return Stage(view, frame, params, heading), params
 
 
 def _claim_for(page: Page[Any]) -> str:
+    """The preset's point, if it adds to the finding or this run does not bear it out."""
     preset = page.scenario.preset_showing(page.params)
-    if preset is None:
-        return "Your own settings. A preset above sets them all to show one thing."
-    if preset.holds(page.result):
-        return f"This preset's point: {preset.claim}"
-    return f"On an H100, but not in this run: {preset.claim}"
+    if preset is None or page.presenting:
+        return ""
+    if not preset.holds(page.result):
+        return f"On an H100, but not in this run: {preset.claim}"
+    return preset.claim if preset.show_claim else ""
 
 
 def title_row(title: str) -> DeltaGenerator:
@@ -92,15 +91,7 @@ def title_row(title: str) -> DeltaGenerator:
 class Stage(Generic[P]):
     """The finding, the main chart and the key controls."""
 
-    def __init__(
-        self,
-        view: View[P],
-        frame: Frame,
-        params: P,
-        source: DeltaGenerator,
-        claim: DeltaGenerator | None = None,
-    ) -> None:
-        self._claim = claim
+    def __init__(self, view: View[P], frame: Frame, params: P, source: DeltaGenerator) -> None:
         self._view, self._frame, self._params = view, frame, params
         self._source = _Slot(source)
         self._finding = _Slot(st.container(key="finding"))
@@ -135,10 +126,7 @@ class Stage(Generic[P]):
         # The chart takes longest to make. Sent first, it reaches the browser along with the words,
         # and the page is laid out once for both.
         self._chart.finish(lambda: (self._view.main or self._draw_main)(page))
-        self._draw_words(result, _Slot.finish)
-        if self._claim:
-            with self._claim:
-                plain.paragraph(_claim_for(page), "claim")
+        self._draw_words(result, _Slot.finish, _claim_for(page))
         if self._view.custom_controls:
             with self._side:
                 self._view.custom_controls(page)
@@ -155,10 +143,12 @@ class Stage(Generic[P]):
             controls.fix_control(scenario, self._params, fix)
 
     def _draw_words(
-        self, result: Result, into: Callable[["_Slot", Callable[[], None]], None]
+        self, result: Result, into: Callable[["_Slot", Callable[[], None]], None], claim: str = ""
     ) -> None:
         def draw() -> None:
             plain.paragraph(result.finding, "finding")
+            if claim:
+                plain.paragraph(claim, "claim")
             if self._view.figures and not self._frame.presenting:
                 show_figures(self._view.figures(result, self._params))
 

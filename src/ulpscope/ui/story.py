@@ -1,15 +1,13 @@
-"""A scenario's problem, and the picture of what it computes, in HTML that wraps on a phone."""
+"""The picture of what a scenario computes, in HTML that wraps on a phone."""
 
 import html
 
 import streamlit as st
 
 from ulpscope.lab.story import Data, Operation, Story
-from ulpscope.ui import plain
 
 
-def show(story: Story) -> None:
-    plain.prose([story.problem])
+def show_picture(story: Story) -> None:
     rows = "".join(f'<ol class="ulp-flow">{"".join(map(_item, row))}</ol>' for row in story.rows)
     caption = f"<figcaption>{html.escape(story.caption)}</figcaption>" * bool(story.caption)
     st.html(f'<figure class="ulp-picture">{rows}{caption}</figure>')

@@ -41,6 +41,8 @@ class View(Generic[P]):
     main: Callable[[Page[P]], None] | None = None
     # Draws buttons or other widgets under the key controls.
     custom_controls: Callable[[Page[P]], None] | None = None
+    # Straight under the first screen, ahead of "Why it happens": the cause, on this run's values.
+    mechanism: Section[P] | None = None
     sections: tuple[Section[P], ...] = ()
     # Parameters that get no control, because a hook sets them or they don't apply just now.
     hidden: tuple[str, ...] | Callable[[P], tuple[str, ...]] = ()

@@ -32,7 +32,9 @@ def margin_and_gap(steps: pd.DataFrame, tokens: int) -> theme.Chart:
         scale={"type": "symlog", "constant": 0.1, "domain": [low, high], "nice": False},
         axis={"values": [-1, -0.25, 0, 0.25, 1, 3, 10], "labelExpr": "datum.value"},
     )
-    layers = list(marked_lines(points, list(_SERIES.values()), x, y))
+    layers: list[alt.Chart | alt.LayerChart] = list(
+        marked_lines(points, list(_SERIES.values()), x, y)
+    )
     if not (flip := steps[steps["flips"]]).empty:
         token = int(flip["token"].iloc[0])
         layers = [*_after_flip(token, tokens, x), *layers, _ring(flip, x, y)]

@@ -25,6 +25,7 @@ def format_errors(errors: pd.DataFrame, formats: pd.DataFrame, chosen: str) -> t
     spread = error_distribution(
         errors,
         title=f"Relative error against float64 ({shading})",
+        relative=True,
         covering=(1e-10, 1e-1),
         colours=_COLOURS,
         filled=[chosen],

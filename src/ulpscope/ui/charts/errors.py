@@ -8,6 +8,7 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.labels import end_labels, peak_labels
 from ulpscope.ui.charts.plot import Plot, quantitative
 
 Domain = tuple[float, float]
@@ -46,6 +47,36 @@ def log_axis(field: str, title: str, domain: Domain, most_ticks: int = 8) -> dic
     )
 
 
+def error_x(
+    field: str, title: str, domain: Domain, most_ticks: int = 8, *, relative: bool = True
+) -> dict[str, Any]:
+    """An x channel for errors or gaps, with the digits that each tick leaves right under it.
+
+    A relative error leaves digits, and an absolute one decimal places.
+    """
+    channel = log_axis(field, f"{title}: further left is better", domain, most_ticks)
+    size = channel["axis"]["labelExpr"]
+    channel["axis"] |= {"labelExpr": f"[{size}, {_digits_left(relative)}]", "labelOverlap": True}
+    return channel
+
+
+def error_y(
+    field: str, title: str, domain: Domain, most_ticks: int = 8, *, relative: bool = True
+) -> dict[str, Any]:
+    """As `error_x`, for y."""
+    channel = log_axis(field, title, domain, most_ticks)
+    size = channel["axis"]["labelExpr"]
+    label = f"datum.value < 0.5 ? {_digits_left(relative)} + ' · ' + ({size}) : {size}"
+    channel["axis"]["labelExpr"] = label
+    return channel | {"title": [title, "(lower is better)"]}
+
+
+def _digits_left(relative: bool) -> str:
+    """`text.correct_digits` for a tick, as a Vega expression."""
+    count, unit = "round(-log(datum.value) / LN10)", "digit" if relative else "decimal"
+    return f"({count} < 1 ? '' : {count} + ' {unit}' + ({count} > 1 ? 's' : ''))"
+
+
 def footnote(lines: Sequence[str]) -> Any:
     """Small print under a chart: pass it as the chart's `title`."""
     if not lines:
@@ -56,7 +87,9 @@ def footnote(lines: Sequence[str]) -> Any:
 
 
 def layered(
-    *layers: alt.Chart, height: int = theme.DETAIL_HEIGHT, notes: Sequence[str] = ()
+    *layers: alt.Chart | alt.LayerChart,
+    height: int = theme.DETAIL_HEIGHT,
+    notes: Sequence[str] = (),
 ) -> alt.LayerChart:
     """The layers as one chart, with `notes` in small print under it."""
     return alt.LayerChart(layer=list(layers), height=height, title=footnote(notes))
@@ -64,12 +97,13 @@ def layered(
 
 def marked_lines(
     data: pd.DataFrame, names: Sequence[str], x: Any, y: Any, colours: Sequence[str] = theme.COLOURS
-) -> tuple[alt.Chart, alt.Chart]:
-    """Two layers: a line for each of `names` in the column "series", and its points."""
-    cues = theme.series("series", names, colours=colours, shapes=True)
+) -> tuple[alt.Chart, alt.LayerChart]:
+    """Two layers: a line for each of `names` in the column "series", and its points and label."""
+    cues = theme.series("series", names, colours=colours, shapes=True, legend=False)
+    points = Plot(data).mark_point(filled=True, size=80, opacity=1).encode(x=x, y=y, **cues)
     return (
         Plot(data).mark_line(strokeWidth=1.5).encode(x=x, y=y, color=cues["color"]),
-        Plot(data).mark_point(filled=True, size=80, opacity=1).encode(x=x, y=y, **cues),
+        alt.LayerChart(layer=[points, *end_labels(data, x, y, cues)]),
     )
 
 
@@ -95,7 +129,8 @@ def counted_apart(histogram: pd.DataFrame) -> list[str]:
 def error_distribution(
     histogram: pd.DataFrame,
     *,
-    title: str = "Absolute error against float64",
+    title: str = "Error against the exact answer",
+    relative: bool = False,
     counting: str = "outputs",
     covering: Domain | None = None,
     colours: Sequence[str] = theme.COLOURS,
@@ -116,7 +151,8 @@ def error_distribution(
             for order, (edge, share) in enumerate(zip(edges, [0, *rows["share"], 0], strict=True))
         ]
     points = pd.DataFrame(outline, columns=["series", "order", "low", "share"])
-    x = log_axis("low", title, decades([*bins["low"], *bins["high"]], covering))
+    domain = decades([*bins["low"], *bins["high"]], covering)
+    x = error_x("low", title, domain, most_ticks=6, relative=relative)
     y = quantitative(
         "share",
         title=(f"Share of {counting}"),
@@ -124,15 +160,15 @@ def error_distribution(
         scale={"domain": [0, math.ceil(max([0.3, *bins["share"]]) * 10) / 10]},
     )
     shaded = bins if filled is None else bins[bins["series"].isin(filled)]
-    cues = theme.series("series", names, colours=colours, dashes=True)
-    fill = {**cues["color"], "legend": None}
+    cues = theme.series("series", names, colours=colours, dashes=True, legend=False)
     return layered(
         Plot(shaded[["series", "low", "high", "share"]])
         .mark_rect(opacity=0.18)
-        .encode(x=x, x2="high", y=y, y2=alt.datum(0), color=fill),
+        .encode(x=x, x2="high", y=y, y2=alt.datum(0), color=cues["color"]),
         Plot(points)
         .mark_line(interpolate="step-after", strokeWidth=2)
         .encode(x=x, y=y, order="order:Q", **cues),
+        peak_labels(points, x, y, cues),
         height=height,
         notes=counted_apart(histogram),
-    ).resolve_scale(color="independent", strokeDash="independent")
+    )

@@ -52,22 +52,19 @@ def series(
     colours: Sequence[str] = COLOURS,
     dashes: bool = False,
     shapes: bool = False,
+    legend: bool = True,
 ) -> dict[str, Any]:
-    """Channels that tell `names` apart, with one legend on top: `.encode(**series(...))`."""
-    legend: dict[str, Any] = {"title": None, "orient": "top", "labelLimit": 320}
-    # Roughly the pixels of each entry. On a phone, one row of them may not fit.
-    entries = [6.5 * len(name) + (48 if dashes else 30) for name in names]
-    if sum(entries) > _PHONE_PLOT:
-        columns = max(1, int(_PHONE_PLOT // max(entries)))
-        legend["columns"] = {"expr": f"width < {sum(entries):.0f} ? {columns} : {len(names)}"}
-    if dashes and not shapes:
-        legend["symbolSize"] = 450  # long enough to show the dash
+    """Channels that tell `names` apart: `.encode(**series(...))`.
+
+    They share one legend on top. Turn it off where charts/labels.py names the lines themselves.
+    """
+    key = _legend(names, dashes, shapes) if legend else None
 
     def channel(cues: Sequence[Any]) -> dict[str, Any]:
         return nominal(
             field,
             scale={"domain": list(names), "range": list(islice(cycle(cues), len(names)))},
-            legend=legend,
+            legend=key,
         )
 
     channels = {"color": channel(colours)}
@@ -76,3 +73,15 @@ def series(
     if shapes:
         channels["shape"] = channel(SHAPES)
     return channels
+
+
+def _legend(names: Sequence[str], dashes: bool, shapes: bool) -> dict[str, Any]:
+    legend: dict[str, Any] = {"title": None, "orient": "top", "labelLimit": 320}
+    # Roughly the pixels of each entry. On a phone, one row of them may not fit.
+    entries = [6.5 * len(name) + (48 if dashes else 30) for name in names]
+    if sum(entries) > _PHONE_PLOT:
+        columns = max(1, int(_PHONE_PLOT // max(entries)))
+        legend["columns"] = {"expr": f"width < {sum(entries):.0f} ? {columns} : {len(names)}"}
+    if dashes and not shapes:
+        legend["symbolSize"] = 450  # long enough to show the dash
+    return legend

@@ -90,6 +90,7 @@ def gaps_within_layer(spread: Spread) -> theme.Chart:
     return error_distribution(
         table.assign(series="Elements", share=table["count"] / max(total, 1)),
         title="Gap, over the tensor's typical size",
+        relative=True,
         counting="elements",
         covering=(1e-9, 1e-1),
     )
