@@ -9,6 +9,7 @@ import pandas as pd
 
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
+from ulpscope.lab.fixes import MATMUL_TF32_OFF
 from ulpscope.lab.parameters import Value, build, values_of
 from ulpscope.lab.story import Story
 from ulpscope.steps import Steps
@@ -59,7 +60,8 @@ class Fix:
 
     @property
     def short_code(self) -> str:
-        return self.line or self.code.strip().splitlines()[0].partition("  #")[0]
+        first = self.code.strip().splitlines()[0]
+        return self.line or (first if first == MATMUL_TF32_OFF else first.partition("  #")[0])
 
 
 @dataclass(frozen=True)

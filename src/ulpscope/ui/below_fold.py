@@ -9,7 +9,7 @@ from ulpscope.lab import exports, scripts
 from ulpscope.lab.parameters import parameters_of
 from ulpscope.lab.scenario import Fix
 from ulpscope.registry import module_name
-from ulpscope.ui import controls, parts, plain, state, story, waiting
+from ulpscope.ui import controls, fixing, parts, plain, state, story, waiting
 from ulpscope.ui.drawing import download
 from ulpscope.ui.page import Page
 from ulpscope.ui.view import Section, View, names_for
@@ -29,7 +29,7 @@ def show_reasons(view: View[P], page: Page[P]) -> None:
     source = f"Source: {page.result.provenance.source}. {page.result.provenance.meaning}"
     st.caption(plain.escape(" ".join((source, *page.device.limitations))))
     with st.container():
-        _fix(view.fix_for(page.params))
+        _fix(fixing.offered(view, page.params))
     for section in view.sections:
         if not section.folded:
             _section(section, page)
@@ -46,7 +46,7 @@ def _section(section: Section[P], page: Page[P]) -> None:
 def show_controls(view: View[P], params: P) -> None:
     """Those that are not beside the chart."""
     left_out = {*names_for(view.controls, params), *names_for(view.hidden, params)}
-    left_out.add(controls.mirrored_by(view.fix_for(params)))
+    left_out.add(fixing.mirrored_by(fixing.offered(view, params)))
     names = [name for name in parameters_of(view.scenario.params_type) if name not in left_out]
     title = view.opens_controls(params) if view.opens_controls else None
     if not names or not (fold := parts.fold(title or "More controls", is_open=bool(title))):

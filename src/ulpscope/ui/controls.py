@@ -1,13 +1,13 @@
-"""Widgets made from a scenario's declarations: its parameters, its presets and its fix."""
+"""Widgets made from a scenario's declarations: its parameters and its presets."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import streamlit as st
 
-from ulpscope.lab.parameters import Value, parameters_of, values_of
-from ulpscope.lab.scenario import Fix, Scenario
-from ulpscope.ui import plain, state
+from ulpscope.lab.parameters import Value, parameters_of
+from ulpscope.lab.scenario import Scenario
+from ulpscope.ui import state
 
 P = TypeVar("P")
 
@@ -99,38 +99,3 @@ def preset_control(scenario: Scenario[P], params: P) -> None:
         wrap=True,
         **bound(f"presets:{scenario.name}", showing, load),
     )
-
-
-def fix_control(scenario: Scenario[P], params: P, fix: Fix) -> None:
-    before = {name: value for name, value in values_of(params).items() if name in fix.values}
-    undo_key = f"before-fix:{scenario.name}:{sorted(fix.values.items())}"
-
-    def flip(is_on: bool) -> None:
-        if is_on:
-            st.session_state[undo_key] = before
-            state.store(scenario, fix.values)
-        else:
-            state.store(scenario, st.session_state.get(undo_key) or unfixed(scenario, fix))
-
-    is_applied = before == dict(fix.values)
-    label = "**Apply the fix**" + f": {fix.summary}" * bool(fix.summary)
-    with st.container(key="fix", gap="xxsmall"):
-        st.toggle(label, is_applied, wrap=True, **bound(f"fix:{scenario.name}", is_applied, flip))
-        plain.code_line(fix.short_code)
-
-
-def mirrored_by(fix: Fix | None) -> str:
-    """The switch, if any, that would only repeat "Apply the fix"."""
-    switches = (
-        [name for name, value in fix.values.items() if isinstance(value, bool)] if fix else []
-    )
-    return switches[0] if fix and len(switches) == len(fix.values) == 1 else ""
-
-
-def unfixed(scenario: Scenario[Any], fix: Fix) -> Mapping[str, Value]:
-    """The values without the fix, when the page opened with it: the defaults', or a preset's."""
-    for preset in (None, *(each.name for each in scenario.presets)):
-        values = {name: getattr(scenario.params(preset), name) for name in fix.values}
-        if values != dict(fix.values):
-            return values
-    return {name: not value for name, value in fix.values.items() if isinstance(value, bool)}

@@ -13,7 +13,7 @@ from ulpscope.devices.base import Device
 from ulpscope.lab.running import experiment_job
 from ulpscope.lab.scenario import Result
 from ulpscope.registry import module_name
-from ulpscope.ui import below_fold, controls, drawing, plain, state, waiting
+from ulpscope.ui import below_fold, controls, drawing, fixing, plain, state, waiting
 from ulpscope.ui.charts.specs import Spec, to_spec
 from ulpscope.ui.page import Frame, Page
 from ulpscope.ui.view import Figure, View, names_for
@@ -134,13 +134,13 @@ class Stage(Generic[P]):
 
     def _draw_controls(self) -> None:
         scenario = self._view.scenario
-        fix = self._view.fix_for(self._params)
+        fix = fixing.offered(self._view, self._params)
         for name in names_for(self._view.controls, self._params):
-            if name != controls.mirrored_by(fix):
-                also = controls.unfixed(scenario, fix) if fix and name in self._view.topics else {}
+            if name != fixing.mirrored_by(fix):
+                also = fixing.unfixed(scenario, fix) if fix and name in self._view.topics else {}
                 controls.parameter_control(scenario, self._params, name, slide=True, also=also)
         if fix and fix.values:
-            controls.fix_control(scenario, self._params, fix)
+            fixing.show_switch(scenario, self._params, fix)
 
     def _draw_words(
         self, result: Result, into: Callable[["_Slot", Callable[[], None]], None], claim: str = ""

@@ -16,6 +16,7 @@ from ulpscope.service.host import shared_host
 P = TypeVar("P")
 
 _WRITTEN = "written-link"
+_MOST_EARLIER = 100
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,6 +26,9 @@ class _Written:
     scenario: str
     link: dict[str, str]
     problems: list[str]
+    # The parameters before the latest change of a control, and before that, back to the link or
+    # preset that the visitor started from.
+    earlier: tuple[Any, ...] = ()
 
 
 def current(scenario: Scenario[P]) -> tuple[P, list[str]]:
@@ -84,13 +88,22 @@ def show(
 def store(scenario: Scenario[Any], values: Mapping[str, Value]) -> bool:
     """Change some parameters, and say whether that made a difference."""
     params, _ = read_link(scenario, st.query_params.to_dict())
+    trail = (params, *earlier(scenario))[:_MOST_EARLIER]
     try:
         changed = build(scenario.params_type, {**values_of(params), **values})
     except InputError as error:
+        changed = params
         show(scenario, params, [f"{_as_labelled(scenario, error)}. Nothing was changed."])
-        return False
-    show(scenario, changed)
+    else:
+        show(scenario, changed)
+    st.session_state[_WRITTEN] = dataclasses.replace(st.session_state[_WRITTEN], earlier=trail)
     return write_link(changed) != write_link(params)
+
+
+def earlier(scenario: Scenario[P]) -> tuple[P, ...]:
+    """The parameters that the controls passed through on the way here, the latest first."""
+    written: _Written | None = st.session_state.get(_WRITTEN)
+    return written.earlier if written and written.scenario == scenario.name else ()
 
 
 def change(scenario: Scenario[Any], values: Mapping[str, Value]) -> None:

@@ -2,6 +2,7 @@
 
 from ulpscope.analysis.measures import FP32_LIMIT
 from ulpscope.lab import Fix, Preset, Result, Scenario, metric, standalone_script
+from ulpscope.lab.fixes import MATMUL_TF32_OFF
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
 from ulpscope.scenarios.batch_size.experiment import experiment, work
@@ -49,10 +50,16 @@ def _shows(result: Result, *, alone: bool, in_batch: bool) -> bool:
 
 LINEAR_FIX = Fix(
     {},
-    "torch.backends.cuda.matmul.allow_tf32 = False  # the default\n"
     "torch.testing.assert_close(alone, in_batch[:1])  # a tolerance, and not ==",
     "Without TF32, the batch size can move only the last bits, and no flag stops that. Compare "
     "with a tolerance. " + _SAME_BITS,
+)
+LINEAR_TF32_FIX = Fix(
+    {"matmul_tf32": False},
+    f"{MATMUL_TF32_OFF}\n{LINEAR_FIX.code}",
+    LINEAR_FIX.cost,
+    "TF32 off",
+    MATMUL_TF32_OFF,
 )
 
 SCENARIO = Scenario(

@@ -4,9 +4,16 @@ from dataclasses import replace
 
 import streamlit as st
 
-from ulpscope.lab import Result, Source, metric
+from ulpscope.lab import Fix, Result, Source, metric
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.scenarios.batch_size import LINEAR_FIX, SCENARIO, Params, block, charts
+from ulpscope.scenarios.batch_size import (
+    LINEAR_FIX,
+    LINEAR_TF32_FIX,
+    SCENARIO,
+    Params,
+    block,
+    charts,
+)
 from ulpscope.scenarios.batch_size.kernel_map import find_batch
 from ulpscope.text import counted, number
 from ulpscope.ui import parts, plain
@@ -87,6 +94,12 @@ def _first_sample(page: Page[Params]) -> None:
         page.chart(charts.first_sample_gaps(pixels), "batch-size-first-sample")
 
 
+def _fix(params: Params) -> Fix | None:
+    if params.layer != "linear":
+        return SCENARIO.fix
+    return LINEAR_TF32_FIX if params.matmul_tf32 else LINEAR_FIX
+
+
 VIEW = View(
     SCENARIO,
     chart=lambda result, params: charts.error_by_batch(result.tables["batches"], params.batch),
@@ -97,7 +110,7 @@ VIEW = View(
     ),
     hidden=lambda params: tuple(set(parameters_of(Params)) - set(block.USES[params.layer])),
     opens_controls=lambda params: None if params.layer == "block" else "Your layer",
-    fix=lambda params: LINEAR_FIX if params.layer == "linear" else SCENARIO.fix,
+    fix=_fix,
     custom_controls=_search_button,
     sections=(
         Section("Where the kernel switches to TF32", _map),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from ulpscope.lab import Fix
+from ulpscope.lab.fixes import tf32_off
 from ulpscope.lab.guesses import HOW_TO_CHECK
 from ulpscope.scenarios.linear_vs_conv import SCENARIO, Params
 from ulpscope.scenarios.linear_vs_conv.charts import gaps_by_setting
@@ -50,11 +51,8 @@ def _timings(page: Page[Params]) -> None:
 
 def _fix(params: Params) -> Fix | None:
     """The code beside the switch must name every flag that the switch would turn off."""
-    fix = SCENARIO.fix
-    if fix and params.matmul_tf32:
-        conv, matmul = (line.partition("  #")[0] for line in fix.code.splitlines())
-        return replace(fix, line=f"{conv}\n{matmul}" if params.conv_tf32 else matmul)
-    return fix
+    code = tf32_off(conv=params.conv_tf32, matmul=params.matmul_tf32)
+    return replace(SCENARIO.fix, code=code, line=code) if SCENARIO.fix and code else SCENARIO.fix
 
 
 VIEW = View(

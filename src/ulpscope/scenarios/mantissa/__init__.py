@@ -108,10 +108,8 @@ SCENARIO = Scenario(
         "torch.backends.cudnn.allow_tf32 = False        # convolutions and RNNs: on by default\n"
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: off by default",
         "Float32 work then stays off the tensor cores, so large matmuls and convolutions can take "
-        "several times as long. FP16, BF16 and FP8 are dtypes, which these flags don't change: "
-        "make the tensor float32 from the start. A later cast can't bring lost bits back.",
+        "several times as long.",
         summary="use FP32",
-        line="torch.backends.cuda.matmul.allow_tf32 = False",
     ),
     story=_story,
     check=check,

@@ -47,7 +47,11 @@ def _fix(params: Params) -> Fix | None:
     if params.format in ("tf32", "fp32"):
         return SCENARIO.fix
     line = "torch.tensor(x, dtype=torch.float32)"
-    return replace(SCENARIO.fix, line=line, code=f"x = {line}\n{SCENARIO.fix.code}")
+    cost = (
+        "No flag changes a dtype, and a later cast can't bring lost bits back, so make the tensor "
+        "float32 from the start. It takes more memory, and large matmuls run slower."
+    )
+    return replace(SCENARIO.fix, line=line, code=f"x = {line}", cost=cost)
 
 
 def _in_figures(page: Page[Params]) -> None:

@@ -8,6 +8,7 @@ from torch.nn import functional
 from ulpscope.analysis.measures import doubles, measure_gap
 from ulpscope.arithmetic.formats import Doubles
 from ulpscope.lab import Device, Flags, Result, cpu_device, default_weights, normal
+from ulpscope.lab.fixes import MATMUL_TF32_OFF
 from ulpscope.lab.guesses import guess_notes, tf32_use
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
 from ulpscope.text import number
@@ -94,7 +95,7 @@ DEMONSTRATION = Demonstration(
         "flip with a wide margin has another cause."
     ),
     fix_code=(
-        "torch.backends.cuda.matmul.allow_tf32 = False\n"
+        f"{MATMUL_TF32_OFF}\n"
         "# and in tests, compare predictions only where they are clear:\n"
         "best, second = scores.topk(2).values.unbind(-1)\n"
         "clear = best - second > 2 * tolerance"

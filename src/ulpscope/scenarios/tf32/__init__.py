@@ -108,8 +108,8 @@ SCENARIO = Scenario(
     ),
     fix=Fix(
         {"allow_tf32": False},
-        "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: already the default\n"
-        "torch.backends.cudnn.allow_tf32 = False  # convs and RNNs: on by default",
+        "torch.backends.cudnn.allow_tf32 = False  # convs and RNNs: on by default\n"
+        "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: if you or a library set it",
         "On a GPU that has TF32, large matmuls and convs can run several times slower without it.",
         summary="TF32 off",
     ),

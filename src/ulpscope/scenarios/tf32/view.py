@@ -5,6 +5,7 @@ from dataclasses import replace
 import streamlit as st
 
 from ulpscope.lab import Fix, Result
+from ulpscope.lab.fixes import CONV_TF32_OFF, MATMUL_TF32_OFF
 from ulpscope.scenarios.tf32 import SCENARIO, Params, charts
 from ulpscope.scenarios.tf32.experiment import swept
 from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES
@@ -69,8 +70,8 @@ def _speed(page: Page[Params]) -> None:
 
 def _fix(params: Params) -> Fix:
     assert SCENARIO.fix is not None
-    owner = "cuda.matmul" if params.operation == "matmul" else "cudnn"
-    return replace(SCENARIO.fix, line=f"torch.backends.{owner}.allow_tf32 = False")
+    line = MATMUL_TF32_OFF if params.operation == "matmul" else CONV_TF32_OFF
+    return replace(SCENARIO.fix, line=line)
 
 
 VIEW = View(

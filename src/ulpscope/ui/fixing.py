@@ -1,0 +1,64 @@
+"""The switch that applies a fix, and the line of code beside it."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import streamlit as st
+
+from ulpscope.lab.parameters import Value
+from ulpscope.lab.scenario import Fix, Scenario
+from ulpscope.ui import plain, state
+from ulpscope.ui.controls import bound
+from ulpscope.ui.view import View
+
+P = TypeVar("P")
+
+
+def offered(view: View[P], params: P) -> Fix | None:
+    """The fix for this run. Once it is applied, it is still the fix for the gap that it closed."""
+    for before in state.earlier(view.scenario):
+        fix = view.fix_for(before)
+        if fix and not _is_applied(fix, before):
+            undone: Any = dataclasses.replace(params, **_values_in(before, fix))  # type: ignore[type-var]
+            closed = view.fix_for(undone)
+            if closed and closed.values == fix.values and _is_applied(fix, params):
+                return closed
+            break
+    return view.fix_for(params)
+
+
+def show_switch(scenario: Scenario[P], params: P, fix: Fix) -> None:
+    def flip(is_on: bool) -> None:
+        state.store(scenario, fix.values if is_on else unfixed(scenario, fix))
+
+    is_applied = _is_applied(fix, params)
+    label = "**Apply the fix**" + f": {fix.summary}" * bool(fix.summary)
+    with st.container(key="fix", gap="xxsmall"):
+        st.toggle(label, is_applied, wrap=True, **bound(f"fix:{scenario.name}", is_applied, flip))
+        plain.code_line(fix.short_code)
+
+
+def mirrored_by(fix: Fix | None) -> str:
+    """The switch, if any, that would only repeat "Apply the fix"."""
+    switches = (
+        [name for name, value in fix.values.items() if isinstance(value, bool)] if fix else []
+    )
+    return switches[0] if fix and len(switches) == len(fix.values) == 1 else ""
+
+
+def unfixed(scenario: Scenario[Any], fix: Fix) -> Mapping[str, Value]:
+    """The values just before the fix. If the page opened with it, the defaults' or a preset's."""
+    presets = (scenario.params(each.name) for each in scenario.presets)
+    for params in (*state.earlier(scenario), scenario.params(), *presets):
+        if not _is_applied(fix, params):
+            return _values_in(params, fix)
+    return {name: not value for name, value in fix.values.items() if isinstance(value, bool)}
+
+
+def _values_in(params: object, fix: Fix) -> dict[str, Value]:
+    return {name: getattr(params, name) for name in fix.values}
+
+
+def _is_applied(fix: Fix, params: object) -> bool:
+    return _values_in(params, fix) == dict(fix.values)

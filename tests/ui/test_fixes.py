@@ -1,0 +1,65 @@
+"""The line beside "Apply the fix" is the one that closes the gap on the page."""
+
+import html
+import re
+
+import pytest
+
+from ulpscope.registry import CARDS, NAMES, load_scenario
+
+PRESETS = [(name, preset.name) for name in NAMES for preset in load_scenario(name).presets]
+
+
+def line_of(app):
+    page = "".join(each.proto.body for each in app.get("html"))
+    return html.unescape(re.search('ulp-code">(.*?)</code>', page, re.S)[1].replace("<wbr>", ""))
+
+
+def flip(app, name):
+    switch = app.toggle(key=f"fix:{name}")
+    return switch.set_value(not switch.value).run()
+
+
+@pytest.mark.parametrize(
+    ("name", "query", "named", "not_named"),
+    [
+        ("linear-vs-conv", {"preset": "matmul-only"}, "matmul", "cudnn"),
+        ("mantissa", {"preset": "overflow"}, "dtype=torch.float32", "allow_tf32"),
+        ("mantissa", {"number": "500", "format": "e4m3"}, "dtype=torch.float32", "allow_tf32"),
+        ("mantissa", {}, "cudnn", "dtype"),
+        ("batch-size", {"layer": "linear", "matmul_tf32": "true"}, "matmul", "cudnn"),
+    ],
+)
+def test_the_line_stays_once_applied_and_the_switch_goes_back(
+    open_page, name, query, named, not_named
+):
+    app = open_page(name, present=1, **query)
+    line, link = line_of(app), dict(app.query_params)
+    assert named in line
+    assert not_named not in line
+    assert line_of(flip(app, name)) == line
+    assert dict(app.query_params) != link
+    assert dict(flip(app, name).query_params) == link
+
+
+def test_turning_the_fix_off_never_restores_older_flags(open_page):
+    name = "linear-vs-conv"
+    app = flip(open_page(name, present=1, preset="matmul-only"), name)
+    presets = f"presets:{name}"
+    app.button_group(key=presets).set_value("both-on").run()
+    app.button_group(key=presets).set_value("both-off").run()
+    assert "matmul" not in line_of(app)
+    assert flip(app, name).button_group(key=presets).value == "as-reported"
+
+
+@pytest.mark.parametrize(("name", "preset"), PRESETS)
+def test_a_line_that_restates_a_default_says_why(name, preset):
+    shell = pytest.importorskip("ulpscope.ui.shell")
+    fix = shell.load_view(name).fix_for(load_scenario(name).params(preset))
+    for line in fix.short_code.splitlines() if fix else ():
+        assert "matmul.allow_tf32" not in line or "turned it on" in line
+
+
+def test_homes_way_to_the_tf32_page_meets_pytorchs_own_default():
+    scenario = load_scenario("tf32")
+    assert {scenario.params(each.preset).operation for each in CARDS["tf32"].symptoms} == {"conv"}
