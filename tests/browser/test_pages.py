@@ -76,6 +76,42 @@ def test_a_copied_link_and_the_back_button_bring_a_result_back(visit, new_tab):
     expect(widget(page, "home:seed").locator("input")).to_have_value("0")
 
 
+@pytest.mark.parametrize(
+    ("path", "link"),
+    [
+        (f"tour?slide={SLIDES[-1].name}", "Judge your own outputs"),
+        ("reduction_order", "Tour"),
+        ("reduction_order", "Home"),
+        ("", "Two runs on one GPU"),
+    ],
+)
+def test_one_press_of_back_returns_from_a_link_and_forward_follows_it_again(visit, path, link):
+    page = visit(path)
+    if path == "reduction_order":
+        type_in(page, TYPED[path], "7")
+        page.wait_for_url("**&c=7&*")
+        settle(page)
+
+    def place():
+        settle(page)
+        expect(page.get_by_test_id("stAlertContentWarning")).to_have_count(0)
+        return page.url
+
+    left, title = place(), page.title()
+    page.get_by_role("link", name=link).first.click()
+    expect(page).not_to_have_title(title)
+    page.wait_for_url("**v=1*")
+    arrived = place()
+    page.go_back()
+    expect(page).to_have_title(title)
+    assert place() == left
+    if path == "reduction_order":
+        expect(box_of(page, TYPED[path])).to_have_value("7")
+    page.go_forward()
+    expect(page).not_to_have_title(title)
+    assert place() == arrived
+
+
 def test_a_symptom_leads_to_its_preset_on_the_same_device(visit):
     page = visit("?device=a100&seed=4")
     page.get_by_role("link", name="Two runs on one GPU differ").click()

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
-from ulpscope.ui import navigation, startup, uploads
+from ulpscope.ui import navigation, scripting, startup, uploads
 
 if TYPE_CHECKING:
     from ulpscope.ui.page import Frame
 
 _STYLE = Path(__file__).with_name("style.css")
+_HISTORY = Path(__file__).with_name("history.js")
 _run = threading.local()
 
 
@@ -48,6 +49,7 @@ def _dress() -> st.Page:
     # An emoji is drawn in place. A Material icon would be fetched from Google.
     st.set_page_config(f"{page.title} · ulpscope", "🔬", layout="wide")
     st.html(_STYLE)
+    scripting.run_in_browser(_HISTORY)
     uploads.keep_in_memory()
     return page
 

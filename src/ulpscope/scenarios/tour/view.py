@@ -9,9 +9,10 @@ from ulpscope.scenarios.tour.slides import SLIDES, Slide
 from ulpscope.ui import plain, state
 from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
+from ulpscope.ui.scripting import run_in_browser
 from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, prepare, title_row
 
-_KEYS = f"<script>{Path(__file__).with_name('keys.js').read_text('utf-8')}</script>"
+_KEYS = Path(__file__).with_name("keys.js")
 _NAMES = [slide.name for slide in SLIDES]
 
 
@@ -86,8 +87,8 @@ def _buttons(index: int, is_asking: bool) -> None:
         else:
             label = "Reveal →" if is_asking else "Next →"
             st.button(label, "tour-next", on_click=_move, args=(1,), type="primary")
-        with st.container(key="tour-keys", width="content"):
+        with st.container(key="unseen-clicker", width="content"):
             # The keys press these hidden twins, which work before the next slide has been drawn.
             for name, step in (("back", -1), ("next", 1)):
                 st.button(name, f"clicker-{name}", on_click=_move, args=(step,))
-            st.html(_KEYS, unsafe_allow_javascript=True)
+            run_in_browser(_KEYS)
