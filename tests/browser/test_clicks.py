@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.browser.controls import box_of, unfold
+from tests.browser.controls import box_of
 from tests.browser.harness import CHART, MAIN_MARKS, settle
 
 pytestmark = pytest.mark.browser
@@ -15,17 +15,13 @@ def mark(page, label):
     return page.locator(CHART).get_by_label(re.compile(label)).first
 
 
-def test_a_trial_as_a_servers_first_click_and_then_one_of_its_outputs(visit, fresh_server):
+def test_a_trial_as_a_servers_first_click(visit, fresh_server):
     page = visit("fuzzed_conv?trials=1&first_trial=3", on=fresh_server)
     page.locator(MAIN_MARKS).first.click()
     page.get_by_role("dialog").get_by_text("Plan: ").wait_for()
     assert "&trial=3" in page.url
     page.keyboard.press("Escape")
     page.wait_for_url(lambda url: "&trial=" not in url)
-    unfold(page, "The kernels that ran")
-    mark(page, r"index: 2\b").click()
-    page.get_by_text("Output [0, 0, 0, 2] is a sum of").wait_for()
-    assert page.get_by_label(re.compile("Click an output")).input_value() == "2"
 
 
 def test_a_cell_of_the_batch_map(visit):

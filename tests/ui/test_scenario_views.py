@@ -1,8 +1,11 @@
 """What the first four scenarios' pages add to the shell."""
 
+import json
+import re
+
 import pytest
 
-from tests.ui.reading import KERNELS, open_folds
+from tests.ui.reading import KERNELS
 
 
 def words(app):
@@ -74,20 +77,34 @@ def test_an_estimate_is_never_called_bit_for_bit(open_page):
     assert "bit for bit" not in words(app)
 
 
-def test_an_output_can_be_followed_without_a_pointer(open_page):
-    app = open_page("tf32", [KERNELS], k=32, m=64, n=64)
-    labelled(app.number_input, "Click an output").set_value(65)
-    open_folds(app, KERNELS).run()
-    assert "Output [1, 1] is a sum of 32 terms, added in 4 steps" in words(app)
-    assert "Rounding the inputs moved it by" in words(app)
-    terms, steps = (table.value for table in app.dataframe)
-    assert (len(terms), len(steps)) == (32, 4)
-    assert (terms["input"] != terms["rounded_input"]).any()
+def followed(app):
+    """The HTML of the four panels of "Follow one number"."""
+    (component,) = app.get("bidi_component")
+    return json.loads(component.proto.json)["html"]
 
-    call = labelled(app.selectbox, "Call")
-    call.select(call.options[1])
-    open_folds(app, KERNELS).run()
-    assert "came from accumulation" in words(app)
+
+@pytest.mark.parametrize("name", ["batch-size", "fuzzed-conv", "linear-vs-conv", "tf32"])
+def test_the_fix_changes_the_story_of_the_same_output(open_page, name):
+    def exact_answer():
+        return re.search("Exact.*?</tr>", followed(app))[0]
+
+    app = open_page(name)
+    before = exact_answer()
+    assert "has the widest gap" in words(app)
+    assert "TF32 accounts for" in followed(app)
+    app.toggle(key=f"fix:{name}").set_value(True).run()
+    assert exact_answer() == before
+    assert "TF32 accounts for" not in followed(app)
+
+
+def test_another_output_can_be_picked_and_the_worst_found_again(open_page):
+    app = open_page("tf32", k=32, m=64, n=64)
+    worst = followed(app)
+    labelled(app.number_input, "Output number").set_value(65).run()
+    assert "Output [1, 1]." in words(app)
+    assert followed(app) != worst
+    labelled(app.button, "Worst").click().run()
+    assert followed(app) == worst
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from ulpscope.lab.scenario import Result
 from ulpscope.storage import to_json
 from ulpscope.text import duration, times
 from ulpscope.ui import plain
-from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.drawing import download, offer_pictures
 from ulpscope.ui.page import Frame
 
@@ -53,20 +52,6 @@ def show_timings(frame: Frame, detail: Result, heading: str) -> bool:
         "Each is a median of several rounds, after a warm-up, and waits for the device to finish."
     )
     return True
-
-
-def clicked_or_typed(
-    frame: Frame, chart: Chart, name: str, field: str, label: str, among: range, default: int
-) -> int:
-    """A number chosen by clicking a mark that has it as `field`, or by typing it in a box."""
-    clicked = (frame.pick(chart, name) or {}).get(field)
-    box, last_click = f"typed:{name}:{among}:{default}", f"clicked:{name}"
-    st.session_state.setdefault(box, default)
-    # A selection outlives its click, and must not undo what was typed since.
-    if clicked != st.session_state.get(last_click) and clicked in among:
-        st.session_state[box] = clicked
-    st.session_state[last_click] = clicked
-    return int(st.number_input(label, among[0], among[-1], key=box, width=320))
 
 
 def offer_data(

@@ -8,7 +8,17 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Flags, ParameterError, Workload, default_weights, normal
+from ulpscope.arithmetic.schedule import Indices
+from ulpscope.lab import (
+    Device,
+    Flags,
+    ParameterError,
+    Workload,
+    cpu_device,
+    default_weights,
+    normal,
+)
+from ulpscope.lab.following import Layer, Pair, Side
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 from ulpscope.lab.sizes import WHOLE_BATCH, conv_output_size, require_fits, require_short_call
 
@@ -160,6 +170,29 @@ def workloads(params: Params) -> tuple[Workload, ...]:
         )
         for batch in dict.fromkeys((params.batch, 1))
     )
+
+
+def followed_pair(params: Params, device: Device) -> Pair:
+    """The first sample alone and in its batch. With no batch, the CPU's and the device's."""
+
+    def side(name: str, on: Device, batch: int) -> Side:
+        inputs = make_inputs(params, batch)
+        return Side(on, Workload(name, lambda *x: run_block(params, *x)[-1], inputs, params.flags))
+
+    sides = side("Alone", device, 1), side(f"In a batch of {params.batch}", device, params.batch)
+    if params.batch == 1:
+        sides = side("CPU", cpu_device(), 1), side(device.series_name, device, 1)
+    names = STAGES[params.layer]
+    if params.layer != "block":
+        return Pair(sides, (Layer(LAYERS[params.layer].removeprefix("My own ")),))
+    pixels, bias = _output_size(params) ** 2, float(np.float32(params.bias))
+
+    def added_into(outputs: Indices) -> Indices:
+        channels, pixel = np.divmod(outputs[:, None], pixels)
+        return np.asarray((channels * params.depth + np.arange(params.depth)) * pixels + pixel)
+
+    last = Layer(names[2], lambda x: x + bias, "bias" * bool(bias), added_into)
+    return Pair(sides, (Layer(names[0]), Layer(names[1]), last))
 
 
 def _sizes(params: Params) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ from ulpscope.scenarios.batch_size.kernel_map import find_batch
 from ulpscope.text import counted, number
 from ulpscope.ui import parts, plain
 from ulpscope.ui.charts.errors import error_distribution
+from ulpscope.ui.follow.section import follow_section
 from ulpscope.ui.view import Page, Section, View
 
 _SEARCH = "batch-size:search"
@@ -112,6 +113,7 @@ VIEW = View(
     opens_controls=lambda params: None if params.layer == "block" else "Your layer",
     fix=_fix,
     custom_controls=_search_button,
+    mechanism=follow_section(block.followed_pair),
     sections=(
         Section("Where the kernel switches to TF32", _map),
         Section("How the errors are spread", _stages),

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Flags, ParameterError, Workload, normal
+from ulpscope.lab import Device, Flags, ParameterError, Workload, normal
+from ulpscope.lab.following import Pair, cpu_and_device
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits
 
@@ -146,6 +147,10 @@ def work(params: Params) -> int:
     terms = float(np.mean(channel_counts(params))) * mean_of_power("kernel", 2)
     outputs = params.out_channels * side**2 * mean_of_power("stride", -2)
     return round(params.trials * terms * outputs)
+
+
+def followed_pair(params: Params, device: Device) -> Pair:
+    return cpu_and_device(device, workloads(params)[0], "Conv")
 
 
 def workloads(params: Params) -> tuple[Workload, ...]:

@@ -5,13 +5,14 @@ import streamlit as st
 from ulpscope.lab import Result, metric
 from ulpscope.lab.scripts import for_device
 from ulpscope.scenarios.fuzzed_conv import SCENARIO, Params, charts, script
-from ulpscope.scenarios.fuzzed_conv.trials import only_trial
+from ulpscope.scenarios.fuzzed_conv.trials import followed_pair, only_trial
 from ulpscope.text import counted, number
 from ulpscope.ui import plain
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import error_distribution
 from ulpscope.ui.controls import bound
 from ulpscope.ui.drawing import download
+from ulpscope.ui.follow.section import Trials, follow_section
 from ulpscope.ui.kernels_panel import show_call, traced_calls
 from ulpscope.ui.view import Page, Section, View
 
@@ -142,6 +143,10 @@ VIEW = View(
     controls=("trials", "weights"),
     main=_main,
     custom_controls=_trial_box,
+    mechanism=follow_section(
+        followed_pair,
+        Trials(_trial_numbers, lambda result: int(metric(result, "worst_trial")), only_trial),
+    ),
     sections=(
         Section("An absolute tolerance beside a scale-aware one", _tolerances),
         Section("The gap against the output's size", _by_output_size),

@@ -1,12 +1,13 @@
 """One block written twice: its parameters, its tensors, and a picture of both versions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Data, Flags, Operation, Story, Workload, default_weights, normal
+from ulpscope.lab import Data, Device, Flags, Operation, Story, Workload, default_weights, normal
+from ulpscope.lab.following import Layer, Pair, Side
 from ulpscope.lab.parameters import integer, random_seed, switch
 from ulpscope.lab.sizes import require_short_call
 
@@ -64,6 +65,14 @@ def workloads(params: Params) -> tuple[Workload, ...]:
     return (
         Workload("Conv version", with_conv, inputs, flags(params.conv_tf32)),
         Workload("Linear version", with_linear, inputs, flags(params.matmul_tf32)),
+    )
+
+
+def followed_pair(params: Params, device: Device) -> Pair:
+    conv, linear = workloads(params)
+    return Pair(
+        (Side(device, replace(linear, label="Linear")), Side(device, replace(conv, label="Conv"))),
+        (Layer("Layer 1", torch.relu), Layer("Layer 2", torch.sigmoid, "sigmoid")),
     )
 
 

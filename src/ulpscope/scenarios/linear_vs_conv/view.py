@@ -8,10 +8,12 @@ from ulpscope.lab import Fix
 from ulpscope.lab.fixes import tf32_off
 from ulpscope.lab.guesses import HOW_TO_CHECK
 from ulpscope.scenarios.linear_vs_conv import SCENARIO, Params
+from ulpscope.scenarios.linear_vs_conv.blocks import followed_pair
 from ulpscope.scenarios.linear_vs_conv.charts import gaps_by_setting
 from ulpscope.text import number
 from ulpscope.ui import parts
 from ulpscope.ui.charts.errors import error_distribution
+from ulpscope.ui.follow.section import follow_section
 from ulpscope.ui.view import Page, Section, View
 
 
@@ -62,6 +64,7 @@ VIEW = View(
     ),
     controls=("conv_tf32", "matmul_tf32", "batch"),
     fix=_fix,
+    mechanism=follow_section(followed_pair),
     sections=(
         Section("Each version against float64", _against_float64),
         Section("Which is faster?", _timings),

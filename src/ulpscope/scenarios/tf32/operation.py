@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Flags, ParameterError, Workload
+from ulpscope.lab import Device, Flags, ParameterError, Workload
+from ulpscope.lab.following import Pair, cpu_and_device
 from ulpscope.lab.parameters import choice, integer, random_seed, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits, require_short_call
 
@@ -105,6 +106,11 @@ def workloads(params: Params) -> tuple[Workload, ...]:
     inputs = make_inputs(params)
     formats = dict.fromkeys(("TF32" if params.allow_tf32 else "FP32", *FORMATS))
     return tuple(workload(params, format, inputs) for format in formats)
+
+
+def followed_pair(params: Params, device: Device) -> Pair:
+    job = workload(params, "TF32" if params.allow_tf32 else "FP32", make_inputs(params))
+    return cpu_and_device(device, job, params.operation.capitalize())
 
 
 def work(params: Params) -> int:

@@ -8,10 +8,11 @@ from ulpscope.lab import Fix, Result
 from ulpscope.lab.fixes import CONV_TF32_OFF, MATMUL_TF32_OFF
 from ulpscope.scenarios.tf32 import SCENARIO, Params, charts
 from ulpscope.scenarios.tf32.experiment import swept
-from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES
+from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES, followed_pair
 from ulpscope.text import number
 from ulpscope.ui import parts
 from ulpscope.ui.charts import theme
+from ulpscope.ui.follow.section import follow_section
 from ulpscope.ui.view import Page, Section, View
 
 
@@ -84,6 +85,7 @@ VIEW = View(
     ),
     hidden=lambda params: CONV_SIZES if params.operation == "matmul" else MATMUL_SIZES,
     fix=_fix,
+    mechanism=follow_section(followed_pair),
     sections=(
         Section("The four formats", _formats),
         Section("The error against the length of the sum", _by_terms),

@@ -1,0 +1,1 @@
+"""The "Follow one number" part of a page."""
