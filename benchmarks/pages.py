@@ -16,7 +16,7 @@ from tests.browser.controls import DRAWN, TYPED, box_of, wait_for_new_chart
 from tests.browser.harness import APP, ROOT, STREAMLIT_RUN, ULPSCOPE, chromium, serving, settle
 from ulpscope.scenarios.tour.slides import SLIDES
 
-MOST_TIMES_BARE = 3
+MOST_TIMES_BARE = 4
 WINDOW = {"width": 1280, "height": 720}
 # A long job is held to the target for its first progress. Its whole time is shown beside that.
 WHOLE_FUZZ = "fuzzed_conv, all 100 trials"

@@ -6,14 +6,9 @@ from functools import partial
 from typing import Any
 
 import streamlit as st
-from altair.utils.schemapi import disable_debug_mode
 
 from ulpscope.ui.charts.specs import CAN_RENDER, Spec, render, stamped, to_spec, with_type_size
 from ulpscope.ui.charts.theme import USUAL_TYPE_SIZE, Chart
-
-# Otherwise Altair validates every channel as it is made, which takes most of a page's time.
-if st.runtime.exists():
-    disable_debug_mode()
 
 _PRESENTING_GROWTH = 1.15
 _DRAWN = "charts-drawn"

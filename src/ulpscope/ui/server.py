@@ -11,7 +11,11 @@ from ulpscope.ui import startup
 
 
 def serve(script: Path, options: Sequence[str]) -> None:
-    """As `streamlit run script options`, which reads the .streamlit folder beside the script."""
+    """As `streamlit run script options`, which reads the .streamlit folder beside the script.
+
+    Streamlit has no public way to parse its options. They are parsed here, in this process, so that
+    a bad one is reported in one line, and torch loads while the server starts.
+    """
     command = cli.main.commands["run"]
     try:
         with command.make_context("ulpscope app", [str(script), *options]) as context:

@@ -9,8 +9,6 @@ from typing import Any, Generic, TypeVar
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from ulpscope.devices.base import Device
-from ulpscope.lab.running import experiment_job
 from ulpscope.lab.scenario import Result
 from ulpscope.registry import module_name
 from ulpscope.ui import below_fold, controls, drawing, fixing, plain, state, waiting
@@ -21,7 +19,6 @@ from ulpscope.ui.view import Figure, View, names_for
 P = TypeVar("P")
 
 _HEAD_START_SECONDS = 0.2
-_PREPARED = "prepared-charts"
 
 
 def load_view(name: str) -> View[Any]:
@@ -44,7 +41,10 @@ def show_scenario(view: View[P], frame: Frame) -> None:
 
 
 def let_the_browser_draw() -> None:
-    """Other charts would go ahead of the main one, and other work would compete for the CPU."""
+    """Pause, so that the main chart is drawn first.
+
+    The browser draws all the charts that it has together, so those out of sight would delay it.
+    """
     if st.runtime.exists():
         time.sleep(_HEAD_START_SECONDS)
 
@@ -164,20 +164,8 @@ class Stage(Generic[P]):
         page.charts(self._charts(page.result), self._view.scenario.name)
 
     def _charts(self, result: Result) -> Sequence[Spec]:
-        prepared, specs = st.session_state.get(_PREPARED, (None, ()))
-        return specs if prepared is result else _main_specs(self._view, result, self._params)
-
-
-def prepare(view: View[P], params: P, device: Device) -> None:
-    """Run an experiment and make its main charts, for a visitor who will soon ask for them."""
-    result = waiting.prepare(device, *experiment_job(view.scenario, params, device))
-    if result and not view.main:
-        st.session_state[_PREPARED] = result, _main_specs(view, result, params)
-
-
-def _main_specs(view: View[P], result: Result, params: P) -> list[Spec]:
-    made = view.chart(result, params)
-    return [to_spec(chart) for chart in (made if isinstance(made, Sequence) else [made])]
+        made = self._view.chart(result, self._params)
+        return [to_spec(chart) for chart in (made if isinstance(made, Sequence) else [made])]
 
 
 class _Slot:

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import streamlit as st
 
+from ulpscope.lab.running import experiment_job
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.tour.slides import SLIDES, Slide
-from ulpscope.ui import plain, state
+from ulpscope.ui import plain, state, waiting
 from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
 from ulpscope.ui.scripting import run_in_browser
-from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, prepare, title_row
+from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, title_row
 
 _KEYS = Path(__file__).with_name("keys.js")
 _NAMES = [slide.name for slide in SLIDES]
@@ -41,7 +42,8 @@ def show(frame: Frame) -> None:
         Stage(view, frame, params, source).show()
         let_the_browser_draw()
     for coming in SLIDES[index + (not is_asking) :][:1]:
-        prepare(load_view(coming.scenario), coming.params(), frame.device)
+        job = experiment_job(load_scenario(coming.scenario), coming.params(), frame.device)
+        waiting.prepare(frame.device, *job)
 
 
 def _arrive() -> int:

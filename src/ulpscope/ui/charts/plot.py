@@ -4,31 +4,24 @@ from functools import partial
 from typing import Any, Self
 
 import altair as alt
-from altair.utils import parse_shorthand
 
 
 class Plot(alt.Chart):
-    """Altair searches its whole schema for each channel given as a dict or text: 10 ms a time."""
+    """A chart whose `encode` hands Altair its own channel classes, such as `alt.X`.
+
+    Given a dict or text, Altair searches its whole schema for the class. That would add 0.1 to
+    0.3 s to each change of a main chart, which takes about 0.2 s in all.
+    """
 
     def encode(self, **channels: Any) -> Self:  # type: ignore[override]
         return super().encode(**{name: _typed(name, each) for name, each in channels.items()})
-
-    def add_params(self, *params: Any) -> Self:
-        """Altair would name the chart by printing its whole table and hashing that."""
-        return super().add_params(*params).properties(name=f"view_of_{params[0].name}")
-
-    def copy(self, deep: Any = True, ignore: list[str] | None = None) -> Self:
-        """Layering copies each chart in full several times, but changes only its parameters."""
-        return super().copy(["params"] if deep is True else deep, ignore)
 
 
 def _typed(name: str, channel: Any) -> Any:
     if isinstance(channel, list):
         return [_typed(name, each) for each in channel]
     if isinstance(channel, str):
-        # Altair would look a shorthand up in the table, even if it names its type or needs none.
-        parsed = parse_shorthand(channel)
-        channel = parsed if "type" in parsed or name.endswith("2") else {"shorthand": channel}
+        channel = {"shorthand": channel}
     if not isinstance(channel, dict):
         return channel
     kind = next((each.title() for each in ("value", "datum") if each in channel), "")
