@@ -115,8 +115,8 @@ CLAIMS = {
         r"PyTorch stops at (\w+)": lambda r, layer: r.route.stage.iloc[-1] == layer,
     },
     "reduction-order": {
-        "all three groupings give": lambda r: r.ab_first == r.bc_first == r.ac_first,
-        "the grouping changes the answer": lambda r: len({r.ab_first, r.bc_first, r.ac_first}) > 1,
+        "Every order gives": lambda r: r.ab_first == r.bc_first == r.ac_first,
+        "One order gives": lambda r: len({r.ab_first, r.bc_first, r.ac_first}) > 1,
         "the total is exact": lambda r: r.error == 0,
         r"(\d+) different totals": lambda r, count: r.distinct_totals == int(count),
         "it stalls at": lambda r: r.stalled and r.total < r.exact,

@@ -24,7 +24,8 @@ def h100_with(figures):
 
 def test_point_one_plus_point_two_is_what_python_prints():
     result = run("point-one")
-    assert repr(0.1 + 0.2) in result.tables["nodes"]["text"].tolist()
+    assert f"{0.1 + 0.2:.18f}" in result.tables["sums"]["text"].tolist()
+    assert f"0.1 itself doesn't fit: it is stored as {0.1:.18f}." in result.finding
     assert result.metrics["ab_first"] == (0.1 + 0.2) + 0.3
     assert result.metrics["bc_first"] == 0.1 + (0.2 + 0.3)
 
@@ -34,7 +35,7 @@ def test_point_one_plus_point_two_is_what_python_prints():
     [
         ({"float64": True}, "No addition has to round"),
         ({"a": "1e8", "b": "1", "c": "1"}, "all end on the same number"),
-        ({"a": "1e8", "b": "1", "c": "-1e8"}, "but (a + c) + b is 1"),
+        ({"a": "1e8", "b": "1", "c": "-1e8"}, "One order gives 0, and another 1."),
     ],
 )
 def test_the_finding_follows_the_three_numbers(values, words):
@@ -139,11 +140,29 @@ def test_a_drift_is_explained_only_where_there_is_one(addend, drifts):
 
 def test_the_two_sums_that_a_tree_quotes_differ_by_its_error():
     result = run("tree", order="lanes", data="wide")
-    assert "is -212.166098281, and this order gives -212.166107178." in result.explanation[-1]
+    assert "is -212.166098281, and this order gives -212.166107178." in result.explanation[1]
     assert result.metrics["error"] == pytest.approx(212.166098281 - 212.166107178, rel=1e-3)
 
 
 def test_an_order_is_never_contrasted_with_itself():
     findings = [run("many-numbers", count=3, seed=seed).finding for seed in range(12)]
     assert any("in all five orders" in each for each in findings)
-    assert all(each.count("in sequence") < 2 for each in findings)
+    assert all(each.count("one by one") < 2 for each in findings)
+
+
+def test_the_written_sum_shows_the_addition_that_loses_the_one():
+    tables = run("three-numbers").tables
+    lines = tables["sums"].query("grouping == 'a + (b + c)'")
+    assert lines[["label", "text"]].to_numpy().tolist()[2:4] == [
+        ["= doesn't fit", "−99,999,999"],
+        ["rounded to", "−100,000,000"],
+    ]
+    assert tables["ruler"]["place"].tolist() == [1 / 8, 0, -1, 1]
+
+
+@pytest.mark.parametrize("float64", [False, True])
+@pytest.mark.parametrize("a", ["1e38", "-1e-40", "0", "1/3", "1e-300", "2^24"])
+def test_a_rounding_in_the_written_sum_changes_a_digit_that_can_be_seen(a, float64):
+    lines = run(a=a, b="0.1", c="1/7", float64=float64).tables["sums"].reset_index(drop=True)
+    for at in lines.index[lines["kind"] == "rounded"]:
+        assert lines["text"][at] != lines["text"][at - 1] or lines["text"][at - 1].endswith("…")

@@ -12,9 +12,8 @@ _TOPICS = {"three": three, "tree": orders, "many": orders, "stall": stall, "real
 TOLERANCE_FIX = Fix(
     {},
     "torch.testing.assert_close((a + b) + c, a + (b + c))  # a tolerance, and never ==",
-    "No precision makes the groupings agree for all numbers, so compare with a tolerance. The "
-    "default one suits the dtype. If large terms cancel, pass `rtol=0` and an `atol` that suits "
-    "their size.",
+    "No precision makes every order agree, so compare with a tolerance. If large numbers cancel, "
+    "pass `rtol=0` and an `atol` that suits their size.",
 )
 # A running total is a loop, with no call to `sum` that could take a dtype.
 LOOP_FIX = Fix(
@@ -22,7 +21,7 @@ LOOP_FIX = Fix(
     "total = 0.0           # a Python float is a float64\n"
     "total += loss.item()  # without .item(), total would become a float32 tensor",
     "On a GPU, each `.item()` waits for the work before it. To avoid that, keep the total in a "
-    "float64 tensor on the device. MPS does not have float64.",
+    "float64 tensor on the device.",
     summary="use float64",
     line="total += loss.item()",
 )
@@ -92,8 +91,8 @@ SCENARIO: Scenario[Params] = Scenario(
         {"float64": True},
         "total = x.sum(dtype=torch.float64)           # add in float64\n"
         "torch.testing.assert_close(total, expected)  # and compare with a tolerance, never ==",
-        "float64 makes each rounding about 500 million times smaller, but the order can still "
-        "matter. It is slow on most consumer GPUs, and MPS does not have it.",
+        "float64 keeps about 16 digits, but still rounds. It is slow on most consumer GPUs, and "
+        "Apple's lack it.",
         summary="use float64",
         line="x.sum(dtype=torch.float64)",
     ),

@@ -1,5 +1,8 @@
 """The charts of the reduction-order lesson."""
 
+from dataclasses import replace
+from typing import Any
+
 import altair as alt
 import pandas as pd
 
@@ -9,15 +12,21 @@ from ulpscope.scenarios.reduction_order import tree_charts as trees
 from ulpscope.scenarios.reduction_order.parameters import ORDERS
 from ulpscope.text import number
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.plot import Plot, nominal, quantitative
+from ulpscope.ui.charts.plot import Plot, bare, nominal, quantitative, shrinking
+from ulpscope.ui.charts.labels import end_labels
+from ulpscope.scenarios.reduction_order.orders import tree_of
+from ulpscope.scenarios.reduction_order.tree_table import tree_table
 
+_MOST_LINES = 7  # three numbers, two sums and two roundings
 _LINES = ("Exact sum", "Running total")
 
 
 def main_charts(result: Result, params: Params) -> list[theme.Chart]:
     if params.topic == "three":
-        groupings = result.tables["nodes"].groupby("grouping", sort=False)
-        return [trees.three_terms(nodes, str(grouping)) for grouping, nodes in groupings]
+        sums = result.tables["sums"]
+        widest = int(sums["text"].str.len().max())
+        groupings = sums.groupby("grouping", sort=False)
+        return [written_sum(lines, str(grouping), widest) for grouping, lines in groupings]
     if params.topic == "tree":
         return [trees.worked_tree(result.tables["nodes"])]
     if params.topic == "many":
@@ -27,6 +36,54 @@ def main_charts(result: Result, params: Params) -> list[theme.Chart]:
     return real_trees(result)
 
 
+def written_sum(lines: pd.DataFrame, title: str, widest: int) -> theme.Chart:
+    """A sum in a column, as on paper. `widest` counts the characters of the longest number."""
+    lines = lines.assign(row=range(len(lines)), left=0.02, right=0.96)
+    lines = lines.assign(top=lines["row"] - 0.5, bottom=lines["row"] + 0.5, start=0, end=0.98)
+
+    def at(x: str, y: str = "row") -> dict[str, Any]:
+        return {"x": bare(x, 0, 1), "y": bare(y, _MOST_LINES + 1.4, -0.6)}
+
+    digits = shrinking(30, 1.25 * max(widest, 10))
+    answer = pd.DataFrame({"row": [_MOST_LINES + 0.5], "right": [0.96], "text": lines["total"][:1]})
+    return alt.LayerChart(
+        layer=[
+            Plot(lines[lines["kind"] == "rounded"])
+            .mark_rect(color=theme.RED, opacity=0.25, cornerRadius=4, **theme.SILENT)
+            .encode(**at("start", "top"), x2="end", y2="bottom"),
+            Plot(lines[lines["kind"] == "sum"])
+            .mark_rule(color=theme.INK, **theme.SILENT)
+            .encode(**at("start", "top"), x2="end"),
+            Plot(lines)
+            .mark_text(color=theme.INK, align="left", fontSize=shrinking(20, 32))
+            .encode(**at("left"), text="label:N"),
+            Plot(lines)
+            .mark_text(color=theme.INK, align="right", font="monospace", fontSize=digits)
+            .encode(**at("right"), text="text:N"),
+            Plot(answer.assign(text="gives " + answer["text"]))
+            .mark_text(
+                color=theme.INK,
+                align="right",
+                fontWeight="bold",
+                fontSize=shrinking(48, 0.8 * (widest + 6)),
+            )
+            .encode(**at("right"), text="text:N"),
+        ],
+        title={"text": title, "anchor": "middle", "color": theme.INK, "fontSize": 26},
+        height=trees.HEIGHT - 20,
+    )
+
+
+def orders_drawn(params: Params) -> list[theme.Chart]:
+    """Each order that has a shape of its own, on a list short enough to follow."""
+    small = replace(params, lanes=min(params.lanes, 4), slices=min(params.slices, 4))
+    return [
+        trees.small_tree(tree_table(tree_of(order, small, 12)), label)
+        for order, label in ORDERS.items()
+        if order != "compensated"
+    ]
+
+
 def spread_over_shuffles(result: Result) -> theme.Chart:
     totals = result.tables["totals"]
     unit = result.metrics["ulp"] or 1
@@ -34,7 +91,7 @@ def spread_over_shuffles(result: Result) -> theme.Chart:
     x = quantitative(
         "ulps",
         title=(
-            ["Error of the total, in ULPs", f"(one ULP, or float32 step, is {number(unit)} here)"]
+            ["Error of the total (nearer 0 is better),", f"in float32 steps of {number(unit)}"]
         ),
         scale={"domain": [-reach, reach], "nice": False},
         axis={"tickCount": 8},
@@ -42,7 +99,7 @@ def spread_over_shuffles(result: Result) -> theme.Chart:
     shuffles = quantitative(
         "shuffles",
         scale={"domain": [0, totals["shuffles"].sum() / len(ORDERS)], "range": [0, 1100]},
-        legend={"title": "Shuffles with that total", "orient": "top", "tickCount": 3},
+        legend={"title": "Shuffles that gave this total", "orient": "top", "tickCount": 3},
     )
     order = nominal(
         "order", title=None, sort=(list(ORDERS.values())), axis={"labelLimit": 200, "grid": True}
@@ -54,27 +111,19 @@ def spread_over_shuffles(result: Result) -> theme.Chart:
 
 
 def running_total(totals: pd.DataFrame) -> theme.Chart:
-    lines = totals.rename(columns={"exact": _LINES[0], "total": _LINES[1]}).melt("additions")
+    lines = totals.rename(columns={"exact": _LINES[0], "total": _LINES[1]})
+    lines = lines.melt("additions", var_name="series")
     short = {
         "labelExpr": "datum.value ? replace(format(datum.value, '~s'), 'G', 'B') : '0'",
         "tickCount": 6,
     }
     top = 1.3 * totals["exact"].max()
-    return (
-        Plot(lines)
-        .mark_line(strokeWidth=3)
-        .encode(
-            x=quantitative("additions", title="Additions", axis=short),
-            y=quantitative(
-                "value",
-                title="Total",
-                axis=short,
-                scale={"domain": [0, max(top, totals["total"].max())], "nice": False},
-            ),
-            **theme.series("variable", _LINES, colours=(theme.BLUE, theme.RED), dashes=True),
-        )
-        .properties(height=trees.HEIGHT)
-    )
+    x = quantitative("additions", title="Additions", axis=short)
+    scale = {"domain": [0, max(top, totals["total"].max())], "nice": False}
+    y = quantitative("value", title="Total", axis=short, scale=scale)
+    cues = theme.series("series", _LINES, dashes=True, legend=False)
+    curves = Plot(lines).mark_line(strokeWidth=4).encode(x=x, y=y, **cues)
+    return alt.LayerChart(layer=[curves, *end_labels(lines, x, y, cues)], height=trees.HEIGHT)
 
 
 def real_trees(result: Result) -> list[theme.Chart]:

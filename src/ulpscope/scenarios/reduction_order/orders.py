@@ -1,6 +1,7 @@
 """The same numbers in five orders: a short sum drawn in full, and a long one shuffled."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
@@ -14,21 +15,24 @@ from ulpscope.arithmetic.summation import (
     error_of_sum,
     totals_by_order,
 )
+from ulpscope.arithmetic.trees import Tree
+from ulpscope.lab.rulers import ruler_around
+from ulpscope.scenarios.reduction_order.three import WHY_DEVICES_DIFFER
 from ulpscope.lab import Device, Progress, Result, Steps, measured_on_cpu, standalone_script
 from ulpscope.lab.typed_numbers import shortest
 from ulpscope.scenarios.reduction_order.parameters import ORDERS, Params, precision
 from ulpscope.scenarios.reduction_order.tree_table import worked_table
-from ulpscope.text import counted, number
+from ulpscope.text import counted, number, right_to
 
 MEANINGS = {
-    "sequence": "keeps one running total. As it grows, each addition rounds more coarsely.",
-    "pairwise": "adds neighbours, then pairs of those, so each number meets only a few roundings.",
-    "lanes": "deals the numbers out to several running totals, as a CPU's vector unit or a GPU's "
-    "threads do, and then joins the totals pairwise.",
-    "slices": "cuts the list into runs, sums each from zero and adds those sums in order. GPU "
-    "matmuls do this to keep more of the chip busy; K is their name for the sum's length.",
-    "compensated": "is Kahan's method. It adds in sequence, but measures each rounding and takes "
-    "it off the next number, for four operations a number in place of one.",
+    "sequence": "one running total. The larger it grows, the more each addition loses.",
+    "pairwise": "neighbours, then pairs of those. Each number meets only a few roundings.",
+    "lanes": "the numbers are dealt out like cards to several running totals, which are joined at "
+    "the end. CPUs and GPUs do this to add many numbers at once.",
+    "slices": "each stretch of the list is summed alone, and then those sums are added. GPUs do "
+    "this in matmuls, and call it split-K.",
+    "compensated": "one by one, but each rounding is measured and taken off the next number. This "
+    "is Kahan's method, and is four times the work.",
 }
 
 
@@ -61,14 +65,15 @@ def _one_tree(params: Params) -> Steps[Result]:
     answers = len({float(total) for total in totals.values()})
 
     finding = (
-        f"{ORDERS[params.order]}, {rounded} of {counted(len(roundings), 'addition')} had to round, "
+        f"When the numbers are added {ORDERS[params.order].lower()}, {rounded} of the "
+        f"{counted(len(roundings), 'addition')} had to round, "
         + (
             f"and the total is off by {number(abs(error))}. "
             if error
             else "and the total is exact. "
         )
         + (
-            f"The five orders give {answers} different totals."
+            f"Five orders of adding give {answers} different totals."
             if answers > 1
             else "Here all five orders give the same total."
         )
@@ -82,16 +87,14 @@ def _one_tree(params: Params) -> Steps[Result]:
             "error of the total. That correction can itself round."
         )
     else:
-        moral = (
-            "The labels add up to the error of the total. Roundings up and down partly cancel, so "
-            "a worse order can get lucky on a short sum."
-        )
+        moral = "The labels add up to the difference. Roundings up and down partly cancel."
     return Result(
         finding,
         measured_on_cpu(),
         metrics={"error": error, "rounded_additions": rounded, "distinct_totals": answers},
         tables={
             "nodes": nodes,
+            "ruler": _roughest_addition(params, terms, nodes),
             "totals": pd.DataFrame(
                 {
                     "order": ORDERS.values(),
@@ -101,23 +104,31 @@ def _one_tree(params: Params) -> Steps[Result]:
             ),
         },
         explanation=(
-            "Read the tree from the top down. The numbers on top are shown to two digits only. "
-            "Each dot or triangle adds the two values above it. A triangle had to round its result "
-            f"to {terms.dtype.name}, and its label is how far that moved the result.",
-            f"**{ORDERS[params.order]}** {MEANINGS[params.order]}",
+            f"**{ORDERS[params.order]}:** {MEANINGS[params.order]}",
             f"To {digits} digits, the exact sum is {math.fsum(terms.tolist()):.{digits}g}, and "
             f"this order gives {nodes['value'].iloc[-1]:.{digits}g}. {moral}",
+            WHY_DEVICES_DIFFER,
         ),
     )
 
 
-def _worked_order(params: Params, terms: Numbers) -> pd.DataFrame:
+def tree_of(order: str, params: Params, terms: int) -> Tree:
     trees = {
-        "pairwise": summation.pairwise_tree(params.terms),
-        "lanes": summation.lanes_tree(params.terms, params.lanes),
-        "slices": summation.slices_tree(params.terms, params.slices),
+        "pairwise": summation.pairwise_tree(terms),
+        "lanes": summation.lanes_tree(terms, params.lanes),
+        "slices": summation.slices_tree(terms, params.slices),
     }
-    nodes = worked_table(trees.get(params.order, summation.sequence_tree(params.terms)), terms)
+    return trees.get(order, summation.sequence_tree(terms))
+
+
+def _roughest_addition(params: Params, terms: Numbers, nodes: pd.DataFrame) -> pd.DataFrame:
+    worst = nodes.iloc[params.terms + int(nodes["rounding"][params.terms :].abs().argmax())]
+    stored = terms.dtype.type(worst["value"])
+    return ruler_around(Fraction(float(stored)) - Fraction(worst["rounding"]), stored)
+
+
+def _worked_order(params: Params, terms: Numbers) -> pd.DataFrame:
+    nodes = worked_table(tree_of(params.order, params, params.terms), terms)
     if params.order == "compensated":
         totals, excesses = compensated_totals(terms)
         corrected = terms[1:] - excesses[:-1]
@@ -155,11 +166,13 @@ def _many_shuffles(params: Params) -> Steps[Result]:
     answers = len(np.unique(errors))
 
     if answers > 1:
-        contrast = f"when they are added {_how(loosest)}, and {number(worst[tightest])} "
-        finding = (
-            f"The same numbers gave {answers} different totals. The worst error is "
-            f"{number(worst[loosest])} "
-            + (f"{contrast}{_how(tightest)}." if loosest != tightest else "in all five orders.")
+        accuracy = right_to(worst[loosest] / max(abs(exact), unit))
+        finding = f"The same {params.count:,} numbers gave {answers} different totals. " + (
+            f"Added {ORDERS[loosest].lower()}, the worst is off by {number(worst[loosest])}: it is "
+            f"{accuracy}. Added {ORDERS[tightest].lower()}, the worst is off by "
+            f"{number(worst[tightest])}."
+            if loosest != tightest
+            else f"The worst is off by {number(worst[loosest])} in all five orders."
         )
     else:
         outcome = f"is off by {number(worst.max())}" if worst.max() else "is exact"
@@ -180,40 +193,18 @@ def _many_shuffles(params: Params) -> Steps[Result]:
         },
         tables={"totals": table.assign(ulps=table["error"] / unit)},
         explanation=(
-            f"{params.count:,} numbers were shuffled {params.shuffles} times, and each shuffle was "
-            f"added in five ways. The exact sum is always {exact:.10g}. Neighbouring float32 "
-            f"numbers are {number(unit)} apart there: that is one *ULP*."
-            + " The numbers are still float32, so a float64 total has 29 bits to spare."
-            * params.float64,
-            *(
-                f"**{label}** {MEANINGS[order]} {_outcome(errors[order], unit)}"
-                for order, label in ORDERS.items()
-            ),
+            f"The list was shuffled {params.shuffles} times, and each shuffle was added in five "
+            f"ways. The exact sum is always {exact:.10g}.",
+            *(f"**{label}:** {MEANINGS[order]}" for order, label in ORDERS.items()),
         ),
         notes=(
             (
-                "With mixed signs the sum can end much smaller than the totals on the way. Its ULP "
-                "is then small, so the same error counts as more ULPs.",
+                "With mixed signs, the sum can end far smaller than the totals on the way. Its "
+                "float32 steps are then small, so the same error counts as more of them.",
             )
             if params.data != "positive" and worst.max() > unit
             else ()
         ),
-    )
-
-
-def _outcome(errors: pd.Series, unit: float) -> str:
-    worst = errors.abs().max()
-    if not worst:
-        return "It gave the exact sum every time."
-    return (
-        f"It gave {counted(errors.nunique(), 'total')}, off by at most {number(worst)} "
-        f"({number(worst / unit)} ULPs)."
-    )
-
-
-def _how(order: str) -> str:
-    return {"compensated": "with compensation", "slices": "in slices"}.get(
-        order, ORDERS[order].lower()
     )
 
 

@@ -15,11 +15,11 @@ TOPICS = {
     "real": "This device's real order",
 }
 ORDERS = {
-    "sequence": "In sequence",
-    "pairwise": "Pairwise",
-    "lanes": "In lanes",
-    "slices": "In split-K slices",
-    "compensated": "Compensated",
+    "sequence": "One by one",
+    "pairwise": "In pairs",
+    "lanes": "Into several totals",
+    "slices": "In chunks",
+    "compensated": "With corrections",
 }
 DATA = {"positive": "Between 0 and 1", "signed": "Mixed signs", "wide": "Mixed signs and sizes"}
 OPERATIONS = {"sum": "torch.sum", "matmul": "A matmul's dot product"}
@@ -35,17 +35,17 @@ class Params:
     a: str = text("1e8", "a", _ANY_NUMBER)
     b: str = text("-1e8", "b", _ANY_NUMBER)
     c: str = text("1", "c", _ANY_NUMBER)
-    order: str = choice("sequence", ORDERS, "Order", "How the additions are grouped.")
+    order: str = choice("sequence", ORDERS, "Add them", "How the additions are grouped.")
     terms: int = integer(12, 2, 16, "Numbers", "How many numbers the drawn sum has.")
     count: int = integer(
         4096, 2, 65_536, "Numbers", "How many to add.", stops=(16, 256, 1024, 4096, 16_384, 65_536)
     )
     data: str = choice("positive", DATA, "Kind of numbers", "What the random numbers are like.")
     lanes: int = integer(
-        4, 1, 256, "Lanes", "Running totals that take turns.", stops=(1, 2, 4, 8, 32, 256)
+        4, 1, 256, "Totals", "They take the numbers in turn.", stops=(1, 2, 4, 8, 32, 256)
     )
     slices: int = integer(
-        3, 1, 256, "Slices", "Runs that are summed apart.", stops=(1, 2, 3, 4, 8, 32, 256)
+        3, 1, 256, "Chunks", "Each is summed on its own.", stops=(1, 2, 3, 4, 8, 32, 256)
     )
     shuffles: int = integer(
         50, 2, 100, "Shuffles", "How many arrangements are summed.", stops=(2, 10, 25, 50, 100)
@@ -60,9 +60,9 @@ class Params:
     )
     millions: int = integer(30, 1, 100, "Millions of additions", "How long the sum is.")
     operation: str = choice("sum", OPERATIONS, "Operation", "Whose order to reveal.")
-    length: str = choice("32", {each: each for each in LENGTHS}, "Terms", "The sum's length.")
-    matmul_tf32: bool = switch(False, "Allow TF32", "Let the matmul use tensor cores.")
-    float64: bool = switch(False, "Add in float64", "Keep 53 bits in each total, not 24.")
+    length: str = choice("32", {each: each for each in LENGTHS}, "Numbers", "The sum's length.")
+    matmul_tf32: bool = switch(False, "Allow TF32", "A faster GPU mode that shortens the inputs.")
+    float64: bool = switch(False, "Add in float64", "Keep about 16 digits, not 7.")
     seed: int = random_seed()
 
 

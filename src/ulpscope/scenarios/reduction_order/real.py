@@ -8,8 +8,13 @@ from ulpscope.lab.pausing import in_steps
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS, Params
 from ulpscope.scenarios.reduction_order.revealing import SIDE, Revealed, reveal_matmul, reveal_sum
 from ulpscope.scenarios.reduction_order.tree_table import tree_table
-from ulpscope.text import counted
 from ulpscope.traces.provenance import Labelled, Source
+
+HOW_IT_IS_FOUND = (
+    "Libraries don't publish their order, but rounding gives it away. Sum a row of ones with a huge "
+    "number at one place and its negative at another. Ones are lost until those two meet and "
+    "cancel, so the count that is missing shows where they met. (This is FPRev, by Xie et al.)"
+)
 
 Sides = dict[str, Labelled[Revealed]]
 
@@ -50,25 +55,18 @@ def run(params: Params, device: Device) -> Steps[Result]:
         },
         tables=tables,
         explanation=(
-            "Libraries don't document their order, but it can be found from outside. Fill the "
-            "input with ones, and put a huge number at one place and its negative at another. Any "
-            "ones that are added to either are lost, until the two meet and cancel. So the count "
-            "that is missing from the result is the size of the branch where they meet, and such "
-            "probes give the whole tree. The method is FPRev, by Xie et al.",
             *(_account(name, side) for name, side in sides.items()),
             *(
                 [
-                    f"The matmul is {SIDE}×{length} by {length}×{SIDE}, and the trees are those of "
-                    "its first column of outputs. Each term is a product. A *fused multiply-add* "
-                    "adds one exact product to the total and rounds once. A *tensor-core step* "
-                    "adds several at once, and so is drawn as one node with many branches. In TF32 "
-                    "the factors are rounded first, so a shallower tree need not be more accurate."
+                    "In a matmul, each number being added is a product. A *fused multiply-add* "
+                    "adds one product and rounds once. A *tensor core*, the GPU's matrix unit, "
+                    "adds several in one step, drawn as a dot with many branches. It needs TF32's "
+                    "shortened inputs, so fewer additions need not mean more accuracy."
                 ]
                 if params.operation == "matmul"
                 else []
             ),
-            "A tree holds for this shape, device and library version only. Change any of them, "
-            "and the order may change, and the last bits with it.",
+            "Another shape, device or library version may add in another order.",
         ),
     )
 
@@ -96,15 +94,15 @@ def _finding(params: Params, device: Device, sides: Sides, trees: dict[str, Tree
     elif any(side.provenance.source is Source.ESTIMATED for side in sides.values()):
         proof = "The GPU's tree is the emulator's assumption, not checked on that GPU."
     else:
-        proof = "Replaying random numbers proves it, bit for bit."
-    opening = f"{what} adds {params.length} terms"
+        proof = "Adding random numbers as drawn proves it, bit for bit."
+    opening = f"{what} adds {params.length} numbers"
     if len(trees) == 1:
-        return f"{opening} in a tree {trees['CPU'].depth} additions deep on this CPU. {proof}"
+        return f"{opening} in this order on this CPU, in {trees['CPU'].depth} rounds. {proof}"
     if _same(trees):
         return f"{opening} in the same order on this CPU and the GPU. {proof}"
     return (
-        f"{opening} in different orders: the CPU's tree is {trees['CPU'].depth} additions deep, "
-        f"and the GPU's {trees['GPU'].depth}. {proof}"
+        f"{opening} in different orders: in {trees['CPU'].depth} rounds on the CPU, and in "
+        f"{trees['GPU'].depth} on the GPU. So their last digits can differ. {proof}"
     )
 
 
@@ -135,13 +133,12 @@ def _account(name: str, side: Labelled[Revealed]) -> str:
     against = {
         Source.MEASURED: "this device's results",
         Source.RECORDED: "the real GPU's results, at the time of the recording",
-        Source.EMULATED: "the emulator's results, whose plan was checked on the real GPU",
-        Source.ESTIMATED: "the emulator's results, whose plan is only assumed",
+        Source.EMULATED: "the emulator's results, whose order was checked on the real GPU",
+        Source.ESTIMATED: "the emulator's results, whose order is only assumed",
     }[source]
     return (
-        f"**{name}** ({source}): a tree of {found.unit}, where a term goes through at most "
-        f"{counted(found.tree.depth, 'addition')}. In {found.matched} of {found.trials} replays on "
-        f"random inputs, it matched every bit of {against}."
+        f"**{name}** ({source}): a tree of {found.unit}. In {found.matched} of {found.trials} "
+        f"replays on random numbers, it matched every bit of {against}."
     )
 
 

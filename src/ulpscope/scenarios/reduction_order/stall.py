@@ -8,6 +8,7 @@ import torch
 
 from ulpscope.arithmetic.formats import ulp
 from ulpscope.lab import Device, Result, cpu_device, measured_on_cpu, standalone_script
+from ulpscope.lab.rulers import ruler_of_sum
 from ulpscope.lab.typed_numbers import shortest
 from ulpscope.scenarios.reduction_order.parameters import Params, precision
 from ulpscope.steps import Progress, Steps
@@ -40,8 +41,8 @@ def run(params: Params, device: Device) -> Steps[Result]:
     )
     if stalled:
         finding = (
-            f"{opening}, and it stalls at {shortest(total)}. From there on, each addition rounds "
-            "straight back to the same total."
+            f"{opening}, and it stalls at {shortest(total)}. float32 keeps about 7 digits, so "
+            "from there on each addition rounds straight back to the same total."
         )
     elif error:
         finding = f"{opening}, and it ends {number(abs(error))} off. It has not stalled."
@@ -50,17 +51,16 @@ def run(params: Params, device: Device) -> Steps[Result]:
     # The least power of two whose gap to the next float32 is at least twice the addend.
     ceiling = 24 + math.ceil(math.log2(addend))
     causes = [
-        "float32 has 24 significant bits, so its numbers get further apart as they get larger. "
-        f"At 2^{ceiling} = {2**ceiling:,} they are {float(ulp(2.0**ceiling)):g} apart. There, "
-        f"adding {shortest(addend)} gets no more than halfway to the next one, so a float32 total "
-        "rounds back down and stalls. (An exact tie goes to the neighbour whose last bit is 0.)"
+        "float32 numbers get further apart as they get larger. "
+        f"At 2^{ceiling} = {2**ceiling:,} they are {float(ulp(2.0**ceiling)):g} apart, so "
+        f"adding {shortest(addend)} gets no more than halfway to the next one, and rounds back."
     ]
     if params.float64:
-        causes.append("This total is a float64. With 29 more bits, it is far from stalling.")
+        causes.append("This total is a float64, which keeps about 16 digits: far from stalling.")
     elif error and math.frexp(addend)[0] != 0.5:  # a power of two adds exactly until it stalls
         causes.append(
-            "The total drifts before it stalls. Between two powers of two, adding the same number "
-            "rounds the same way each time, so the roundings build up instead of cancelling."
+            "The total drifts before it stalls: adding the same number keeps rounding the same "
+            "way, so the roundings build up."
         )
     stored = f", as {params.addend:g} is stored as {float(addend):.10g}"
     additions = np.arange(len(totals)) * CHUNK
@@ -75,17 +75,14 @@ def run(params: Params, device: Device) -> Steps[Result]:
                     "exact": additions * float(addend),
                     "total": np.array(totals, np.float64),
                 }
-            )
+            ),
+            "ruler": ruler_of_sum(total, total.dtype.type(addend)),
         },
         explanation=(
             *causes,
-            f"The exact sum is {exact:,.12g}{stored * (float(addend) != params.addend)}. A mean "
-            f"taken from the running total would be {float(total) / count:.4g}, and the true mean "
-            f"is {shortest(addend)}.",
-            f"`torch.sum` on this CPU gives {shortest(np.float32(library))} in float32: it "
-            "keeps several partial totals. Look out for plain running totals in loops, such as "
-            "`total += loss` on a float32 tensor. That loop adds one number at a time, so it "
-            "stalls on any device, a GPU too.",
+            f"The exact sum is {exact:,.12g}{stored * (float(addend) != params.addend)}. "
+            f"`torch.sum` on this CPU gives {shortest(np.float32(library))}, because it keeps "
+            "several smaller totals. A loop such as `total += loss` stalls on any device.",
         ),
     )
 

@@ -2,12 +2,11 @@
 
 import math
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ulpscope.arithmetic.formats import FP32, ulp
-from ulpscope.arithmetic.trees import decode
 from ulpscope.lab import (
     Device,
     InputError,
@@ -16,13 +15,21 @@ from ulpscope.lab import (
     measured_on_cpu,
     standalone_script,
 )
-from ulpscope.lab.typed_numbers import read_number
+from ulpscope.lab.rulers import lined_up, ruler_of_sum, telling_digits
+from ulpscope.lab.typed_numbers import read_number, shortest
 from ulpscope.scenarios.reduction_order.parameters import Params, precision
-from ulpscope.scenarios.reduction_order.tree_table import worked_table
 from ulpscope.steps import Progress, Steps
-from ulpscope.text import listed, number
 
-GROUPINGS = {"(a + b) + c": "0 1 + 2 +", "a + (b + c)": "0 1 2 + +", "(a + c) + b": "0 2 + 1 +"}
+Float = np.floating[Any]
+Terms = dict[str, Float]
+
+# Each grouping, and its letters in the order that they are added.
+GROUPINGS = {"(a + b) + c": "abc", "a + (b + c)": "bca", "(a + c) + b": "acb"}
+WHY_DEVICES_DIFFER = (
+    "**That is why a CPU and a GPU disagree.** Both round by the same rule. But a CPU shares a long "
+    "sum among a few workers and a GPU among thousands, so they add in different orders. Neither "
+    "order is the right one."
+)
 
 
 def typed_terms(params: Params) -> dict[str, Fraction | float]:
@@ -52,69 +59,92 @@ def float64_cures(params: Params) -> bool:
 def run(params: Params, device: Device) -> Steps[Result]:
     yield Progress(0, "Adding")
     typed = typed_terms(params)
-    terms = np.array([float(value) for value in typed.values()], precision(params))
-    name = terms.dtype.name
-    trees = {label: worked_table(decode(text, 3), terms) for label, text in GROUPINGS.items()}
-    totals = {label: tree.iloc[-1] for label, tree in trees.items()}
+    terms = {letter: precision(params)(float(value)) for letter, value in typed.items()}
+    dtype = terms["a"].dtype
+    totals = {label: (terms[x] + terms[y]) + terms[z] for label, (x, y, z) in GROUPINGS.items()}
     first, *others = GROUPINGS
-    rival = next((each for each in others if totals[each].value != totals[first].value), None)
-    nodes = pd.concat(trees, names=["grouping"]).reset_index(level=0)
+    rival = next((each for each in others if totals[each] != totals[first]), None)
+    shown = (first, rival or others[0])
+    additions = [pair for label in shown for pair in _additions(GROUPINGS[label], terms)]
+    roughest = max(additions, key=lambda pair: abs(_rounding(*pair)))
+    inexact = [letter for letter, value in typed.items() if value != float(terms[letter])]
+    digits = f"{dtype.name} keeps about {16 if params.float64 else 7} digits"
 
     if rival:
         finding = (
-            f"In {name}, {first} is {totals[first].text}, but {rival} is {totals[rival].text}. "
-            "Each addition rounds to a number that fits, so the grouping changes the answer."
+            f"One order gives {shortest(totals[first])}, and another {shortest(totals[rival])}. "
+            f"{digits}, so a sum that needs more is rounded, and the order decides which sums "
+            "those are."
+        )
+    elif any(_rounding(*pair) for each in GROUPINGS.values() for pair in _additions(each, terms)):
+        finding = (
+            f"Every order gives {shortest(totals[first])}. {digits}, so some additions round, but "
+            "here they all end on the same number."
         )
     else:
-        reason = (
-            "Some additions round, but here they all end on the same number."
-            if nodes["rounding"].any()
-            else "No addition has to round, so the grouping cannot matter."
+        finding = (
+            f"Every order gives {shortest(totals[first])}. {digits}. No addition has to round "
+            "here, so the order can't matter."
         )
-        finding = f"In {name}, all three groupings give {totals[first].text}. {reason}"
+    if inexact:
+        letter = inexact[0]
+        (stored,) = lined_up([float(terms[letter])], telling_digits(dtype))
+        finding += f" Even {getattr(params, letter)} itself doesn't fit: it is stored as {stored}."
 
-    if rival and params.float64:
-        finding += " float64 rounds more finely than float32, but it still rounds."
-
-    explanation = [
-        f"A {name} holds {np.finfo(terms.dtype).nmant + 1} significant bits, about "
-        f"{16 if params.float64 else 7} decimal digits. Each addition is worked out exactly, and "
-        "then rounded to the nearest number that fits. The chart writes each one with the fewest "
-        "digits that tell it from its neighbours."
-    ]
-    if inexact := [
-        f"{letter} is stored as {float(stored):.{20 if params.float64 else 12}g}"
-        for (letter, value), stored in zip(typed.items(), terms, strict=True)
-        if value != float(stored)
-    ]:
-        explanation.append(
-            f"Rounding starts before any addition, as most decimals don't fit: {listed(inexact)}."
-        )
-    if nodes["rounding"].any():
-        worst = nodes.iloc[int(nodes["rounding"].abs().argmax())]
-        gap = math.ulp(worst.value) if params.float64 else float(ulp(worst.value, FP32))
-        explanation.append(
-            f"The largest rounding is in {worst.grouping}. One addition gives {worst.text}, where "
-            f"neighbouring {name} numbers are {number(gap)} apart. That gap is called a *ULP*, a "
-            f"unit in the last place. Rounding moved the result by {number(abs(worst.rounding))}."
-        )
-    explanation.append(
-        "A CPU and a GPU round each addition by the same rule. But they share a long sum among "
-        "different numbers of lanes and threads, so they group it differently. Neither grouping "
-        "is the right one."
-    )
+    sums = {
+        label: _written_sum(GROUPINGS[label], terms, inexact).assign(total=shortest(totals[label]))
+        for label in shown
+    }
     return Result(
         finding,
         measured_on_cpu(),
         metrics={
-            "ab_first": float(totals[first].value),
-            "bc_first": float(totals[others[0]].value),
-            "ac_first": float(totals[others[1]].value),
-            "exact": math.fsum(terms.tolist()),
+            "ab_first": float(totals[first]),
+            "bc_first": float(totals[others[0]]),
+            "ac_first": float(totals[others[1]]),
+            "exact": math.fsum(map(float, terms.values())),
         },
-        tables={"nodes": nodes},
-        explanation=tuple(explanation),
+        tables={
+            "sums": pd.concat(sums, names=["grouping"]).reset_index(level=0),
+            "totals": pd.DataFrame({"order": list(totals), "total": map(shortest, totals.values())}),
+            "ruler": ruler_of_sum(*roughest),
+        },
+        explanation=(
+            "Think of a calculator that shows 3 digits. On it, 1,000 + 1 is still 1,000. So "
+            "(1,000 + 1) − 1,000 gives 0, while (1,000 − 1,000) + 1 gives 1. A computer does the "
+            "same in binary, with more digits.",
+            WHY_DEVICES_DIFFER,
+        ),
     )
+
+
+def _additions(letters: str, terms: Terms) -> list[tuple[Float, Float]]:
+    x, y, z = (terms[letter] for letter in letters)
+    return [(x, y), (x + y, z)]
+
+
+def _rounding(first: Float, second: Float) -> Fraction:
+    return Fraction(float(first + second)) - Fraction(float(first)) - Fraction(float(second))
+
+
+def _written_sum(letters: str, terms: Terms, inexact: list[str]) -> pd.DataFrame:
+    """The sum as it is written on paper, with one more line wherever a result had to round."""
+
+    def named(letter: str) -> str:
+        return letter + ", as stored" * (letter in inexact)
+
+    lines = [("term", named(letters[0]), Fraction(float(terms[letters[0]])))]
+    for letter, (total, term) in zip(letters[1:], _additions(letters, terms), strict=True):
+        result, rounding = Fraction(float(total + term)), _rounding(total, term)
+        lines.append(("term", f"+ {named(letter)}", Fraction(float(term))))
+        lines.append(("sum", "= doesn't fit" if rounding else "= fits", result - rounding))
+        lines += [("rounded", "rounded to", result)] * bool(rounding)
+    kinds, labels, values = zip(*lines, strict=True)
+    texts = lined_up(values, telling_digits(terms["a"].dtype))
+    for at, kind in enumerate(kinds):
+        if kind == "rounded" and texts[at] == texts[at - 1]:  # what was lost lies further right
+            texts[at - 1] += "…"
+    return pd.DataFrame({"kind": kinds, "label": labels, "text": texts})
 
 
 def script(params: Params) -> str:

@@ -1,6 +1,6 @@
 """Summation trees, drawn from `tree_table`: terms on top, and the result at the bottom."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import altair as alt
@@ -12,27 +12,9 @@ from ulpscope.ui.charts.plot import Plot, bare, quantitative, shrinking
 
 Nodes = list[Any]  # rows of `tree_table`
 
-HEIGHT = theme.MAIN_HEIGHT + 50  # the lesson shows no headline figures, which leaves room
-_KINDS = ("Exact addition", "Had to round")
+HEIGHT = theme.MAIN_HEIGHT + 30  # the lesson shows no headline figures, which leaves room
+_KINDS = ("An addition that fits", "One that had to round, and by how much")
 _MOST_NUMBERED_TERMS = 32
-
-
-def three_terms(nodes: pd.DataFrame, title: str) -> theme.Chart:
-    """A tree small enough to write out every value and rounding."""
-    place = {"x": bare("x", -0.6, 2.6), "y": bare("level", 2.6, -0.35)}
-    every, term_nodes, addition_nodes = _split(nodes)
-    terms = _table(term_nodes, text=lambda each: each.text, letter=lambda each: "abc"[each.node])
-    additions = _table(addition_nodes, text=lambda each: each.text, note=_note, kind=_kind)
-    size = shrinking(14, 0.75 * 3.2 * max(len(each.text) for each in term_nodes))
-    return _layered(
-        _branches(every, place, clearances=(0.05, 0.55)),
-        _text(terms, place, "letter", dy=-24, fontStyle="italic"),
-        _text(terms, place, "text", dy=-5, fontSize=size),
-        _dots(additions, place, legend=False, size=220),
-        _text(additions, place, "text", dy=24, fontSize=16, fontWeight="bold"),
-        _text(additions, place, "note", dy=44),
-        title={"text": title, "anchor": "middle", "color": theme.INK},
-    )
 
 
 def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
@@ -44,7 +26,7 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
         "y": bare("level", 1.12 * depth, -0.06 * depth),
     }
     rounded = [each for each in additions if each.rounding]
-    result = _table(every[-1:], text=lambda each: each.text)
+    result = _table(every[-1:], text=lambda each: f"= {each.text}")
     small = shrinking(16, 4 * len(terms))
     # Except in a chain, a label must fit between branches: one through a minus makes it a plus.
     room = 2.8 if depth == len(terms) - 1 else 3.9
@@ -57,7 +39,7 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
             dy=-11,
             fontSize=small,
         ),
-        _dots(_table(additions, kind=_kind), place, legend=True, size=150),
+        _dots(_table(additions, kind=_kind), place),
         _text(
             _table(rounded, text=lambda each: _signed(each.rounding, 2)),
             place,
@@ -67,7 +49,7 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
             dy=11,
             fontSize=shrinking(15, room * len(terms)),
         ),
-        _text(result, place, "text", dy=31, fontSize=15, fontWeight="bold"),
+        _text(result, place, "text", dy=31, fontSize=18, fontWeight="bold"),
     )
 
 
@@ -103,9 +85,26 @@ def revealed_tree(nodes: pd.DataFrame, title: str, subtitle: str, colour: str) -
             layers.append(
                 _text(labels, place, "node", dy=shift, fontSize=shrinking(16, 0.85 * count))
             )
-    lines = [subtitle, *["On top: each term's position in the input"] * numbered]
+    lines = [subtitle, *["Each number's place in the list; a dot adds what is above it"] * numbered]
     heading = {"text": title, "subtitle": lines, "anchor": "middle"}
     return _layered(*layers, title=heading | {"color": theme.INK, "subtitleColor": theme.INK})
+
+
+def small_tree(nodes: pd.DataFrame, title: str) -> theme.Chart:
+    """The shape of an order of adding, with its terms counted from 1."""
+    every, terms, additions = _split(nodes)
+    depth = nodes["level"].max()
+    place = {"x": bare("x", -0.7, len(terms) - 0.3), "y": bare("level", 1.05 * depth, -0.2 * depth)}
+    counted = _table(terms, text=lambda each: each.node + 1)
+    return _layered(
+        _branches(every, place),
+        Plot(_table(additions))
+        .mark_circle(color=theme.BLUE, opacity=1, size=60, **theme.SILENT)
+        .encode(**place),
+        _text(counted, place, "text", dy=-9, fontSize=shrinking(13, 2 * len(terms))),
+        height=200,
+        title={"text": title, "anchor": "middle", "color": theme.INK},
+    )
 
 
 def _split(nodes: pd.DataFrame) -> tuple[Nodes, Nodes, Nodes]:
@@ -124,30 +123,20 @@ def _kind(addition: Any) -> str:
     return _KINDS[bool(addition.rounding)]
 
 
-def _note(addition: Any) -> str:
-    return f"rounded by {_signed(addition.rounding, 2)}" if addition.rounding else "exact"
-
-
-def _branches(
-    nodes: Nodes, place: dict[str, Any], clearances: Sequence[float] = (0, 0), width: float = 1.5
-) -> Any:
-    """Down from each node, leaving room for a term's or an addition's label, then across."""
-    down, across = [], []
-    for node in nodes[:-1]:
-        down.append((node.x, node.level + clearances[not node.is_term], node.x, node.parent_level))
-        across.append((node.x, node.parent_level, node.parent_x, node.parent_level))
+def _branches(nodes: Nodes, place: dict[str, Any], width: float = 1.5) -> Any:
+    """Down from each node, then across."""
+    down = [(node.x, node.level, node.x, node.parent_level) for node in nodes[:-1]]
+    across = [(node.x, node.parent_level, node.parent_x, node.parent_level) for node in nodes[:-1]]
     lines = Plot(pd.DataFrame(down + across, columns=["x", "level", "to_x", "to_level"]))
     rules = lines.mark_rule(color=theme.GREY, strokeWidth=width, strokeCap="round", **theme.SILENT)
     return rules.encode(**place, x2="to_x", y2="to_level")
 
 
-def _dots(additions: pd.DataFrame, place: dict[str, Any], legend: bool, size: int) -> Any:
+def _dots(additions: pd.DataFrame, place: dict[str, Any]) -> Any:
     cues = theme.series("kind", _KINDS, shapes=True)
-    if not legend:
-        cues = {name: {**cue, "legend": None} for name, cue in cues.items()}
     return (
         Plot(additions)
-        .mark_point(filled=True, opacity=1, size=size, tooltip=None)
+        .mark_point(filled=True, opacity=1, size=150, tooltip=None)
         .encode(**place, **cues)
     )
 
@@ -156,8 +145,8 @@ def _text(rows: pd.DataFrame, place: dict[str, Any], field: str, **style: Any) -
     return Plot(rows).mark_text(color=theme.INK, **style).encode(**place, text=f"{field}:N")
 
 
-def _layered(*layers: Any, **properties: Any) -> theme.Chart:
-    return alt.LayerChart(layer=list(layers), height=HEIGHT, **properties)
+def _layered(*layers: Any, height: int = HEIGHT, **properties: Any) -> theme.Chart:
+    return alt.LayerChart(layer=list(layers), height=height, **properties)
 
 
 def _signed(value: float, digits: int) -> str:

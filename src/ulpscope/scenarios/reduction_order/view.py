@@ -4,9 +4,10 @@ import streamlit as st
 
 from ulpscope.lab import Fix
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.scenarios.reduction_order import LOOP_FIX, SCENARIO, TOLERANCE_FIX, Params, three
-from ulpscope.scenarios.reduction_order.charts import main_charts
-from ulpscope.scenarios.reduction_order.parameters import ORDERS
+from ulpscope.scenarios.reduction_order import LOOP_FIX, SCENARIO, TOLERANCE_FIX, Params, real, three
+from ulpscope.scenarios.reduction_order.charts import main_charts, orders_drawn
+from ulpscope.scenarios.reduction_order.parameters import ORDERS, precision
+from ulpscope.ui.charts.rulers import ruler_chart
 from ulpscope.text import number
 from ulpscope.ui import plain
 from ulpscope.ui.view import Page, Section, View
@@ -44,27 +45,39 @@ def _next_topic(page: Page[Params]) -> None:
             page.set(**vars(SCENARIO.params(preset)))
 
 
+def _up_close(page: Page[Params]) -> None:
+    topic = page.params.topic
+    if topic == "real":
+        page.text(real.HOW_IT_IS_FOUND)
+    elif topic == "many":
+        page.text("The orders, drawn for 12 numbers. Each dot adds what is above it.")
+        page.charts(orders_drawn(page.params), "orders")
+    else:
+        dtype = precision(page.params).__name__
+        which = "the next addition" if topic == "stall" else "the addition that rounded most"
+        if not page.result.tables["ruler"]["place"][0]:
+            which = "an addition that fits"
+        page.text(
+            f"A {dtype} can only be one of the ticks on this ruler. A sum that falls between two "
+            f"goes to the nearer. Here is {which}."
+        )
+        page.chart(ruler_chart(page.result.tables["ruler"], "True sum", dtype), "ruler")
+
+
 def _in_figures(page: Page[Params]) -> None:
     topic, tables, metrics = page.params.topic, page.result.tables, page.result.metrics
     if topic == "three":
-        results = tables["nodes"].groupby("grouping", sort=False).last()
-        plain.table(zip(results.index, results["text"], strict=True), ("Grouping", "Total"))
+        plain.table(tables["totals"].to_numpy().tolist(), ("Order", "Total"))
     elif topic == "tree":
         plain.table(
             [(order, total, number(error)) for order, total, error in tables["totals"].to_numpy()],
             ("Order", "Total", "Error"),
         )
-        additions = tables["nodes"][page.params.terms :]
-        with st.expander("Every addition of the drawn order"):
-            plain.table(
-                zip(
-                    additions["level"],
-                    additions["text"],
-                    map(number, additions["rounding"]),
-                    strict=True,
-                ),
-                ("Level", "Result", "Rounded by"),
-            )
+        additions = tables["nodes"][page.params.terms :][["level", "text", "rounding"]]
+        plain.table(
+            [(level, text, number(rounding)) for level, text, rounding in additions.to_numpy()],
+            ("Round", "Result of the addition", "Rounded by"),
+        )
     elif topic == "many":
         counts = tables["totals"]["order"].value_counts()
         plain.table(
@@ -99,7 +112,8 @@ VIEW = View(
     chart=main_charts,
     controls=_controls,
     custom_controls=_next_topic,
-    sections=(Section("In figures", _in_figures),),
+    mechanism=Section("Up close", _up_close),
+    sections=(Section("In figures", _in_figures, folded=True),),
     hidden=_hidden,
     fix=_fix,
 )
