@@ -17,8 +17,6 @@ class Symptom(msgspec.Struct, forbid_unknown_fields=True):
     """A link on the Home page, in the words of someone who has the problem."""
 
     words: str
-    group: Literal["CPU and GPU disagree", "Something else is odd"]
-    position: int  # in its group
     preset: str | None = None
 
 

@@ -6,14 +6,29 @@ from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.environment.survey import survey
 from ulpscope.scenarios.environment.view import finding
-from ulpscope.scenarios.home.experiment import Params, experiment
-from ulpscope.text import number
+from ulpscope.scenarios.home.experiment import Params, _answers, experiment
 
 
-def test_where_the_sides_agree_homes_figures_show_the_miss_that_it_quotes():
-    result = finish(experiment(Params(), open_device("cpu")))
-    miss = abs(result.metrics["cpu"] - result.metrics["float64"])
-    assert f"by up to {number(miss)}. Both sides ran on the CPU" in result.finding
+def test_where_the_sides_agree_home_says_so():
+    assert "Both sides ran on the CPU" in finish(experiment(Params(), open_device("cpu"))).finding
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_home_marks_more_wrong_digits_with_tf32_than_without(seed):
+    on, off = (
+        finish(experiment(Params(allowed, seed), open_device("h100"))).tables["answers"]
+        for allowed in (True, False)
+    )
+    assert on["digits"][2] < min(off["digits"]) <= on["digits"][0] == 9
+
+
+@pytest.mark.parametrize(
+    ("value", "exact", "right"),
+    [(12.3459, 12.3412, "12.34"), (1.99998, 2.00001, "1.999"), (-0.0123, -0.0129, "−0.012")],
+)
+def test_the_digits_called_right_survive_a_carry(value, exact, right):
+    _, row = _answers({"Exact": exact, "GPU": value}, exact).itertuples()
+    assert row.text[: row.right] == right
 
 
 def test_home_says_why_the_switch_does_nothing():

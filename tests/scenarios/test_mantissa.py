@@ -10,7 +10,7 @@ from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.scenarios.mantissa import SCENARIO
-from ulpscope.scenarios.mantissa.one_number import float32_pattern, with_bit_flipped
+from ulpscope.scenarios.mantissa.one_number import float32_pattern
 from ulpscope.traces.provenance import Source
 
 
@@ -42,7 +42,7 @@ def test_a_tie_shows_the_rounding_rule(rounding, stored):
     ("number", "format", "words"),
     [
         ("1.5", "bf16", "holds 1.5 exactly"),
-        ("1.00000000000000000001", "fp32", "off by 1e-20"),
+        ("1.00000000000000000001", "fp32", "right to about 20 digits"),
         ("1e-9", "fp16", "too small for FP16"),
         ("-1e39", "fp32", "too large for FP32"),
         ("-0", "tf32", "holds -0 exactly"),
@@ -69,12 +69,11 @@ def test_the_neighbours_in_fp16(number, below, above):
 
 
 @settings(max_examples=25)
-@given(st.integers(0, 2**32 - 1) | st.integers(0x7F800000, 0x7F800003), st.integers(0, 31))
-def test_a_flip_changes_that_bit_of_the_drawn_row_and_no_other(pattern, bit):
-    flipped = with_bit_flipped(f"{pattern:#010x}", bit)
-    bits = run(number=flipped).tables["bits"]
-    assert float32_pattern(flipped) == pattern ^ (1 << bit)
-    assert int("".join(map(str, bits[bits["format"] == "FP32"]["bit"])), 2) == pattern ^ (1 << bit)
+@given(st.integers(0, 2**32 - 1) | st.integers(0x7F800000, 0x7F800003))
+def test_a_pattern_from_the_buttons_is_drawn_bit_for_bit(pattern):
+    bits = run(number=f"{pattern:#010x}").tables["bits"]
+    assert float32_pattern(f"{pattern:#010x}") == pattern
+    assert int("".join(map(str, bits[bits["format"] == "FP32"]["bit"])), 2) == pattern
 
 
 @pytest.mark.parametrize(
@@ -100,7 +99,7 @@ def test_the_traced_step_is_the_emulators_and_its_losses_add_up(gpu, format):
 def test_the_kept_bits_of_the_last_row_spell_the_result():
     result = run("one-step")
     bits = result.tables["bits"]
-    kept = bits[(bits["row"] == bits["row"].max()) & (bits["fate"] == "Kept")]
+    kept = bits[(bits["row"] == bits["row"].max()) & (bits["fate"] != "Lost")]
     assert (kept["bit"] * 2.0 ** kept["power"]).sum() == result.metrics["result"]
 
 
@@ -150,3 +149,21 @@ def test_an_e4m3_overflow_names_both_results_that_a_cast_can_give():
     assert "ends at 448, so it overflows to NaN." in finding
     assert "stop at ±448" in finding
     assert "stop at" not in run("overflow").finding
+
+
+def test_the_tf32_step_is_drawn_with_fewer_good_bits_than_float32s():
+    def good_bits(format):
+        bits = run("one-step", format=format).tables["bits"]
+        return sum((bits["row"] == bits["row"].max()) & (bits["fate"] == "Kept"))
+
+    assert good_bits("e4m3") < good_bits("tf32") < good_bits("fp32") == 24
+
+
+def test_the_ruler_puts_a_half_midway_between_two_of_tf32s_numbers():
+    ruler = run("lost-half").tables["ruler"]
+    assert dict(zip(ruler["text"], ruler["place"], strict=True)) == {
+        "1,024.5": 0.5,
+        "1,024": 0,
+        "1,023.5": -0.5,
+        "1,025": 1,
+    }

@@ -1,28 +1,51 @@
-"""The Home page's chart: how far some outputs are from float64, on each side."""
+"""The Home page's chart: one output, three times, with its wrong digits marked."""
+
+import pandas as pd
 
 from ulpscope.lab import Result
-from ulpscope.text import counted
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import decades, footnote, log_axis
-from ulpscope.ui.charts.plot import Plot, quantitative
+from ulpscope.ui.charts.errors import footnote
+from ulpscope.ui.charts.plot import Plot, bare, shrinking
+
+_NAME_COLUMNS = 4  # the room for a row's name, counted in digits
 
 
-def errors_by_output(result: Result) -> theme.Chart:
-    errors = result.tables["errors"]
-    drawn = errors[errors["error"] > 0]
-    zeros = len(errors) - len(drawn)
-    left_out = [f"Not drawn: {counted(zeros, 'exact output')}"] if zeros else []
+def marked_digits(result: Result) -> theme.Chart:
+    answers = result.tables["answers"]
+    cells = pd.DataFrame(
+        [
+            (row, column, digit, column >= right)
+            for row, (text, right) in enumerate(answers[["text", "right"]].to_numpy())
+            for column, digit in enumerate(text)
+        ],
+        columns=["y", "x", "text", "is_wrong"],
+    )
+    columns = int(cells["x"].max()) + 1
+    room = columns + 5  # so that the digits stay close enough to be read as one number
+    x, y = bare("x", -_NAME_COLUMNS, room), bare("y", len(answers) - 0.5, -0.5)
+    wrong = cells[cells["is_wrong"]]
+    boxes = wrong.assign(x=wrong.x - 0.5, x2=wrong.x + 0.5, y=wrong.y - 0.4, y2=wrong.y + 0.4)
+    names = pd.DataFrame({"x": -_NAME_COLUMNS, "y": answers.index, "text": answers["side"]})
+    remarks = names.assign(x=columns, text=answers["remark"])
+    size = shrinking(44, (room + _NAME_COLUMNS) * 0.9)
+    words = shrinking(20, (room + _NAME_COLUMNS) * 2)
+    place = {"x": x, "y": y}
     return (
-        Plot(drawn, height=theme.DETAIL_HEIGHT, title=footnote(left_out))
-        .mark_point(filled=True, size=70, opacity=0.9)
-        .encode(
-            x=quantitative(
-                "output",
-                title=(f"{errors['output'].max()} of the outputs, evenly spaced"),
-                axis={"labels": False, "ticks": False, "grid": False},
-                scale={"nice": False, "zero": False, "padding": 12},
-            ),
-            y=log_axis("error", "Error against float64", decades(drawn["error"], (1e-8, 1e-1))),
-            **theme.series("side", list(dict.fromkeys(errors["side"])), shapes=True),
-        )
+        Plot(boxes)
+        .mark_rect(color=theme.RED, opacity=0.3, **theme.SILENT)
+        .encode(**place, x2="x2", y2="y2")
+        + Plot(boxes.assign(y=boxes.y2))
+        .mark_rule(color=theme.RED, strokeWidth=3, **theme.SILENT)
+        .encode(**place, x2="x2")
+        + Plot(cells)
+        .mark_text(color=theme.INK, font="monospace", fontSize=size, dy=2)
+        .encode(**place, text="text:N")
+        + Plot(pd.concat([names, remarks]))
+        .mark_text(color=theme.INK, align="left", fontSize=words)
+        .encode(**place, text="text:N")
+    ).properties(
+        height=205,
+        title=footnote(
+            ["Underlined digits are wrong.", "“Exact” is worked out with about 16 digits."]
+        ),
     )

@@ -1,5 +1,7 @@
 """The Home page's example: one convolution, on the CPU and on the device."""
 
+import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,16 +13,16 @@ from ulpscope.analysis.measures import doubles, in_float64, measure_gap
 from ulpscope.lab import Device, Flags, Progress, Result, Scenario, Steps, normal, on_cpu
 from ulpscope.lab.guesses import guess_notes, tf32_use
 from ulpscope.lab.parameters import random_seed, switch
-from ulpscope.text import number
+from ulpscope.text import correct_digits, counted
 
 _INPUT_SHAPE = (2, 64, 16, 16)
 _WEIGHT_SHAPE = (64, 64, 3, 3)
-_SHOWN = 48
+_DIGITS = 9  # enough to tell any two float32 numbers apart
 
 
 @dataclass(frozen=True)
 class Params:
-    conv_tf32: bool = switch(True, "Allow TF32 in convs", "On is PyTorch's default.")
+    conv_tf32: bool = switch(True, "Let the GPU use TF32", "It is on by default, in convolutions.")
     seed: int = random_seed()
 
 
@@ -38,39 +40,49 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
 
     gap, word = measure_gap(other, cpu), device.word
     tf32 = tf32_use(on_device.trace, device)
-    cpu_error, own_error = (number(measure_gap(each, exact).max_abs) for each in (cpu, other))
+    # Where the sides agree, the output shown is the one furthest from the exact answer.
+    worst = int(np.argmax(abs(other - (cpu if gap.differing else exact))))
+    metrics = {"cpu": cpu[worst], "device": other[worst], "float64": exact[worst]}
+    sides = {"Exact": exact[worst], "CPU": cpu[worst], device.series_name: other[worst]}
+    answers = _answers(sides, exact[worst])
+    _, on_the_cpu, on_the_device = answers["digits"]
     if not gap.differing:
         finding = (
-            f"Here one convolution gives the same {gap.total:,} outputs on both sides. Both still "
-            f"miss the float64 answer, by up to {cpu_error}."
+            f"Here one convolution gives the same {gap.total:,} outputs on both sides. Even so, "
+            f"this one has only {counted(on_the_cpu, 'correct digit')}."
         )
         finding += " Both sides ran on the CPU: choose a GPU to compare." * (not device.is_gpu)
     else:
         reason = f", as this {word} has none" * (not device.has_tf32)
         cause = (
-            f"The {word} {tf32.probably}rounded its inputs to TF32, a shorter format that PyTorch "
-            "allows in convolutions by default."
+            f"The {word} {tf32.probably}rounded its inputs to TF32, a shorter and faster format."
             if tf32.used
-            else f"TF32 was {tf32.probably}not used{reason}: each side has its own float32 "
-            "routine, which rounds in its own way."
+            else f"TF32 was {tf32.probably}not used{reason}: the two only add in different orders."
         )
         finding = (
-            f"One convolution misses the float64 answer by up to {cpu_error} on the CPU, and by up "
-            f"to {own_error} on the {word}. {cause}"
+            f"Where they differ most, one convolution gets {counted(on_the_cpu, 'digit')} right on "
+            f"the CPU, and {on_the_device} on the {word}. {cause}"
         )
-    shown = np.linspace(0, gap.total - 1, _SHOWN).astype(int)
-    errors = pd.concat(
-        pd.DataFrame(
-            {"side": side, "output": range(1, _SHOWN + 1), "error": abs(values - exact)[shown]}
-        )
-        for side, values in (("CPU", cpu), (device.series_name, other))
-    )
-    # Where the sides agree, the figures show how they miss float64.
-    worst = int(np.argmax(abs(other - (cpu if gap.differing else exact))))
-    metrics = {"cpu": cpu[worst], "device": other[worst], "float64": exact[worst]}
     return Result(
-        finding, on_device.provenance, metrics, {"errors": errors}, notes=guess_notes(tf32)
+        finding, on_device.provenance, metrics, {"answers": answers}, notes=guess_notes(tf32)
     )
+
+
+def _answers(sides: dict[str, float], exact: float) -> pd.DataFrame:
+    """Each side's value in writing, and how many of its characters and digits are right."""
+    places = max(0, _DIGITS - 1 - math.floor(math.log10(abs(exact))))
+    texts = [f"{value:.{places}f}".replace("-", "−") for value in sides.values()]
+    texts = [text.rjust(max(map(len, texts))) for text in texts]
+    rows = []
+    for (side, value), text in zip(sides.items(), texts, strict=True):
+        right = next((at for at, each in enumerate(text) if each != texts[0][at]), len(text))
+        # 1.9999 and 2.0001 share no digit, and yet are close. There the error's size decides.
+        if value != exact and (sound := correct_digits(abs(value - exact))):
+            right = max(right, min(len(text), text.index(".") + sound))
+        digits = len(re.sub(r"\D", "", text[:right]).lstrip("0"))
+        remark = f"{counted(digits, 'digit')} right" * (side != "Exact")
+        rows.append((side, text, right, digits, remark))
+    return pd.DataFrame(rows, columns=["side", "text", "right", "digits", "remark"])
 
 
 SCENARIO = Scenario("home", "Same input, different answer. Why?", Params, experiment, presets=())

@@ -31,25 +31,29 @@ def check(params: Params) -> None:
 
 def _story(params: Params) -> Story:
     format = ALL_FORMATS[params.format]
-    rounding = Operation(f"Round to {format.label}", f"{format.fraction_bits} fraction bits", True)
+    rounding = Operation(f"Round to {format.label}", f"{format.fraction_bits} bits of digits", True)
     row: list[Data | Operation] = [
         Data("Your number", params.number),
         Operation("Store"),
-        Data("float32", "23 fraction bits"),
+        Data("float32", "23 bits of digits"),
     ]
     row += [rounding, Data("What is multiplied")] if params.format != "fp32" else []
-    ending = "This lesson shows which bits each short format keeps."
+    problem = (
+        "A GPU can multiply 1024.5 by 1 and get 1024: to go faster, it may first shorten float32 "
+        "inputs to a format called TF32."
+    )
     if params.topic == "step":
-        ending = "Adding up the products can then lose more bits, as this step shows."
+        problem = (
+            "A GPU's matrix unit, its *tensor core*, is fast because it shortens its inputs and "
+            "adds many products in one step."
+        )
         core = None if params.format == "fp32" else core_of_gpu(params.gpu, format)
-        row = [Data("float32 factors", (2, core.block if core else one_step.CHAIN_LENGTH))]
+        row = [Data("float32 inputs", (2, core.block if core else one_step.CHAIN_LENGTH))]
         row += [rounding, Data("Exact products")] if core else []
         adding = "all at once, cutting bits off" if core else "one by one, rounding each time"
         row += [Operation(f"Add to {params.total}", adding, marked=True), Data("New total")]
     return Story(
-        "With TF32 allowed, a float32 matmul on a GPU can multiply 1024.5 by 1 and give 1024. The "
-        "GPU's matrix units, its *tensor cores*, work on shortened numbers, so the half was lost "
-        f"before anything was multiplied or added. {ending}",
+        problem,
         [row],
         "A dashed step can lose bits." * any(getattr(each, "marked", False) for each in row),
     )

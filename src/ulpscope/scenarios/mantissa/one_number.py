@@ -19,13 +19,23 @@ from ulpscope.arithmetic.formats import (
 )
 from ulpscope.arithmetic.reference import exponent_of
 from ulpscope.lab import Result, measured_on_cpu, standalone_script
+from ulpscope.lab.rulers import ruler
 from ulpscope.lab.typed_numbers import read_number, shortest, typed_pattern
 from ulpscope.scenarios.mantissa import for_scripts
 from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
-from ulpscope.text import number
+from ulpscope.text import number, right_to
 
 ROLES = ("Sign", "Exponent", "Fraction", "Lost")
 _FIRST_FRACTION_COLUMN = 1 + FP32.exponent_bits
+_OTHER_FORMATS = {
+    "fp16": "**FP16** is a dtype with TF32's digits but a shorter exponent, so it ends at 65,504.",
+    "bf16": "**BF16** is a dtype with float32's range, but only 2 or 3 digits.",
+    **dict.fromkeys(
+        FP8_FORMATS,
+        "**FP8** keeps about one digit. Its two kinds are named by their exponent and mantissa "
+        "bits: E4M3 ends at 448 and has no infinity, and E5M2 reaches 57,344.",
+    ),
+}
 
 
 def float32_pattern(text: str) -> int:
@@ -34,11 +44,6 @@ def float32_pattern(text: str) -> int:
     if pattern is not None:
         return pattern
     return int(round_to(float(read_number("number", text)), FP32).view(np.uint32))
-
-
-def with_bit_flipped(text: str, bit: int) -> str:
-    """Text for the number with that bit flipped. Bit 31 is the sign."""
-    return f"0x{float32_pattern(text) ^ (1 << bit):08x}"
 
 
 def fields_of(value: float, format: Format) -> tuple[str, str, str]:
@@ -73,12 +78,13 @@ def run(params: Params) -> Result:
                 value,
                 written(value),
                 errors[each],
+                _accuracy(errors[each], typed),
                 *_neighbours(single, each),
                 _fate(float(typed), value, each),
             )
             for each, value in drawn.items()
         ],
-        columns=["format", "stored", "text", "error", "below", "above", "fate"],
+        columns=["format", "stored", "text", "error", "accuracy", "below", "above", "fate"],
     )
     return Result(
         _finding(typed, stored, errors, chosen),
@@ -90,9 +96,9 @@ def run(params: Params) -> Result:
         tables={
             "formats": summary,
             "bits": _bits(float32_pattern(params.number), single, drawn),
-            "neighbours": _number_line(single, list(drawn)),
+            **_ruler(typed, stored[chosen], chosen),
         },
-        explanation=_explanation(single, stored[chosen], chosen),
+        explanation=_explanation(single, chosen),
     )
 
 
@@ -119,6 +125,12 @@ def _error(stored: float, typed: Fraction | float) -> float | None:
         if math.isfinite(stored) and math.isfinite(typed)
         else None
     )
+
+
+def _accuracy(error: float | None, typed: Fraction | float) -> str:
+    if error is None:
+        return ""
+    return right_to(abs(error / typed) if error else 0)
 
 
 def _fate(typed: float, value: float, format: Format) -> str:
@@ -167,62 +179,40 @@ def _finding(
             f"This number is too small for {label}, whose least step above zero is "
             f"{number(float(ulp(0, chosen)))}, so it underflows to {written(value)}."
         )
-    opening = f"{label} stores this number as {written(value)}, off by {error_text(error)}."
+    opening = f"it stores this number as {written(value)}, which is {_accuracy(error, typed)}"
     if subnormal:
-        return opening + subnormal
+        return f"{label} {opening.removeprefix('it ')}.{subnormal}"
     if chosen is FP32:
-        return f"{opening} Even its 23 fraction bits are not enough to hold it exactly."
-    if not errors[FP32]:
-        return f"{opening} FP32 holds it exactly."
+        return f"float32 drops none of its 23 bits of digits, but even they run out: {opening}."
     if errors[FP32] == error:
-        return f"{opening} FP32 stores the same value."
-    return f"{opening} In FP32 it is off by only {error_text(errors[FP32] or 0)}."
+        return f"{label} loses nothing more than float32 does: {opening}."
+    return (
+        f"Of the 23 bits that hold a float32's digits, {label} keeps {chosen.fraction_bits}. So "
+        f"{opening}. In float32 it is {_accuracy(errors[FP32], typed)}."
+    )
 
 
-def _explanation(single: float, value: float, chosen: Format) -> tuple[str, ...]:
-    paragraphs = [
-        "A floating-point number is scientific notation in binary. The *exponent* bits set its "
-        "size, and the *fraction* bits, also called the mantissa, hold its digits."
-    ]
+def _explanation(single: float, chosen: Format) -> tuple[str, ...]:
+    example = ""
     if math.isfinite(single) and single:
         power = exponent_of(single, FP32)
-        paragraphs[0] += f" In FP32 this one is {single / 2.0**power:.9g} × 2^{power}. " + (
-            "The leading 1 is implied, and is not stored."
-            if abs(single) >= 2.0**power
-            else "It is *subnormal*: so small that it has no leading 1, and fewer useful bits."
-        )
-    paragraphs.append(
-        "TF32 has FP32's 8 exponent bits, and so its range, but only 10 of its 23 fraction bits: "
-        "about 3 decimal digits in place of 7. FP16 has the same 10 but a far smaller range, which "
-        "ends at 65,504. BF16 keeps the range and only 7 fraction bits."
-    )
-    if chosen.name in FP8_FORMATS:
-        paragraphs.append(
-            "**FP8** comes in two kinds, named by their exponent and fraction bits. E4M3 ends at "
-            "448 and has no infinity, so a cast of anything far larger gives either NaN or 448. "
-            "E5M2 reaches 57,344, with one fraction bit fewer. Models scale their tensors to fit "
-            "such ranges."
-        )
+        example = f" This one is {single / 2.0**power:.9g} × 2^{power}."
+    paragraphs = [
+        "**A float is scientific notation, in binary.** Some bits set its size (the *exponent*), "
+        f"and the rest hold its digits (the *fraction*, or *mantissa*).{example} Each 3⅓ bits are "
+        "worth one decimal digit, so with 13 fewer, TF32 has about 3 digits in place of 7.",
+        "**Short numbers multiply faster,** so GPUs from the A100 on can shorten a matmul's or a "
+        "convolution's inputs as they read them. You never see it: your tensors stay float32. "
+        "PyTorch allows it in convolutions by default, and in matmuls only if you ask.",
+    ]
+    if chosen.name in _OTHER_FORMATS:
+        paragraphs.append(_OTHER_FORMATS[chosen.name])
     if 0 < abs(single) < 2.0**chosen.min_exponent:
         paragraphs.append(
             f"Below {number(2.0**chosen.min_exponent)}, {chosen.label}'s exponent can go no lower. "
-            "Such *subnormal* numbers start their fraction with zeros instead, so more of their "
-            "bits are lost. Once all are lost, the number *underflows* to zero, and keeps its sign."
-            + " The chart then leaves out any zeros before the float32's own 24 bits."
-            * (not value)
+            "Such *subnormal* numbers start their fraction with zeros instead, which leaves fewer "
+            "bits for digits. With none left, the number *underflows* to zero."
         )
-    if math.isfinite(value) and abs(value) < chosen.largest:
-        paragraphs.append(
-            f"Near this number, neighbouring {chosen.label} values are "
-            f"{number(float(ulp(single, chosen)))} apart. That gap is one *ULP*, a unit in the "
-            "last place. Rounding to nearest moves a number by at most half a ULP, and can carry "
-            "into the bits that are kept. Cutting off can lose almost a whole ULP."
-        )
-    paragraphs.append(
-        "TF32 is not a dtype: tensors stay float32 in memory. A matmul or convolution that uses it "
-        "rounds its inputs on the way to the tensor cores. On the H100, the libraries round to "
-        "nearest, with ties to even in most kernels and away from zero in some."
-    )
     return tuple(paragraphs)
 
 
@@ -269,18 +259,11 @@ def _neighbours(single: float, format: Format) -> tuple[float, float]:
     )
 
 
-def _number_line(single: float, formats: list[Format]) -> pd.DataFrame:
-    """The short formats' numbers within a window that holds the last one's two neighbours."""
-    rows: list[tuple[str, float, float, float]] = []
-    if math.isfinite(single):
-        reach = 1.1 * float(ulp(single, formats[-1]))
-        low, high = single - reach, single + reach
-        for format in formats:
-            # FP32's numbers are far too dense to draw, so its row only carries the window.
-            grid = [single] if format is FP32 else np.linspace(low, high, 200)
-            values = np.unique(round_to(grid, format)).tolist()
-            rows += [(format.label, x, low, high) for x in values if low <= x <= high]
-    return pd.DataFrame(rows, columns=["format", "value", "low", "high"])
+def _ruler(typed: Fraction | float, value: float, format: Format) -> dict[str, pd.DataFrame]:
+    """A number past the format's range has no place on its ruler."""
+    if not (math.isfinite(typed) and math.isfinite(value)):
+        return {}
+    return {"ruler": ruler(Fraction(typed), value, _neighbours(value, format), digits=9)}
 
 
 def script(params: Params) -> str:

@@ -24,9 +24,9 @@ from ulpscope.lab import (
 )
 from ulpscope.scenarios.mantissa import for_scripts
 from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
-from ulpscope.text import counted, number
+from ulpscope.text import counted, number, right_to
 
-FATES = ("Kept", "Lost")
+FATES = ("Kept", "Wrong, as the inputs were shortened", "Lost")
 # As many products as a TF32 step takes on the H100, so that the two can be compared.
 CHAIN_LENGTH = 8
 
@@ -39,6 +39,7 @@ class _Row:
     value: Fraction
     least_kept: float
     width: int = 0  # significant bits to draw, even if the last of them are zeros
+    input_error: float = 0  # how far the shortened inputs have moved it
 
 
 @dataclass(frozen=True)
@@ -75,29 +76,32 @@ def run(params: Params, device: Device) -> Result:
     inputs = draw_factors(params.seed, params.spread, core.block if core else CHAIN_LENGTH)
     factors = round_to(inputs, format, cast(Rounding, params.rounding))
     a, b = factors.tolist()
-    work = _tensor_core(a, b, params.total, core) if core else _chain(a, b, params.total)
+    moved = np.multiply(a, b) - inputs.astype(np.float64).prod(0)
+    total = params.total
+    work = _tensor_core(a, b, total, core, moved.tolist()) if core else _chain(a, b, total)
     exact, exact_of_rounded = (
         math.fsum([params.total, *each.astype(np.float64).prod(0)]) for each in (inputs, factors)
     )
     input_error, step_error = exact_of_rounded - exact, work.result - exact_of_rounded
     checked = _check_on_device(device, params, core, factors, work.result)
 
+    accuracy = right_to(abs(work.result - exact) / abs(exact))
     if core:
         finding = (
-            f"One step adds {core.block} products to the total at once. Rounding the inputs to "
-            f"{format.label} moves the answer by {number(abs(input_error))}, and the step's own "
-            f"cuts by {number(abs(step_error))}."
+            f"This sum of {core.block} products is {accuracy}. Shortening the inputs to "
+            f"{format.label} moved it by {number(abs(input_error))}, and the adding by "
+            f"{number(abs(step_error))}."
         )
         opening = (
-            f"**Round.** Each float32 input is rounded to {format.label}: the first, "
-            f"{inputs[0, 0]!s}, becomes {a[0]:.9g}. Products of such short numbers are exact."
+            f"**Shorten.** Each input is rounded to {format.label}: the first, {inputs[0, 0]!s}, "
+            f"becomes {a[0]:.9g}. So the products' last bits are wrong before anything is added."
         )
     else:
         finding = (
-            f"In FP32 the inputs keep all their bits. {CHAIN_LENGTH} fused multiply-adds each "
-            f"round once, and the answer is off by {number(abs(step_error))}."
+            f"This sum of {CHAIN_LENGTH} products is {accuracy}. In float32 no input is shortened, "
+            f"and the adding moved it by {number(abs(step_error))}."
         )
-        opening = "No input is shortened, and no tensor core is used."
+        opening = "float32 does not use the tensor core."
     closing = f"The result is {work.result:.9g}, and the exact answer is {exact:.12g}."
     if checked:
         closing += f" A matmul of the same numbers gave the same bits ({checked.source})."
@@ -138,16 +142,19 @@ def run(params: Params, device: Device) -> Result:
     )
 
 
-def _tensor_core(a: list[float], b: list[float], total: int, core: TensorCore) -> _Working:
+def _tensor_core(
+    a: list[float], b: list[float], total: int, core: TensorCore, moved: list[float]
+) -> _Working:
+    """`moved` is how far shortening the inputs moved each product."""
     step = trace_step(a, b, total, core)
     labels = ["total so far", *map(_signed_product, a, b)]
     rows = [
-        _Row(label, Fraction(term.exact), step.quantum)
-        for label, term in zip(labels, step.terms, strict=True)
+        _Row(label, Fraction(term.exact), step.quantum, input_error=error)
+        for label, term, error in zip(labels, step.terms, [0, *moved], strict=True)
     ]
     label = "their sum" + " (negative)" * (step.kept_sum < 0)
     least_kept = float(ulp(step.kept_sum)) * 2 ** (FP32.fraction_bits - core.result_bits)
-    rows.append(_Row(label, Fraction(step.kept_sum), least_kept, 24))
+    rows.append(_Row(label, Fraction(step.kept_sum), least_kept, 24, math.fsum(moved)))
     cut = sum(term.kept != term.exact for term in step.terms)
     aligning = step.kept_sum - math.fsum(term.exact for term in step.terms)
     last_cut = step.result - step.kept_sum
@@ -159,16 +166,12 @@ def _tensor_core(a: list[float], b: list[float], total: int, core: TensorCore) -
         rows,
         {"Lining up the terms": aligning, "Cutting the sum": last_cut},
         [
-            f"**Line up.** The largest exponent among the terms is {step.top_exponent}. (A "
-            "product's exponent is taken as the sum of its factors', so its leading 1 can be one "
-            f"column higher.) The unit keeps {core.kept_bits} bits below that exponent, down to "
-            f"2^{step.top_exponent - core.kept_bits}, and cuts off the rest without rounding. "
-            + (effect if cut else "Here no term has bits that low."),
-            "**Add.** What is left is added exactly, so the order of the products within a step "
-            "does not matter.",
-            f"**Cut.** The sum is cut to {core.result_bits + 1} significant bits, a change of "
-            f"{number(last_cut)}. Cuts always go toward zero, so over a long sum of one sign they "
-            "build up instead of cancelling.",
+            "**Line up and add.** The terms are lined up as in a written sum, and every bit worth "
+            f"less than 2^{step.top_exponent - core.kept_bits} is cut off. "
+            + (effect if cut else "Here no term has bits that low.")
+            + " The rest is added exactly, so order does not matter within a step.",
+            f"**Cut.** The sum is cut to {core.result_bits + 1} bits, a change of "
+            f"{number(last_cut)}. Cuts go toward zero, so in a long sum of one sign they build up.",
         ],
     )
 
@@ -183,9 +186,9 @@ def _chain(a: list[float], b: list[float], total: float) -> _Working:
         total = fused_multiply_add(x, y, total)
         lost += Fraction(total) - exact
     paragraph = (
-        "A *fused multiply-add* adds one exact product to the total, and rounds to the nearest "
-        "float32. Each row of the chart is the new total just before that rounding. Some round up "
-        "and some down, so the losses partly cancel."
+        "Each exact product is added to the total, which is then rounded to the nearest float32. "
+        "A row of the chart is the total just before that. Some round up and some down, so the "
+        "losses partly cancel."
     )
     return _Working(total, rows, {"Rounding each total": float(lost)}, [paragraph])
 
@@ -204,7 +207,7 @@ def _bits(rows: list[_Row]) -> pd.DataFrame:
         lowest = min(-point, highest - row.width + 1) if size else 0
         for power in range(lowest, highest + 1):
             bit = int(size / Fraction(2) ** power) % 2
-            fate = FATES[2.0**power < row.least_kept]
+            fate = FATES[2 if 2.0**power < row.least_kept else 2.0**power <= abs(row.input_error)]
             cells.append((place, row.label, power, bit, fate))
     return pd.DataFrame(cells, columns=["row", "label", "power", "bit", "fate"])
 

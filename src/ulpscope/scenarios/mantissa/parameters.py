@@ -8,7 +8,7 @@ from ulpscope.lab.parameters import choice, integer, random_seed, text
 
 ALL_FORMATS = FORMATS | FP8_FORMATS
 TOPICS = {"number": "One number", "step": "One tensor-core step"}
-ROUNDINGS = {"even": "Nearest, ties to even", "away": "Nearest, ties away", "truncate": "Cut off"}
+ROUNDINGS = {"even": "To the nearest", "away": "Nearest, halves away from 0", "truncate": "Cut off"}
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,14 @@ class Params:
         "Format",
         "The format that the inputs are rounded to.",
     )
-    rounding: str = choice("even", ROUNDINGS, "Rounding", "How float32 becomes a shorter format.")
+    rounding: str = choice(
+        "even",
+        ROUNDINGS,
+        "Rounding",
+        "How float32 is shortened. “To the nearest” sends a half to the even neighbour.",
+    )
     gpu: str = choice(
-        "h100", {gpu: gpu.upper() for gpu in GPUS}, "Tensor core", "Whose tensor core to model."
+        "h100", {gpu: gpu.upper() for gpu in GPUS}, "GPU", "Whose tensor core to model."
     )
     total: int = integer(
         100, 0, 256, "Total so far", "What earlier steps added up to.", stops=(0, 1, 10, 100, 256)

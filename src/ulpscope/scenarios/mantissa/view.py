@@ -7,34 +7,55 @@ import streamlit as st
 
 from ulpscope.lab import Fix
 from ulpscope.scenarios.mantissa import SCENARIO, Params
-from ulpscope.scenarios.mantissa.charts import main_charts
-from ulpscope.scenarios.mantissa.one_number import float32_pattern, with_bit_flipped, written
+from ulpscope.scenarios.mantissa.charts import format_bits, format_name, main_charts
+from ulpscope.scenarios.mantissa.one_number import float32_pattern, written
+from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS
 from ulpscope.text import number
-from ulpscope.ui import plain
-from ulpscope.ui.charts.specs import to_spec
+from ulpscope.ui import bit_strips, plain, state
 from ulpscope.ui.view import Page, Section, View
 
 
 def _main(page: Page[Params]) -> None:
-    bits, *below = map(to_spec, main_charts(page.result, page.params))
-    if page.params.topic == "step":
-        page.chart(bits, "tensor-core-step")
-        return
-    if picked := page.pick(bits, "bits"):
-        page.set(number=with_bit_flipped(page.params.number, 31 - int(picked["column"])))
-    for chart in below:
-        page.chart(chart, "neighbours")
+    if page.params.topic == "number":
+        with st.container(gap="xxsmall"):
+            _strips(page)
+    for chart in main_charts(page.result, page.params):
+        page.chart(chart, "tensor-core-step" if page.params.topic == "step" else "ruler")
+
+
+def _strips(page: Page[Params]) -> None:
+    """The float32's bits, which can be flipped, above what the chosen format makes of them."""
+    formats, bits = page.result.tables["formats"].set_index("format"), page.result.tables["bits"]
+    chosen = ALL_FORMATS[page.params.format].label
+    own = bits[bits["format"] == chosen]
+    columns = max(32, int(own["column"].max()) + 1)  # a subnormal number loses more bits
+
+    def title(label: str) -> str:
+        text, accuracy, fate = formats.loc[[label], ["text", "accuracy", "fate"]].iloc[0]
+        remark = ", ".join(filter(None, (accuracy, fate)))
+        return bit_strips.title(f"In {format_name(label)}:", text, remark and f"({remark})")
+
+    st.html(bit_strips.STYLE + title("FP32"))
+    bit_strips.buttons(
+        float32_pattern(page.params.number),
+        columns,
+        "mantissa-bits",
+        lambda pattern: state.store(SCENARIO, {"number": f"0x{pattern:08x}"}),
+    )
+    names = {"sign": "±", "exponent": "its size (exponent)", "fraction": "its digits (mantissa)"}
+    roles = [(column, role, "") for column, role in enumerate(bit_strips.FLOAT32_ROLES)]
+    shown = bit_strips.strip(roles, names, columns)
+    if chosen != "FP32":
+        counts = own["role"].value_counts()
+        labels = {"fraction": f"{counts['Fraction']} kept", "lost": f"{counts.get('Lost')} dropped"}
+        cells = list(zip(own["column"], own["role"].str.lower(), own["bit"], strict=True))
+        shown += title(chosen) + bit_strips.strip(cells, labels, columns)
+    st.html(shown)
 
 
 def _hints(page: Page[Params]) -> None:
     if page.params.topic == "number":
-        pattern = float32_pattern(page.params.number)
-        st.caption(f"Click any FP32 bit to flip it. In hex, these bits are {pattern:#010x}.")
-    elif not page.presenting:
-        st.caption(
-            "Each row is the size of one number, in binary. Bits in a column have the same worth, "
-            "as digits do in a written sum."
-        )
+        st.caption("Press any float32 bit to flip it.")
 
 
 def _neighbour(value: float) -> str:
@@ -57,6 +78,7 @@ def _fix(params: Params) -> Fix | None:
 def _in_figures(page: Page[Params]) -> None:
     tables = page.result.tables
     if page.params.topic == "number":
+        page.chart(format_bits(page.result), "bits")
         formats = tables["formats"][["format", "below", "stored", "above"]].to_numpy()
         plain.table(
             [
@@ -85,7 +107,7 @@ VIEW = View(
     ),
     custom_controls=_hints,
     fix=_fix,
-    sections=(Section("In figures", _in_figures),),
+    sections=(Section("In figures, with the other formats", _in_figures, folded=True),),
     hidden=lambda params: (
         ("number",) if params.topic == "step" else ("gpu", "total", "spread", "seed")
     ),

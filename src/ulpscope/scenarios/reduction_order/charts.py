@@ -9,13 +9,13 @@ import pandas as pd
 from ulpscope.lab import Result
 from ulpscope.scenarios.reduction_order import Params
 from ulpscope.scenarios.reduction_order import tree_charts as trees
+from ulpscope.scenarios.reduction_order.orders import tree_of
 from ulpscope.scenarios.reduction_order.parameters import ORDERS
+from ulpscope.scenarios.reduction_order.tree_table import tree_table
 from ulpscope.text import number
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.plot import Plot, bare, nominal, quantitative, shrinking
 from ulpscope.ui.charts.labels import end_labels
-from ulpscope.scenarios.reduction_order.orders import tree_of
-from ulpscope.scenarios.reduction_order.tree_table import tree_table
+from ulpscope.ui.charts.plot import Plot, bare, nominal, quantitative, shrinking
 
 _MOST_LINES = 7  # three numbers, two sums and two roundings
 _LINES = ("Exact sum", "Running total")
@@ -90,9 +90,7 @@ def spread_over_shuffles(result: Result) -> theme.Chart:
     reach = 1.1 * max(1, (result.metrics["worst_float32"] or 0) / unit)
     x = quantitative(
         "ulps",
-        title=(
-            ["Error of the total (nearer 0 is better),", f"in float32 steps of {number(unit)}"]
-        ),
+        title=(["Error of the total (nearer 0 is better),", f"in float32 steps of {number(unit)}"]),
         scale={"domain": [-reach, reach], "nice": False},
         axis={"tickCount": 8},
     )

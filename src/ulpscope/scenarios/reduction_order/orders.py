@@ -16,11 +16,11 @@ from ulpscope.arithmetic.summation import (
     totals_by_order,
 )
 from ulpscope.arithmetic.trees import Tree
-from ulpscope.lab.rulers import ruler_around
-from ulpscope.scenarios.reduction_order.three import WHY_DEVICES_DIFFER
 from ulpscope.lab import Device, Progress, Result, Steps, measured_on_cpu, standalone_script
+from ulpscope.lab.rulers import ruler_around
 from ulpscope.lab.typed_numbers import shortest
 from ulpscope.scenarios.reduction_order.parameters import ORDERS, Params, precision
+from ulpscope.scenarios.reduction_order.three import WHY_DEVICES_DIFFER
 from ulpscope.scenarios.reduction_order.tree_table import worked_table
 from ulpscope.text import counted, number, right_to
 

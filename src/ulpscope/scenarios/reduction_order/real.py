@@ -11,8 +11,8 @@ from ulpscope.scenarios.reduction_order.tree_table import tree_table
 from ulpscope.traces.provenance import Labelled, Source
 
 HOW_IT_IS_FOUND = (
-    "Libraries don't publish their order, but rounding gives it away. Sum a row of ones with a huge "
-    "number at one place and its negative at another. Ones are lost until those two meet and "
+    "Libraries don't publish their order, but rounding gives it away. Sum a row of ones with a "
+    "huge number at one place and its negative at another. Ones are lost until those two meet and "
     "cancel, so the count that is missing shows where they met. (This is FPRev, by Xie et al.)"
 )
 

@@ -26,9 +26,9 @@ Terms = dict[str, Float]
 # Each grouping, and its letters in the order that they are added.
 GROUPINGS = {"(a + b) + c": "abc", "a + (b + c)": "bca", "(a + c) + b": "acb"}
 WHY_DEVICES_DIFFER = (
-    "**That is why a CPU and a GPU disagree.** Both round by the same rule. But a CPU shares a long "
-    "sum among a few workers and a GPU among thousands, so they add in different orders. Neither "
-    "order is the right one."
+    "**That is why a CPU and a GPU disagree.** Both round by the same rule. But a CPU shares a "
+    "long sum among a few workers and a GPU among thousands, so they add in different orders. "
+    "Neither order is the right one."
 )
 
 
@@ -106,7 +106,9 @@ def run(params: Params, device: Device) -> Steps[Result]:
         },
         tables={
             "sums": pd.concat(sums, names=["grouping"]).reset_index(level=0),
-            "totals": pd.DataFrame({"order": list(totals), "total": map(shortest, totals.values())}),
+            "totals": pd.DataFrame(
+                {"order": list(totals), "total": map(shortest, totals.values())}
+            ),
             "ruler": ruler_of_sum(*roughest),
         },
         explanation=(

@@ -4,12 +4,19 @@ import streamlit as st
 
 from ulpscope.lab import Fix
 from ulpscope.lab.parameters import parameters_of
-from ulpscope.scenarios.reduction_order import LOOP_FIX, SCENARIO, TOLERANCE_FIX, Params, real, three
+from ulpscope.scenarios.reduction_order import (
+    LOOP_FIX,
+    SCENARIO,
+    TOLERANCE_FIX,
+    Params,
+    real,
+    three,
+)
 from ulpscope.scenarios.reduction_order.charts import main_charts, orders_drawn
 from ulpscope.scenarios.reduction_order.parameters import ORDERS, precision
-from ulpscope.ui.charts.rulers import ruler_chart
 from ulpscope.text import number
 from ulpscope.ui import plain
+from ulpscope.ui.charts.rulers import ruler_chart
 from ulpscope.ui.view import Page, Section, View
 
 _NEXT = {
