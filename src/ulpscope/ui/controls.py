@@ -1,5 +1,6 @@
 """Widgets made from a scenario's declarations: its parameters and its presets."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -73,9 +74,15 @@ def parameter_control(
                 value=value,
                 min_value=low,
                 max_value=high,
+                step=_step(value, low, high) if kind is float else None,
                 format="%g" if kind is float else None,
                 **shared,
             )
+
+
+def _step(value: float, low: float, high: float) -> float:
+    """A power of ten that fits below the value. Streamlit's 0.01 would disable the minus button."""
+    return 10.0 ** (math.ceil(math.log10(value - low or value or high / 10) - 1e-9) - 1)
 
 
 def _stop_label(stop: Any) -> str:

@@ -141,6 +141,8 @@ class Stage(Generic[P]):
                 controls.parameter_control(scenario, self._params, name, slide=True, also=also)
         if fix and fix.values:
             fixing.show_switch(scenario, self._params, fix)
+        if self._view.inputs:
+            self._view.inputs(self._frame, self._params)
 
     def _draw_words(
         self, result: Result, into: Callable[["_Slot", Callable[[], None]], None], claim: str = ""

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from ulpscope.lab.scenario import Fix, Result, Scenario
 from ulpscope.ui.charts.theme import Chart
-from ulpscope.ui.page import Page
+from ulpscope.ui.page import Frame, Page
 
 P = TypeVar("P")
 
@@ -39,6 +39,8 @@ class View(Generic[P]):
     figures: Callable[[Result, P], Sequence[Figure]] | None = None  # at most three
     # Draws a finished result in place of `chart`.
     main: Callable[[Page[P]], None] | None = None
+    # Draws widgets that set parameters. They come before the run, and so stay if it fails or stops.
+    inputs: Callable[[Frame, P], None] | None = None
     # Draws buttons or other widgets under the key controls.
     custom_controls: Callable[[Page[P]], None] | None = None
     # Straight under the first screen, ahead of "Why it happens": the cause, on this run's values.

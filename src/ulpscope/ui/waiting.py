@@ -85,7 +85,7 @@ def compute(
     except InputError as error:
         if isinstance(error, RunError) and not host.check(device):
             st.rerun()  # the page then names the fault, and moves to an emulated GPU
-        with slot.container():
+        with slot:  # a second container here would keep the first one's Stop button
             plain.error(str(error))
         return None
 
@@ -102,6 +102,16 @@ def compute_privately(
     if answer is not None:
         answers[slot] = key, answer
     return answer
+
+
+def is_stopped(key: Hashable, device: Device) -> bool:
+    """Whether this visitor stopped that work, and has not asked for it again."""
+    return _shared_name(key, device) in _stopped_runs()
+
+
+def forget_stops() -> None:
+    """For a button that asks for a run outright, which an earlier Stop must not refuse."""
+    _stopped_runs().clear()
 
 
 def run_afresh(token: str) -> None:
