@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.browser.controls import box_of
-from tests.browser.harness import CHART, settle
+from tests.browser.controls import box_of, widget
+from tests.browser.harness import CHART, FAILURES, serving, settle
+from tests.tiny_language_model import save_tiny_model
 from ulpscope.recordings.recording import SHIPPED_PATH
 
 pytestmark = pytest.mark.browser
@@ -66,3 +67,39 @@ def test_a_wrong_file_leaves_the_loaded_recording_in_use(visit):
     assert "device=recording" in page.url
     page.get_by_role("button", name="Forget the recording").click()
     page.wait_for_url("**device=h100*")
+
+
+def test_the_learning_rate_can_be_lowered_from_its_default(visit):
+    page = visit("training_drift?epochs=1&width=2&depth=1&points=10")
+    box_of(page, "training-drift:learning_rate").hover()
+    widget(page, "training-drift:learning_rate").get_by_test_id("stNumberInputStepDown").click()
+    page.wait_for_url("**learning_rate=0.009&*")
+
+
+def test_the_time_limit_leaves_no_stop_button(visit):
+    with serving(env={"ULPSCOPE_MAX_SECONDS": "2"}) as server:
+        page = visit("training_drift?twin=one-ulp&live=true", on=server)
+        page.locator(FAILURES, has_text="time limit").wait_for()
+        settle(page)
+        assert page.locator("[class*=st-key-stop-]").count() == 0
+
+
+def test_the_prompt_box_outlasts_a_run_and_a_stop(new_tab, tmp_path):
+    with serving(env={"ULPSCOPE_LANGUAGE_MODEL": save_tiny_model(tmp_path)}) as server:
+        page = new_tab(f"{server.url}/language_model?live=true&prompt=Hi&tokens=64&change=cache")
+        box, stop = (
+            page.get_by_label("Your own prompt"),
+            page.locator("[class*=st-key-stop-] button"),
+        )
+        stop.wait_for()
+        box.fill("Typed meanwhile")
+        stop.click()
+        page.get_by_text("Stopped at").wait_for()
+        assert box.input_value() == "Typed meanwhile"
+        page.get_by_role("button", name="Run it live").click()
+        page.wait_for_url("**prompt=Typed*")
+        stop.wait_for()
+        box.fill("And again")
+        page.locator(".ulp-texts").wait_for(timeout=240_000)
+        settle(page)
+        assert box.input_value() == "And again"

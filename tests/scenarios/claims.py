@@ -98,7 +98,7 @@ CLAIMS = {
         ),
     },
     "training-drift": {
-        "grew from|grew by a factor": lambda r: r.final_distance > r.first_distance,
+        "the gap grew": lambda r: r.final_distance > r.first_distance,
         "has not grown": lambda r: r.final_distance <= r.first_distance,
         "No drift": lambda r: r.final_distance == 0,
         "never started from the same": lambda r: r.initial_distance > 0.5,
@@ -107,7 +107,7 @@ CLAIMS = {
         "Live training": lambda r: r.result.provenance.source != "recorded",
     },
     "layer-placement": {
-        "hides gaps": lambda r: r.max_abs > 0,
+        "can hide gaps": lambda r: r.max_abs > 0,
         r"needs (\d+) transfers": lambda r, count: r.transfers == int(count),
         "by rounding to TF32": lambda r: r.most_error_added > 2e-5,
         "than float32's own rounding": lambda r: r.most_error_added < 2e-6,
@@ -134,7 +134,7 @@ CLAIMS = {
         ),
     },
     "other-causes": {
-        r"drawn here, took (\d+) value": lambda r, count: r.runs.error.nunique() == int(count),
+        r"drawn here took (\d+) value": lambda r, count: r.runs.error.nunique() == int(count),
         "on the image's border": lambda r: r.gap_float64 > 0.01,
         "With the bug gone": lambda r: r.pixels.gap.max() < 1e-5,
         "moved by more than": lambda r: r.max_abs > 0,

@@ -143,7 +143,7 @@ def assert_sound(scenario, run):
         assert "bit for bit" not in result.finding
     if not run.device.has_tf32:
         assert not any(used for name, used in result.metrics.items() if "used_tf32" in name)
-    assert scenario.story(run.params).rows
+    assert scenario.story(run.params).problem
     compile(scenario.script(run.params), scenario.name, "exec")
     json.loads(to_json(with_tables(summary(scenario.name, run.params, result, {}), result)))
     return words

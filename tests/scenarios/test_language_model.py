@@ -1,5 +1,6 @@
 """Two greedy runs of a language model: live on a tiny random one, and stored for the real one."""
 
+import copy
 import json
 import subprocess
 import sys
@@ -206,3 +207,33 @@ def test_a_live_run_is_refused_past_its_limits(tiny, tmp_path, monkeypatch):
 def test_the_operator_names_the_model():
     assert read_settings({VARIABLE: "/models/mine"}).language_model == "/models/mine"
     assert read_settings({VARIABLE: " "}).language_model == DEFAULT_LANGUAGE_MODEL
+
+
+def test_half_a_sharded_download_is_not_whole(tmp_path):
+    shards = [f"model-0000{number}-of-00002.safetensors" for number in (1, 2)]
+    index = json.dumps({"weight_map": dict(zip("ab", shards, strict=True))})
+    files = dict.fromkeys([*shards, "config.json", "tokenizer.json"], "")
+    files["model.safetensors.index.json"] = index
+    for name, text in {**files, "tokenizer_config.json": ""}.items():
+        (tmp_path / name).write_text(text)
+    assert weights._is_whole(tmp_path)
+    for name, text in files.items():
+        (tmp_path / name).unlink()
+        assert not weights._is_whole(tmp_path), name
+        (tmp_path / name).write_text(text)
+
+
+@pytest.mark.parametrize("template", [None, "Q: {{ messages[0].content }} A:"])
+def test_a_prompt_that_gets_only_the_end_marker(folder, tmp_path, monkeypatch, template):
+    model = weights.load_model(folder, "fp32", torch.device("cpu"))
+    tokenizer = copy.deepcopy(weights.load_tokenizer(folder))
+    with torch.no_grad():
+        logits = model(torch.tensor([tokenizer("Why?").input_ids])).logits
+    model.generation_config.eos_token_id = int(logits[0, -1].argmax())
+    tokenizer.chat_template = template
+    for each in (model, tokenizer):
+        each.save_pretrained(tmp_path)
+    monkeypatch.setenv(VARIABLE, str(tmp_path))
+    result = run(live=True, prompt="Why?", dtype="fp32", tokens=3)
+    assert ("chat message" if template else "only its end marker") in result.notes[-1]
+    assert (len(result.tables["steps"]) > 1) == bool(template)

@@ -75,7 +75,7 @@ def test_the_device_error_names_the_transfer_that_mends_it(on_gpu, words):
 def test_a_guess_of_no_tf32_reads_as_a_guess(device, guessed):
     result = run(device=device, **placing("conv2"))
     assert ("probably no layer adds" in result.finding) == guessed
-    assert ("probably no kernel" in result.explanation[2]) == guessed
+    assert ("probably no layer here" in result.explanation[1]) == guessed
 
 
 def test_the_times_say_what_they_cover():

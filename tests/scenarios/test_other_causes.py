@@ -25,6 +25,8 @@ def test_a_gpu_only_fact_is_recorded_or_else_labelled_as_an_estimate(preset):
     assert estimated.provenance.source is Source.ESTIMATED
     assert "not recorded" in estimated.notes[0]
     assert SCENARIO.preset(preset).holds(estimated)
+    for fixed in (False, True):
+        assert "on the GPU" not in run(preset, "a100", fixed=fixed).finding.replace("On", "on")
 
 
 @pytest.mark.parametrize("preset", [name for name in GPU_ONLY if name != "atomics"])
@@ -38,6 +40,11 @@ def test_a_damaged_recording_is_refused(figure):
     recording = replace(shipped_recording(), figures={"other-causes/seeds/0/False": figure})
     with pytest.raises(InputError, match="damaged"):
         finish(SCENARIO.experiment(SCENARIO.params("seeds"), open_device("recording", recording)))
+
+
+def test_runs_in_made_up_orders_are_not_credited_to_the_gpu():
+    assert run("atomics", seed=5).finding.startswith("No GPU ran this.")
+    assert "on the GPU gave" in run("atomics").finding
 
 
 def test_philox_gives_the_recorded_draw():

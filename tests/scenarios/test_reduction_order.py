@@ -35,7 +35,7 @@ def test_point_one_plus_point_two_is_what_python_prints():
     [
         ({"float64": True}, "No addition has to round"),
         ({"a": "1e8", "b": "1", "c": "1"}, "all end on the same number"),
-        ({"a": "1e8", "b": "1", "c": "-1e8"}, "One order gives 0, and another 1."),
+        ({"a": "1e8", "b": "1", "c": "-1e8"}, "One order gives 0 and another gives 1,"),
     ],
 )
 def test_the_finding_follows_the_three_numbers(values, words):

@@ -103,7 +103,7 @@ def test_tf32_changes_nothing_on_a_gpu_without_it():
 
 @pytest.mark.parametrize(
     ("preset", "device", "reason"),
-    [("nothing", "h100", "same kernels"), ("as-reported", "cpu", "chosen device is the CPU")],
+    [("nothing", "h100", "same GPU routines"), ("as-reported", "cpu", "chosen device is the CPU")],
 )
 def test_no_drift_comes_with_its_reason(preset, device, reason):
     result = run(preset, device)
@@ -138,7 +138,7 @@ def test_the_words_name_their_seed_and_give_the_others():
     assert result.finding.startswith("With seed 0,")
     last = result.tables["distances"].query("epoch == 2000").distance.tolist()
     assert last[0] < 1e-8 < 1e-2 < last[1]
-    assert f"It ends at {number(last[1])} with seed 1 and" in " ".join(result.explanation)
+    assert f"and at {number(last[1])} with seed 1 and" in " ".join(result.explanation)
 
 
 def test_equal_twins_are_not_weighed_against_the_seed():

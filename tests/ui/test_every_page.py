@@ -89,7 +89,8 @@ def test_only_the_link_remembers_a_reveal(open_page):
 
 
 def test_environment_names_versions_as_people_write_them(open_page):
-    tables = " ".join(each.proto.body for each in open_page("environment").get("html"))
+    app = open_page("environment", ["Versions, flags and variables"])
+    tables = " ".join(each.proto.body for each in app.get("html"))
     assert "<td>cuDNN when recorded</td><td>9.19.0</td>" in tables
     assert "recorded_" not in tables
 

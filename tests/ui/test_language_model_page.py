@@ -1,5 +1,6 @@
 import pytest
 
+from tests.steps import finish
 from tests.tiny_language_model import save_tiny_model
 from tests.ui.reading import words
 from ulpscope.scenarios.language_model import weights
@@ -28,25 +29,51 @@ def test_the_fix_turns_two_marked_texts_into_one(open_page):
     assert words(app, "finding")[0].startswith("With the fix, the text is the same")
 
 
-def test_only_the_button_downloads_and_a_prompt_stays_text(open_page, folder, monkeypatch):
+@pytest.fixture
+def cache(folder, tmp_path, monkeypatch):
+    """An empty cache. A download copies the tiny model into it, once the file "go" exists."""
     hub = pytest.importorskip("huggingface_hub")
-    downloads = []
-
-    def snapshot_download(name, local_files_only=False, **_):
-        if local_files_only and not downloads:
-            raise FileNotFoundError(name)
-        downloads.extend([name] * (not local_files_only))
-        return folder
-
+    target = tmp_path / "model"
+    download = (
+        f"import os, shutil, time\nwhile not os.path.exists({str(tmp_path / 'go')!r}): "
+        f"time.sleep(0.01)\nshutil.copytree({folder!r}, {str(target)!r})"
+    )
     monkeypatch.delenv(VARIABLE, raising=False)
-    monkeypatch.setattr(hub, "snapshot_download", snapshot_download)
+    monkeypatch.setattr(hub, "snapshot_download", lambda name, local_files_only, **_: target)
+    monkeypatch.setattr(weights, "_DOWNLOAD", download)
+    monkeypatch.setattr(weights, "_DOWNLOADS", {})
+    return tmp_path
+
+
+def test_a_stopped_download_ends_and_can_start_again(cache):
+    source = weights.DEFAULT_LANGUAGE_MODEL
+    steps = weights.fetch(source)
+    next(steps)
+    process = weights._DOWNLOADS[source]
+    weights.stop_download(source)
+    assert process.poll() is not None
+    (cache / "go").touch()
+    assert finish(steps) == str(cache / "model")
+
+
+def test_a_prompt_that_is_refused_stays_in_its_box(open_page, folder, monkeypatch):
+    monkeypatch.setenv(VARIABLE, folder)
+    app = open_page("language-model", device="cpu")
+    app.text_input[0].set_value("a" * 65)
+    press(app, "Run it live")
+    assert "65 tokens" in app.error[0].value
+    assert app.text_input[0].value == "a" * 65
+
+
+def test_only_the_button_downloads_and_a_prompt_stays_text(open_page, cache):
+    (cache / "go").touch()
     app = open_page("language-model", live="true", device="cpu")
     assert "not been downloaded" in app.warning[0].value
-    assert downloads == []
+    assert weights._DOWNLOADS == {}
 
     app.text_input[0].set_value("<b>**Hi** :red[x]")
     press(app, "Download the model (272 MB) and run")
-    assert downloads == [weights.DEFAULT_LANGUAGE_MODEL]
+    assert list(weights._DOWNLOADS) == [weights.DEFAULT_LANGUAGE_MODEL]
     assert "<i>&lt;b&gt;**Hi** :red[x]</i>" in texts(app)
     assert "live run" in app.info[0].value
     assert not app.exception

@@ -10,13 +10,19 @@ from ulpscope.service.host import RECORDED, shared_host
 from ulpscope.text import counted, listed, number
 from ulpscope.ui import plain, toolbar
 from ulpscope.ui.page import Frame
+from ulpscope.ui.parts import fold
 from ulpscope.ui.shell import title_row
 
 _UPLOAD = "recording-file"
+_LOADED_FILE = "recording-file-loaded"
 
 
 def show(frame: Frame) -> None:
     source = title_row("Is TF32 really in effect here?")
+    plain.paragraph(
+        "TF32 is a faster GPU mode that shortens float32 inputs from about 7 digits to 3. "
+        "PyTorch's flags only allow it, so this page tests whether it is used."
+    )
     found = frame.compute(None, lambda: survey(frame.device), "Probing the device")
     if found is not None:
         labels = [each.when_allowed.provenance for each in found.probes]
@@ -25,10 +31,13 @@ def show(frame: Frame) -> None:
         plain.paragraph(finding(found.probes, frame.device), "finding")
         _probes(found, frame.device)
     if not frame.presenting:
-        if found is not None:
-            _tables(found, frame.device)
-        _server()
         _recording_upload()
+        if found is not None and (folded := fold("Versions, flags and variables")):
+            with folded:
+                _tables(found, frame.device)
+        if folded := fold("This server's limits"):
+            with folded:
+                _server()
 
 
 def finding(probes: tuple[Probe, ...], device: Device) -> str:
@@ -38,23 +47,23 @@ def finding(probes: tuple[Probe, ...], device: Device) -> str:
     if using:
         answer = "Probably" if is_guess else "Yes"
         return (
-            f"{answer}. With this process's flags, {who} rounds to TF32 in {listed(using)} below."
-            + " That says nothing of this machine's own hardware." * device.is_emulated
+            f"{answer}. With the flags as they are, {who} used TF32 in {listed(using)} tested "
+            "below." + " That says nothing of this machine's own hardware." * device.is_emulated
         )
     if any(probe.when_allowed.value for probe in probes):
         rounds = "probably " * is_guess + "rounds"
-        return f"Not with this process's flags, but {who} {rounds} to TF32 once they allow it."
+        return f"Not with the flags as they are, but {who} {rounds} to TF32 once they allow it."
     if device.has_tf32:
         return (
-            f"No. Even when the flags allow it, {who} used TF32 in neither probe. "
-            "Look for an overriding variable below."
+            f"No. Even when the flags allow it, {who} used TF32 in neither test. "
+            "Look for an overriding variable in the fold below."
         )
     return f"No: {who} has no TF32, so the flags that allow it change nothing."
 
 
 def _probes(found: Survey, device: Device) -> None:
     def word(is_tf32: bool) -> str:
-        return "TF32" if is_tf32 else "FP32"
+        return "TF32" if is_tf32 else "float32"
 
     plain.table(
         (
@@ -66,18 +75,19 @@ def _probes(found: Survey, device: Device) -> None:
             )
             for probe in found.probes
         ),
-        ("Probe", "With this process's flags", "TF32 allowed", "TF32 forbidden"),
+        ("Test", "Flags as they are", "TF32 allowed", "TF32 forbidden"),
     )
     method = (
-        "Each probe sends a number that TF32 can't hold through one call, and sees whether its "
-        "last bit survives. Other shapes may get other kernels."
+        "Each test sends through a number that TF32 can't hold, and sees whether it survives. "
+        "Other shapes may get another answer."
     )
-    if device.is_emulated:
-        method += (
-            " An emulated GPU answers from its recording, or else by a guess. To check, run this "
-            "app on the real GPU."
-        )
+    method += " To check a real GPU, run this app on it." * device.is_emulated
     st.caption(plain.escape(" ".join((method, *device.limitations))))
+    if any(probe.by_default for probe in found.probes):
+        st.markdown("**To turn it off,** at some cost in speed:")
+        using = (probe.operation for probe in found.probes if probe.by_default)
+        lines = ("cudnn" if operation == "Conv" else "cuda.matmul" for operation in using)
+        st.code("\n".join(f"torch.backends.{flag}.allow_tf32 = False" for flag in lines))
 
 
 def _tables(found: Survey, device: Device) -> None:
@@ -109,7 +119,6 @@ def _tables(found: Survey, device: Device) -> None:
 def _server() -> None:
     host = shared_host()
     settings, cache = host.settings, host.worker.cache
-    st.header("This server", anchor=False)
     plain.table(
         (
             ("Default device", settings.device),
@@ -126,7 +135,7 @@ def _recording_upload() -> None:
     st.header("Emulate your own GPU", anchor=False)
     st.markdown(
         "Run `ulpscope record` on a machine that has the GPU, and load its file here. "
-        "It is yours alone, and lasts until you remove it, or close or reload this tab."
+        "Only you see it, until you reload this tab."
     )
     st.file_uploader(
         "A recording",
@@ -153,9 +162,18 @@ def _forget_recording() -> None:
 
 
 def _load_recording() -> None:
-    toolbar.forget_recording()
-    if (file := st.session_state[_upload_key()]) is not None:
-        try:
-            toolbar.use_recording(open_device(RECORDED, parse_recording(file.getvalue())))
-        except InputError as error:
-            st.session_state["recording-problem"] = str(error)
+    """A file that is refused, or its removal, leaves the loaded recording as it is."""
+    file = st.session_state[_upload_key()]
+    was_loaded = st.session_state.pop(_LOADED_FILE, False)
+    if file is None:
+        if was_loaded:
+            toolbar.forget_recording()
+        return
+    try:
+        toolbar.use_recording(open_device(RECORDED, parse_recording(file.getvalue())))
+    except InputError as error:
+        own = toolbar.own_recording()
+        kept = f" The recording of the {own.name} is still loaded." if own else ""
+        st.session_state["recording-problem"] = f"{str(error).rstrip('.')}.{kept}"
+    else:
+        st.session_state[_LOADED_FILE] = True

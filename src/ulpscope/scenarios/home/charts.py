@@ -21,14 +21,14 @@ def marked_digits(result: Result) -> theme.Chart:
         columns=["y", "x", "text", "is_wrong"],
     )
     columns = int(cells["x"].max()) + 1
-    room = columns + 5  # so that the digits stay close enough to be read as one number
+    room = columns + 9  # so that the digits stay close enough to be read as one number
     x, y = bare("x", -_NAME_COLUMNS, room), bare("y", len(answers) - 0.5, -0.5)
     wrong = cells[cells["is_wrong"]]
     boxes = wrong.assign(x=wrong.x - 0.5, x2=wrong.x + 0.5, y=wrong.y - 0.4, y2=wrong.y + 0.4)
     names = pd.DataFrame({"x": -_NAME_COLUMNS, "y": answers.index, "text": answers["side"]})
     remarks = names.assign(x=columns, text=answers["remark"])
-    size = shrinking(44, (room + _NAME_COLUMNS) * 0.9)
-    words = shrinking(20, (room + _NAME_COLUMNS) * 2)
+    size = shrinking(44, (room + _NAME_COLUMNS) * 0.8)
+    words = shrinking(20, (room + _NAME_COLUMNS) * 1.4)
     place = {"x": x, "y": y}
     return (
         Plot(boxes)
@@ -44,8 +44,6 @@ def marked_digits(result: Result) -> theme.Chart:
         .mark_text(color=theme.INK, align="left", fontSize=words)
         .encode(**place, text="text:N")
     ).properties(
-        height=205,
-        title=footnote(
-            ["Underlined digits are wrong.", "“Exact” is worked out with about 16 digits."]
-        ),
+        height=220,
+        title=footnote(["Underlined: wrong. “Exact” is worked out in float64."]),
     )

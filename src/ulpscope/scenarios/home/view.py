@@ -14,10 +14,7 @@ from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import show_top
 from ulpscope.ui.view import View
 
-_TAGLINE = (
-    "PyTorch gives other numbers on a GPU than on a CPU. See why, and tell rounding from a bug. "
-    "You need no GPU: ulpscope can imitate one."
-)
+_TAGLINE = "PyTorch gives other numbers on a GPU than on a CPU. See why, with no GPU needed."
 _NOT_SURE: list[tuple[str, str, str | None]] = [
     ("**Diagnose:** Is my own mismatch rounding, or a bug?", "diagnose", None),
     ("**Tour:** Just show me around", "tour", None),
@@ -54,13 +51,13 @@ def _order_picture() -> str:
 
 
 def _shortening_picture() -> str:
-    value = np.float32(1024.5)
+    value = np.float32(np.pi)
     bits = f"{value.view(np.uint32):032b}"[-FP32.fraction_bits :]
     kept = TF32.fraction_bits
     cells = [(at, "fraction" if at < kept else "lost", bit) for at, bit in enumerate(bits)]
     labels = {
         "fraction": f"TF32 keeps {kept} bits",
-        "lost": f"and drops {len(bits) - kept}: {value:g} becomes {round_to(value, TF32):g}",
+        "lost": f"drops {len(bits) - kept}: {value!s} → {round_to(value, TF32):.7g}",
     }
     return bit_strips.STYLE + bit_strips.strip(cells, labels, len(bits))
 

@@ -41,10 +41,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         note = f"This is a live run of {found.model}."
     elif stored := stored_comparison(params):
         found = stored
-        note = (
-            f"This is a stored run of {stored.model}, whichever device is chosen. A live run uses "
-            "that device, and may write other words."
-        )
+        note = f"This is a stored run of {stored.model}. A live one may write other words."
         if params.stored == "h100" and found.provenance.source is Source.RECORDED:
             note += " The emulated H100 has no stored run in this dtype, so this one is a CPU's."
     else:
@@ -89,23 +86,20 @@ def _story(params: Params) -> Story:
     rows: list[list[Data | Operation]] = [
         [
             Data(label, what),
-            Operation(f"The model, in {DTYPE_LABELS[run.dtype]}", "the same weights", marked=True),
-            Data("Logits", "a score for each token"),
-            Operation("Take the highest", "no randomness"),
-            Data("Next token", "added to the text"),
+            Operation(f"The model, in {DTYPE_LABELS[run.dtype]}", marked=True),
+            Data("Scores", "one for each token"),
+            Operation("Take the highest"),
+            Data("Next token"),
         ]
         for run, label, what in zip(
             (first, second), run_labels(params), ("the prompt", given), strict=True
         )
     ]
     return Story(
-        "A language model writes one **token**, a word or part of one, at a time. With sampling "
-        "off it always takes its top choice, so the same prompt should give the same text. Yet a "
-        "server puts your prompt in a batch with others, perhaps padded on the left to one "
-        "length, and the answer can change.",
+        "With sampling off, a model always writes its top-scoring *token* (a word, or part of "
+        "one). Yet the same prompt can get another text in a batch.",
         rows,
-        "Both runs repeat these steps for each token. The dashed step is where they can round "
-        "differently.",
+        "The dashed step can round differently.",
     )
 
 
@@ -178,12 +172,10 @@ SCENARIO = Scenario(
     fix=Fix(
         {"invariant": True},
         f"{_FIX_LINE}\n    output = model.generate(**inputs, do_sample=False)",
-        "Inside the block, a prompt gets the same bits alone and in any batch, padded or not, with "
-        "the KV cache or without. **It makes results repeat. It does not make them more "
-        "accurate**, and the text may be neither of those written outside it. It is also slower. "
-        "On a server, use the engine's own mode: `VLLM_BATCH_INVARIANT=1` in vLLM, or "
+        "A prompt then gets the same bits in any batch. **That makes results repeat, not more "
+        "accurate**, and it is slower. On a server, use `VLLM_BATCH_INVARIANT=1` in vLLM, or "
         "`--enable-deterministic-inference` in SGLang.",
-        summary="batch-invariant",
+        summary="add in a fixed order",
     ),
     story=_story,
     check=_check,

@@ -1,5 +1,7 @@
 """The margin against the gap, token by token."""
 
+import json
+
 import altair as alt
 import pandas as pd
 
@@ -7,10 +9,10 @@ from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import layered, marked_lines
 from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
-_HEIGHT = 320  # the two texts take the rest of the main chart's place
+_HEIGHT = 310  # the two texts take the rest of the main chart's place
 _SERIES = {
-    "margin": "Margin: top token's lead",
-    "gap": "Gap: lead lost",
+    "margin": "Top choice's lead",
+    "gap": "Taken off it by rounding",
 }
 
 
@@ -21,13 +23,19 @@ def margin_and_gap(steps: pd.DataFrame, tokens: int) -> theme.Chart:
     low, high = min(-0.25, points["logits"].min()), max(10, points["logits"].max())
     x = quantitative(
         "token",
-        title="Token",
+        title=None,
         scale={"domain": [0.5, tokens + 0.5], "nice": False, "zero": False},
-        axis={"format": "d", "tickMinStep": 1, "grid": False},
+        axis={
+            "values": list(steps["token"]),
+            "labelExpr": f"{json.dumps([text.strip() for text in steps['text']])}[datum.value - 1]",
+            "labelOverlap": "greedy",
+            "labelAngle": -35,
+            "grid": False,
+        },
     )
     y = quantitative(
         "logits",
-        title="Difference in logits",
+        title="Score",
         # Linear near zero, where the gaps are, and logarithmic above.
         scale={"type": "symlog", "constant": 0.1, "domain": [low, high], "nice": False},
         axis={"values": [-1, -0.25, 0, 0.25, 1, 3, 10], "labelExpr": "datum.value"},
@@ -39,7 +47,8 @@ def margin_and_gap(steps: pd.DataFrame, tokens: int) -> theme.Chart:
         token = int(flip["token"].iloc[0])
         layers = [*_after_flip(token, tokens, x), *layers, _ring(flip, x, y)]
     ties = int(((steps["margin"] == steps["gap"]) & ~steps["flips"]).sum())
-    notes = ["Marks that meet with no flip are ties"] * bool(ties)
+    notes = ["The text changes where rounding takes off the whole lead."]
+    notes += ["A tie can go either way."] * bool(ties)
     return layered(*layers, height=_HEIGHT, notes=notes)
 
 
@@ -51,7 +60,7 @@ def _ring(flip: pd.DataFrame, x: object, y: object) -> alt.Chart:
 def _after_flip(token: int, tokens: int, x: object) -> list[alt.Chart]:
     """Shade the tokens for which there is no gap, since the runs have read different text."""
     shaded = pd.DataFrame({"token": [token + 0.5], "end": [tokens + 0.5]})
-    words = pd.DataFrame({"token": [token], "words": [f"Flip at token {token}"]})
+    words = pd.DataFrame({"token": [token], "words": [f"The texts part at token {token}"]})
     is_late = token > 0.7 * tokens
     return [
         Plot(shaded).mark_rect(color=theme.GREY, opacity=0.15).encode(x=x, x2="end"),

@@ -22,20 +22,16 @@ _QUOTED_TOKENS = 3
 
 _CAUSES = {
     "padding": (
-        "Padding is masked, so it adds only zeros to attention's sums. But it moves each real "
-        "term to another place in them, and the batch changes every other shape too."
+        "Padding, the filler that gives a batch's prompts one length, adds only zeros. But it "
+        "shifts the real numbers within each sum, so they are added in another order."
     ),
-    "batch": (
-        "A batch gives each matrix product more rows. A library may pick another kernel for the "
-        "new shape, and that kernel may add in another order."
-    ),
+    "batch": "A batch changes each matmul's shape, for which a library may add in another order.",
     "cache": (
         "The **KV cache** keeps what attention needs of earlier tokens, so that a step computes "
         "one row. Without it, each step computes every row again, in larger shapes."
     ),
     "attention": (
-        "Fused attention is one kernel. Eager attention is a matrix product, a softmax and another "
-        "product, and rounds after each."
+        "Fused attention is one routine. Eager attention is three steps, and rounds after each."
     ),
     "dtype": "BF16 rounds each value to two or three digits, and float32 to about seven.",
 }
@@ -45,6 +41,10 @@ def as_result(found: Comparison, params: Params, notes: tuple[str, ...] = ()) ->
     compared = _compared(found)
     differing = sum(step.differing or 0 for step in compared)
     flip = _flip(found)
+    if found.as_chat:
+        notes += ("The model had nothing to add to this text, so it was sent as a chat message.",)
+    if found.is_blank:
+        notes += ("The model wrote only its end marker. Try the start of a sentence.",)
     if found.unvouched:
         notes += (f"batch_invariant() can't vouch for {listed(found.unvouched)} in this model.",)
     return Result(
@@ -61,7 +61,7 @@ def as_result(found: Comparison, params: Params, notes: tuple[str, ...] = ()) ->
             "second_rms_error": found.rms_errors and found.rms_errors[1],
         },
         tables=_tables(found, params),
-        explanation=(_greedy(found), _cause(found, params), _outcome(found, params)),
+        explanation=(_cause(found, params), _outcome(found, params)),
         notes=notes,
     )
 
@@ -98,49 +98,27 @@ def _finding(found: Comparison, params: Params) -> str:
         )
         return (
             f"{opening} texts part at token {token}: the model writes {first} {one}, "
-            f"but {second} {other}."
+            f"but {second} {other}. Rounding tipped the choice."
         )
     same = (
         f"{'With the fix, the' if is_fixed(params) else 'The'} text is the same {one} and {other}"
     )
     if not gap:
         logits = len(found.steps) * found.vocabulary
-        return f"{same}, and so is every one of the {logits:,} logits behind it."
-    return f"{same}. Its logits differ by up to {number(gap)}, but no choice flipped."
-
-
-def _greedy(found: Comparison) -> str:
-    return (
-        f"At each step the model gives each of its {found.vocabulary:,} tokens a score, called a "
-        "**logit**, and greedy decoding writes the token with the highest. The **margin** is that "
-        "token's lead over its rival in the first run. The rival is the runner-up, or else the "
-        "token that the second run chose. The **gap** is how much of that lead the second run "
-        "takes away, and is negative if the lead grows. It concerns those two logits only: others "
-        "can move further. Where the gap passes the margin, the rival wins. Where the two are "
-        "equal there is a tie, which goes to the token that comes first in the vocabulary."
-    )
+        return f"{same}, and so is every one of the {logits:,} scores behind it."
+    return f"{same}. Rounding moves its scores by up to {number(gap)}, but tips no choice."
 
 
 def _cause(found: Comparison, params: Params) -> str:
     cause, gap = _CAUSES[params.change], _largest_gap(found)
     if not gap and is_fixed(params):
-        return (
-            f"{cause} With the fix that can't matter: each kernel is called at one fixed shape, "
-            "and attention adds in an order that padding does not disturb."
-        )
+        return f"{cause} With the fix that can't matter: every sum is added in one fixed order."
     if not gap:
-        return (
-            f"{cause} Here that changed no logit. This is luck, and no guarantee: another model, "
-            "batch size, dtype or device may get kernels that add in different orders."
-        )
-    if origin := found.origin:
-        cause += (
-            f" At token {origin.token}, one operation's output first differs, by at most "
-            f"{number(origin.largest_gap)}."
-        )
-    cause += (
-        f" The difference is handed on, and over the run the logits differ by up to {number(gap)}."
-    )
+        return f"{cause} Here that changed no score, but only by luck."
+    digits = "two or three" if params.dtype == "bf16" else "about seven"
+    if params.change != "dtype":
+        cause += f" {DTYPE_LABELS[params.dtype]}, the model's dtype, keeps {digits} digits."
+    cause += f" So the scores (*logits*) differ by up to {number(gap)}."
     if params.change not in FIXABLE:
         cause += " This is more than an order of adding, so `batch_invariant()` is no fix for this."
     return cause
@@ -151,32 +129,28 @@ def _outcome(found: Comparison, params: Params) -> str:
     if flip is None or flip.gap is None:
         least = min(step.margin for step in found.steps)
         ties = sum(step.margin == 0 for step in found.steps)
-        closest = f"The smallest margin here is {number(least)}."
+        closest = f"The top choice's smallest lead here is {number(least)}."
         if ties:
-            closest = f"The first run has {counted(ties, 'exact tie')}, with a margin of 0."
+            closest = f"The first run has {counted(ties, 'exact tie')}, with a lead of 0."
         if not _largest_gap(found):
-            closest += " With equal logits, even the closest call goes the same way."
+            closest += " With equal scores, even the closest call goes the same way."
             if found.float64_parts_at:
                 closest += (
-                    f" Agreeing is not being right: at token {found.float64_parts_at}, the model "
-                    "in float64 would choose another token than both runs did."
+                    f" Agreeing is not being right: at token {found.float64_parts_at}, float64, "
+                    "with 16 digits, would choose another token than both runs did."
                 )
             return closest
-        return f"{closest} The gap never passed the margin, but in a longer text it may."
-    what = f"the margin is {number(flip.margin)} and the gap is {number(flip.gap)}"
+        return f"{closest} Rounding never overturned a lead, but in a longer text it may."
+    what = f"the top choice led by {number(flip.margin)}, and rounding took off {number(flip.gap)}"
     if flip.margin == 0:
-        what = f"the first run has an exact tie, which a gap of {number(flip.gap)} breaks"
+        what = f"the first run has an exact tie, which rounding breaks by {number(flip.gap)}"
     elif flip.gap == flip.margin:
-        what += ", which leaves a tie that the rival wins"
-    verdict = "In float64 the model writes a third token there"
+        what += ", leaving a tie, which goes to the token listed first"
+    verdict = "With float64's 16 digits, the model writes a third token there"
     if found.float64_choice is not None:
-        verdict = (
-            f"In float64 the model chooses as it does {run_names(params)[found.float64_choice]}"
-        )
-    return (
-        f"At token {token}, {what}. From then on the runs read different text, so there is "
-        f"no gap to draw. {verdict}."
-    )
+        choice = run_names(params)[found.float64_choice]
+        verdict = f"With float64's 16 digits, the model chooses as it does {choice}"
+    return f"At token {token}, {what}. Every later word builds on that one. {verdict}."
 
 
 def _costs() -> pd.DataFrame:

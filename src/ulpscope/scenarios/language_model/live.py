@@ -37,6 +37,7 @@ class Written:
     tokens: list[int] = field(default_factory=list)
     logits: list[Floats] = field(default_factory=list)
     unvouched: list[str] = field(default_factory=list)
+    has_ended: bool = False  # with the model's own end marker
 
 
 def compare_live(
@@ -73,17 +74,31 @@ class _Session:
         self, as_partial: Callable[[Comparison], Any], done: dict[Run, Written]
     ) -> Comparison:
         runs = two_runs(self._params)
-        first = done[runs[0]] = done.get(runs[0]) or self._write(0, lambda _: None)
+        first = done.get(runs[0]) or self._write(0, lambda _: None)
+        # A chat model takes a bare question for a finished message, and only marks its end.
+        as_chat = self._is_blank(first) and bool(self._tokenizer.chat_template)
+        if as_chat:
+            message = {"role": "user", "content": self._params.prompt}
+            self._prompt = self._tokenizer.apply_chat_template(
+                [message], add_generation_prompt=True, return_dict=True
+            )["input_ids"]
+            first = self._write(0, lambda _: None)
+        done[runs[0]] = first
         second = done[runs[1]] = done.get(runs[1]) or self._write(
             1, lambda so_far: as_partial(self._side_by_side(first, so_far))
         )
         found = self._scored(self._side_by_side(first, second), first, second)
+        found = replace(found, as_chat=as_chat, is_blank=self._is_blank(first))
         unlike = [number for number, step in enumerate(found.steps, 1) if step.differing]
         if not unlike:
             return found
         self._report(Progress(0.95, "Finding the first operation that differs"))
         search = Search(self._device, self._prompt, self._model_for)
         return replace(found, origin=search.origin(runs, unlike[0]))
+
+    def _is_blank(self, written: Written) -> bool:
+        text: str = self._tokenizer.decode(written.tokens[:-1])
+        return written.has_ended and not text.strip()
 
     def _write(self, which: int, as_partial: Callable[[Written], Any]) -> Written:
         run, name = two_runs(self._params)[which], run_names(self._params)[which]
@@ -100,7 +115,8 @@ class _Session:
                 fraction = _GENERATING * (which + count / run.tokens)
                 so_far = as_partial(written)
                 self._report(Progress(fraction, f"Token {count} of {run.tokens}, {name}", so_far))
-                if count == run.tokens or written.tokens[-1] in ends:
+                written.has_ended = written.tokens[-1] in ends
+                if count == run.tokens or written.has_ended:
                     break
         return written
 

@@ -9,8 +9,8 @@ MACHINES = {"cpu": "A CPU", "h100": "The emulated H100"}
 CHANGES = {
     "padding": "Is in a padded batch",
     "batch": "Is in a batch, unpadded",
-    "cache": "Has no KV cache",
-    "attention": "Uses eager attention",
+    "cache": "Recomputes earlier tokens",
+    "attention": "Does attention in steps",
     "dtype": "Uses the other dtype",
 }
 # The other changes round in other places, which no order of adding can undo.
@@ -24,7 +24,8 @@ class Params:
         "padding",
         CHANGES,
         "The second run",
-        "The first run has the prompt alone, with a KV cache and fused attention.",
+        "The first run has the prompt alone, reuses its work on earlier tokens (the KV cache), and "
+        "does attention in one fused routine.",
     )
     dtype: str = choice(
         "bf16", DTYPE_LABELS, "Dtype", "BF16 keeps two or three digits, and float32 about seven."

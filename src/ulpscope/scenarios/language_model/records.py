@@ -60,6 +60,8 @@ class Comparison(Struct, frozen=True):
     float64_parts_at: int | None = None  # the first token where it leaves the first run
     origin: Origin | None = None
     unvouched: list[str] = []
+    as_chat: bool = False  # the prompt was put to the model as a chat message
+    is_blank: bool = False  # the first run wrote nothing but its end marker
 
 
 class Cost(Struct, frozen=True):

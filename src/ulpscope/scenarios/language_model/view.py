@@ -16,12 +16,14 @@ from ulpscope.scenarios.language_model.params import (
 )
 from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL
 from ulpscope.text import counted, duration, number, times
-from ulpscope.ui import plain
+from ulpscope.ui import plain, state, waiting
 from ulpscope.ui.charts.errors import error_distribution
 from ulpscope.ui.charts.theme import Chart
+from ulpscope.ui.page import Frame
 from ulpscope.ui.view import Page, Section, View
 
 _DOWNLOADING = "language-model:downloading"  # the prompt that waits for the model
+_PROMPT, _LINKED = "language-model:own-prompt", "language-model:linked-prompt"
 _MEGABYTES = "language-model:megabytes"
 _STYLE = """<style>
 .ulp-texts { display: grid; gap: 0.4rem 1rem; grid-template-columns: 1fr 1fr; margin: 0;
@@ -61,37 +63,55 @@ def _texts_and_chart(page: Page[Params]) -> None:
     page.chart(_chart(page.result, page.params), "language-model")
 
 
-def _own_prompt(page: Page[Params]) -> None:
+def _own_prompt(frame: Frame, params: Params) -> None:
     if obstacle := weights.why_not_live():
-        if not page.presenting:
+        if not frame.presenting:
             st.caption(plain.escape(f"To try your own prompt: {obstacle}."))
         return
     source = weights.model_source()
-    if _DOWNLOADING in st.session_state:
-        folder = page.compute(None, lambda: weights.fetch(source), "Downloading the model")
-        prompt = st.session_state.pop(_DOWNLOADING)
-        if folder:
-            page.set(prompt=prompt, live=True)
     is_here = weights.local_folder(source) is not None
     known = weights.DEFAULT_MEGABYTES if source == DEFAULT_LANGUAGE_MODEL else None
     megabytes = known or st.session_state.get(_MEGABYTES)
     if not (is_here or megabytes):
         if st.button("Your own prompt: look up the download's size", width="stretch"):
-            size = page.compute(None, lambda: weights.download_megabytes(source), "Asking")
+            size = frame.compute(None, lambda: weights.download_megabytes(source), "Asking")
             if size:
                 st.session_state[_MEGABYTES] = size
                 st.rerun()
         return
+
+    def ask() -> None:
+        prompt = st.session_state[_PROMPT]
+        waiting.forget_stops()
+        if is_here or not prompt.strip():
+            state.store(SCENARIO, {"prompt": prompt, "live": True})
+        else:
+            st.session_state[_DOWNLOADING] = prompt
+
+    # Only a change of the link's prompt may replace what the visitor is typing.
+    if _PROMPT not in st.session_state or st.session_state.get(_LINKED) != params.prompt:
+        st.session_state[_LINKED] = params.prompt
+        if st.session_state.get(_PROMPT, "").strip() != params.prompt:
+            st.session_state[_PROMPT] = params.prompt
     declared = parameters_of(Params)["prompt"]
     with st.form("language-model:form", border=False):
-        prompt = st.text_input(declared.label, page.params.prompt, max_chars=int(declared.high))
+        st.text_input(declared.label, key=_PROMPT, max_chars=int(declared.high))
         label = "Run it live" if is_here else f"Download the model ({megabytes:,} MB) and run"
-        is_asked = st.form_submit_button(label, width="stretch")
-    if is_asked and (is_here or not prompt.strip()):
+        st.form_submit_button(label, key="language-model:run", on_click=ask, width="stretch")
+
+
+def _download(page: Page[Params]) -> None:
+    if _DOWNLOADING not in st.session_state:
+        return
+    source = weights.model_source()
+    key = ("download", source)
+    folder = page.compute(key, lambda: weights.fetch(source), "Downloading the model")
+    if waiting.is_stopped(key, page.device):
+        weights.stop_download(source)
+        return  # the prompt goes on waiting, for "Run it again"
+    prompt = st.session_state.pop(_DOWNLOADING)
+    if folder:
         page.set(prompt=prompt, live=True)
-    elif is_asked:
-        st.session_state[_DOWNLOADING] = prompt
-        st.rerun()
 
 
 def _cost(page: Page[Params]) -> None:
@@ -179,11 +199,12 @@ VIEW = View(
     chart=_chart,
     main=_texts_and_chart,
     controls=lambda params: ("change", "dtype" if params.live else "stored"),
-    custom_controls=_own_prompt,
+    inputs=_own_prompt,
+    custom_controls=_download,
     sections=(
-        Section("The cost of batch_invariant(), beside float32", _cost),
-        Section("The first operation whose bits differ", _first_operation),
-        Section("How far the logits are from float64", _errors),
+        Section("The cost of batch_invariant(), beside float32", _cost, folded=True),
+        Section("The first operation whose bits differ", _first_operation, folded=True),
+        Section("How far the scores are from exact", _errors, folded=True),
     ),
     hidden=_hidden,
     fix=lambda params: SCENARIO.fix if params.change in FIXABLE else None,

@@ -1,8 +1,12 @@
 """The operator's model: whether it may run, fetching it, and loading it."""
 
+import atexit
 import copy
+import json
 import os
-from collections.abc import Callable
+import subprocess
+import sys
+import time
 from concurrent.futures import Future, wait
 from functools import lru_cache
 from importlib.util import find_spec
@@ -25,14 +29,20 @@ _FILES: dict[str, Any] = {
     "ignore_patterns": ["*/*"],
 }
 _POLL_SECONDS = 0.02
-_DOWNLOADS: dict[str, Future[Any]] = {}
+_TOKENIZERS = (("tokenizer.json",), ("tokenizer.model",), ("vocab.json", "merges.txt"))
+# A thread can't be stopped, so a download gets a process of its own.
+_DOWNLOAD = (
+    "import json, sys, huggingface_hub; "
+    "huggingface_hub.snapshot_download(sys.argv[1], **json.loads(sys.argv[2]))"
+)
+_DOWNLOADS: dict[str, "subprocess.Popen[bytes]"] = {}
 
 
 def why_not_live() -> str | None:
     if read_settings().language_model is None:
         return "live runs are turned off here (ULPSCOPE_LANGUAGE_MODEL)"
     if find_spec("transformers") is None:
-        return "live runs need an extra: pip install 'ulpscope[language-model]'"
+        return 'live runs need one more package: pip install "transformers>=5"'
     return None
 
 
@@ -57,8 +67,21 @@ def local_folder(source: str) -> str | None:
         folder = Path(str(snapshot_download(source, local_files_only=True, **_FILES)))
     except (OSError, ValueError):
         return None
-    is_whole = all(any(folder.glob(each)) for each in ("*.safetensors", "tokenizer*.json"))
-    return str(folder) if is_whole else None
+    return str(folder) if _is_whole(folder) else None
+
+
+def _is_whole(folder: Path) -> bool:
+    """A file appears only once it is complete, but a stopped download leaves some out."""
+
+    def has(*names: str) -> bool:
+        return all((folder / name).is_file() for name in names)
+
+    try:
+        index = json.loads((folder / "model.safetensors.index.json").read_bytes())
+        shards = set(index["weight_map"].values())
+    except (OSError, ValueError, KeyError):
+        shards = {"model.safetensors"}
+    return has("config.json", *shards) and any(has(*files) for files in _TOKENIZERS)
 
 
 def download_megabytes(source: str) -> Steps[int]:
@@ -68,7 +91,7 @@ def download_megabytes(source: str) -> Steps[int]:
     from huggingface_hub import snapshot_download
 
     asking = on_own_thread(lambda: snapshot_download(source, dry_run=True, **_FILES))
-    files = yield from _waiting(asking, source, lambda: Progress(0, "Asking for the size"))
+    files = yield from _waiting(asking, source, Progress(0, "Asking for the size"))
     return max(1, round(sum(each.file_size for each in files) / 1e6))
 
 
@@ -76,12 +99,9 @@ def fetch(source: str) -> Steps[str]:
     """The model's folder, after a download if need be. Other jobs run meanwhile."""
     if folder := local_folder(source):
         return folder
-    from huggingface_hub import constants, snapshot_download
+    from huggingface_hub import constants
 
     total = yield from download_megabytes(source)
-    # A download outlives a stopped run, and the next run joins it.
-    if source not in _DOWNLOADS or _DOWNLOADS[source].done():
-        _DOWNLOADS[source] = on_own_thread(lambda: snapshot_download(source, **_FILES))
     blobs = Path(constants.HF_HUB_CACHE, f"models--{source.replace('/', '--')}", "blobs")
 
     def progress() -> Progress:
@@ -91,7 +111,33 @@ def fetch(source: str) -> Steps[str]:
             done = 0
         return Progress(done / total, f"Downloading the model: {done} of {total} MB")
 
-    return str((yield from _waiting(_DOWNLOADS[source], source, progress)))
+    # A download outlives a run that is left or timed out, and the next run joins it.
+    if source in _DOWNLOADS and _DOWNLOADS[source].poll() is not None:
+        stop_download(source)
+    while _download(source).poll() is None:
+        time.sleep(_POLL_SECONDS)
+        yield progress()
+    if folder := local_folder(source):
+        return folder
+    raise InputError(
+        f"the download of {model_label(source)} ended without a whole model in safetensors: try "
+        "again, or check the network and ULPSCOPE_LANGUAGE_MODEL"
+    )
+
+
+def _download(source: str) -> "subprocess.Popen[bytes]":
+    """It starts afresh if it was stopped while a run still wants it."""
+    if (download := _DOWNLOADS.get(source)) is None:
+        command = [sys.executable, "-c", _DOWNLOAD, source, json.dumps(_FILES)]
+        download = _DOWNLOADS[source] = subprocess.Popen(command)
+        atexit.register(download.kill)
+    return download
+
+
+def stop_download(source: str) -> None:
+    if download := _DOWNLOADS.pop(source, None):
+        download.kill()
+        download.wait()
 
 
 def import_transformers() -> Steps[None]:
@@ -140,9 +186,9 @@ def _from_folder(kind: str, folder: str, **options: Any) -> Any:
         raise InputError(f"the model can't be loaded (ULPSCOPE_LANGUAGE_MODEL): {cause}") from None
 
 
-def _waiting(outcome: Future[T], source: str, progress: Callable[[], Progress]) -> Steps[T]:
+def _waiting(outcome: Future[T], source: str, progress: Progress) -> Steps[T]:
     while not wait([outcome], _POLL_SECONDS).done:
-        yield progress()
+        yield progress
     if error := outcome.exception():
         raise InputError(
             f"{model_label(source)} is not a folder here, and could not be fetched from "

@@ -60,10 +60,7 @@ PRESETS = (
 FIX = Fix(
     {"leave_out_transfers": False},
     code=fix_code(Params()),
-    cost=(
-        "Each transfer takes time, and one to the CPU also waits for the GPU to finish. That is "
-        "fine for studying a layer. For speed, keep neighbouring layers on one device."
-    ),
+    cost=("Each transfer takes time. For speed, keep neighbouring layers on one device."),
     summary="add transfers",
     line='x = x.to(device)  # to the GPU\nx = x.to("cpu")   # and back',
 )
@@ -81,13 +78,10 @@ def _story(params: Params) -> Story:
         row.append(Operation(", ".join(names), place, marked=bool(on_gpu)))
         row.append(Data("Features" if channels > 1 else "Picture", (1, channels, side, side)))
     return Story(
-        "A PyTorch user wanted just one layer of an image generator on the GPU, to see which "
-        "routines (*kernels*) it launches. They moved that layer, and the next one raised a device "
-        "error. This page places any layers on the GPU, and shows what must move, and what it "
-        "does to the numbers.",
+        "A user moved one layer of an image generator to the GPU, and the next layer raised a "
+        "device error.",
         [row],
-        "Each conv is a ConvTranspose2d, and each norm a BatchNorm2d. A dashed step has a layer "
-        "that you put on the GPU.",
+        "A dashed step has a layer on the GPU.",
     )
 
 

@@ -9,13 +9,13 @@ from ulpscope.lab import Result
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.text import duration
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import decades, footnote, layered, log_axis
+from ulpscope.ui.charts.errors import decades, error_x, layered
 from ulpscope.ui.charts.heat_maps import compared_maps
-from ulpscope.ui.charts.plot import Plot
+from ulpscope.ui.charts.plot import Plot, nominal
 
 _LANES = {"CPU": 0, "GPU": 1}
 _HALF_WIDTH, _HALF_HEIGHT = 0.27, 0.34  # of a box, in lanes and in rows
-_ERRORS = {"added": "Added", "inherited": "Inherited", "total_all_on_cpu": "Total if all on CPU"}
+_ERRORS = {"total_all_on_cpu": "All on the CPU", "total": "As placed"}
 _STAGE_COLOURS = {
     "Layer on the CPU": theme.CPU_COLOUR,
     "Layer on the GPU": theme.GPU_COLOUR,
@@ -89,7 +89,7 @@ def _route_shapes(route: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.D
             wires.append((abs(lane - _HALF_WIDTH), row - 1, own_lane, row - 1))
             lane = own_lane
             wire_down(row, row - 1)
-            label = f"transfer {len(arrows) + 1}: {stage.input_bytes:,} bytes"
+            label = f"transfer {len(arrows) + 1}"
             arrows.append((lane, row - _HALF_HEIGHT, label))
             continue
         wire_down(row, row - 1 + _HALF_HEIGHT)
@@ -110,34 +110,25 @@ def _route_shapes(route: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame, pd.D
 
 def layer_errors(result: Result) -> theme.Chart:
     layers = result.tables["layers"].rename(columns=_ERRORS)
-    errors = layers.melt("layer", list(_ERRORS.values()), "kind", "error")
+    names = list(_ERRORS.values())
+    errors = layers.melt("layer", names, "series", "error")
     drawn = errors[errors.error > 0]
-    zeros = [
-        f"{kind.lower()} by {', '.join(layers.layer[layers[kind] == 0])}"
-        for kind in ("Added", "Inherited")
-        if (layers[kind] == 0).any()
-    ]
-    colours = (theme.GPU_COLOUR, theme.GREEN, theme.GREY)
-    return (
-        Plot(
-            drawn,
-            height=theme.MAIN_HEIGHT,
-            title=footnote([f"Exactly 0: {'; '.join(zeros)}"] if zeros else []),
-        )
-        .mark_point(size=90, strokeWidth=2, opacity=1)
-        .encode(
-            x=log_axis(
-                "error", "Relative error against float64", decades(drawn.error, (1e-8, 1e-3))
-            ),
-            y=alt.Y(
-                "layer:N",
-                title=None,
-                scale=alt.Scale(domain=LAYER_NAMES),
-                axis=alt.Axis(grid=True, labelOverlap=False),
-            ),
-            tooltip=["layer", "kind", alt.Tooltip("error:Q", format=".1e")],
-            **theme.series("kind", list(_ERRORS.values()), colours=colours, shapes=True),
-        )
+    cues = theme.series("series", names, shapes=True, legend=False)
+    # The first two rows are empty, and hold the lines' names.
+    rows = {"domain": [*names, *LAYER_NAMES]}
+    hidden = {"labelExpr": f"indexof({names}, datum.value) < 0 ? datum.value : ''"}
+    place = {
+        "x": error_x("error", "Error so far", decades(drawn.error, (1e-8, 1e-3)), 4),
+        "y": nominal("layer", title=None, scale=rows, axis={**hidden, "labelOverlap": False}),
+    }
+    heads = drawn.groupby("series").head(1)
+    return layered(
+        Plot(drawn).mark_line(orient="horizontal").encode(**place, color=cues["color"]),
+        Plot(drawn).mark_point(size=90, filled=True, opacity=1).encode(**place, **cues),
+        Plot(heads.assign(layer=heads["series"]))
+        .mark_text(fontWeight="bold")
+        .encode(**place, text="series:N", color=cues["color"]),
+        height=theme.MAIN_HEIGHT,
     )
 
 

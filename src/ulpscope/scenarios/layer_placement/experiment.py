@@ -109,7 +109,7 @@ def _finished(
     layers = result.tables["layers"]
     return replace(
         result,
-        finding=findings.finding(route, layers, gap, device),
+        finding=findings.finding(route, layers, device),
         metrics={**result.metrics, "max_abs": gap.max_abs, "saturated_share": saturated},
         tables={**result.tables, "outputs": pixels.assign(difference=pixels.placed - pixels.cpu)},
         explanation=findings.explanation(result.tables["route"], layers, gap, saturated),

@@ -8,40 +8,35 @@ from ulpscope.analysis.measures import Gap
 from ulpscope.lab import Device
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Route, Stage
-from ulpscope.text import counted, listed, number, percent
+from ulpscope.text import correct_digits, counted, listed, percent, right_to
 
 _NO_AUTOMATIC_MOVES = (
-    "PyTorch never moves a layer's input for you: a layer's weights and its input must be on one "
-    "device, and its output stays there."
+    "PyTorch never moves data for you: a layer's input must be on the same device as its weights."
 )
 
 
-def finding(route: Route, layers: pd.DataFrame, gap: Gap, device: Device) -> str:
+def finding(route: Route, layers: pd.DataFrame, device: Device) -> str:
     on_gpu = [stage.name for stage in route.layers if stage.on_gpu]
     if not on_gpu:
         reason = "" if device.is_gpu else ", which is the chosen device"
         return (
-            f"Every layer ran on the CPU{reason}, so nothing was transferred, and no layer added "
-            f"{_only_rounding(layers)}."
+            f"Every layer ran on the CPU{reason}, so nothing was transferred. The output is "
+            f"{right_to(layers.total.iloc[-1])}."
         )
     placed = "every layer" if len(on_gpu) == len(layers) else listed(on_gpu)
-    worst = _worst(layers)
+    worst, last = _worst(layers), layers.iloc[-1]
     if worst.tf32:
-        error = f"{worst.layer} adds the most relative error, {number(worst.added)}, "
-        error += f"{'probably ' * bool(worst.tf32_guessed)}by rounding to TF32"
+        cause = (
+            f"{worst.layer} {'probably ' * bool(worst.tf32_guessed)}loses the most, by rounding to "
+            "TF32, a shorter and faster format"
+        )
     else:
-        error = f"{_probably(layers)}no layer adds {_only_rounding(layers)}"
-    outcome = (
-        f"the worst pixel ends {number(gap.max_abs)} from the CPU's"
-        if gap.differing
-        else "the picture equals the CPU's"
+        cause = f"{_probably(layers)}no layer adds more than float32's own rounding"
+    return (
+        f"With {placed} on the GPU, the data needs {counted(len(route.transfers), 'transfer')} "
+        f"between devices. The output is {right_to(last.total)}, against "
+        f"{correct_digits(last.total_all_on_cpu)} on the CPU alone: {cause}."
     )
-    transfers = counted(len(route.transfers), "transfer")
-    return f"With {placed} on the GPU, the data needs {transfers}; {error}, and {outcome}."
-
-
-def _only_rounding(layers: pd.DataFrame) -> str:
-    return f"more than float32's own rounding (a relative error up to {number(layers.added.max())})"
 
 
 def _probably(layers: pd.DataFrame) -> str:
@@ -51,48 +46,29 @@ def _probably(layers: pd.DataFrame) -> str:
 def explanation(
     route: pd.DataFrame, layers: pd.DataFrame, gap: Gap, saturated: float
 ) -> tuple[str, ...]:
-    worst, last = _worst(layers), layers.iloc[-1]
+    worst = _worst(layers)
     if worst.tf32:
         cause = (
-            f"Its kernel {'probably ' * bool(worst.tf32_guessed)}"
-            "used **TF32**, which keeps 11 of "
-            "float32's 24 significant bits, and which PyTorch allows in convolutions by default. "
-            "Later layers inherit that error wherever they run."
+            f"It {'probably ' * bool(worst.tf32_guessed)}used TF32, which keeps about 3 of "
+            "float32's 7 digits. Later layers inherit that error wherever they run."
         )
     else:
-        cause = f"That is ordinary float32 rounding: {_probably(layers)}no kernel here used TF32."
-    all_on_cpu = f"; with every layer on the CPU it is {number(last.total_all_on_cpu)}"
+        cause = f"That is ordinary rounding: {_probably(layers)}no layer here used TF32."
+    hidden = (
+        f"**The output can hide gaps.** The final sigmoid squashes {percent(saturated)} of the "
+        "pixels to nearly 0 or 1, and their gaps with them. So compare layer by layer."
+    )
     return (
         f"**Each change of device needs a transfer.** {_NO_AUTOMATIC_MOVES} {_transfers(route)}",
-        "**Error added and error inherited.** A layer's *added* error compares its output with "
-        "the same layer in float64, on the very same input. Its *inherited* error is what that "
-        "float64 layer still gets wrong, because its input was already off. Both are relative: "
-        "the length of the error over the length of the float64 output.",
-        f"**{worst.layer} adds the most**, {number(worst.added)}, on the {worst.device}. {cause} "
-        f"The picture's total error is {number(last.total)}"
-        f"{all_on_cpu * ('GPU' in set(layers.device))}.",
-        *[_hidden_gaps(gap, saturated)] * bool(gap.differing),
-    )
-
-
-def _hidden_gaps(gap: Gap, saturated: float) -> str:
-    return (
-        f"**The picture hides gaps.** {percent(saturated)} of its pixels are within 0.001 of 0 or "
-        "1, where the sigmoid is nearly flat and squashes any difference. "
-        f"{gap.differing:,} of {gap.total:,} pixels differ from the CPU's. So compare layer by "
-        "layer, and not only at the end."
+        f"**{worst.layer} adds the most error**, on the {worst.device}. {cause}",
+        *[hidden] * bool(gap.differing),
     )
 
 
 def _transfers(route: pd.DataFrame) -> str:
-    transfers = route[route.kind == "transfer"]
-    if transfers.empty:
-        return "Here the data stays on one device, so there is no transfer."
-    return (
-        f"Here there are {len(transfers)} transfers, of {transfers.input_bytes.sum():,} bytes in "
-        "all, counting from an input on the CPU to an output on the CPU. A transfer copies bits "
-        "exactly: it costs time, but adds no error."
-    )
+    if "transfer" not in set(route.kind):
+        return "Here the data stays on one device."
+    return "A transfer copies bits exactly: it costs time, but adds no error."
 
 
 def _worst(layers: pd.DataFrame) -> Any:
@@ -109,16 +85,12 @@ def failure_finding(failure: Stage) -> str:
 def failure_explanation(failure: Stage) -> tuple[str, ...]:
     other, target = _other_place(failure), "device" if failure.on_gpu else '"cpu"'
     return (
-        f"**Nothing moved the data.** {_NO_AUTOMATIC_MOVES} The input began on the {other}, with "
-        f"conv1, so it was still there when it reached {failure.name}, a "
-        f"`{failure.layer.kind}` on the {failure.place}.",
-        "**Reading the message.** `cuda:0`, `torch.cuda.FloatTensor` and `mps` mean a tensor on a "
-        "GPU; `cpu` and `torch.FloatTensor` mean one on the CPU. The layer that raises the error "
-        "is not at fault: it is only the first with weights on the other device. ReLU and Sigmoid "
-        "have no weights, so they never raise it.",
-        f"**The fix** is `x = x.to({target})` before {failure.name}, and a transfer at each later "
-        "change of device. Assign the result: `module.to()` moves a module in place, but "
-        "`tensor.to()` returns a new tensor and leaves the old one where it was.",
+        f"**Nothing moved the data.** {_NO_AUTOMATIC_MOVES} The input was still on the {other} "
+        f"when it reached {failure.name}, the first layer with weights on the {failure.place}.",
+        "**In the message,** `cuda:0`, `torch.cuda.FloatTensor` and `mps` mean a GPU; `cpu` and "
+        "`torch.FloatTensor` mean the CPU.",
+        f"**The fix** is `x = x.to({target})` before {failure.name}, and at each later change of "
+        "device. Assign the result: `tensor.to()` leaves the old tensor where it was.",
     )
 
 

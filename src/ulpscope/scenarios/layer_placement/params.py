@@ -28,7 +28,9 @@ class Params:
         "Put the input on the first layer's device, and never move the data again.",
     )
     conv_tf32: bool = switch(
-        True, "Allow TF32 in convolutions", "torch.backends.cudnn.allow_tf32, on by default."
+        True,
+        "Allow TF32 in convolutions",
+        "A faster GPU mode that shortens inputs. It is on by default.",
     )
     seed: int = random_seed()
 

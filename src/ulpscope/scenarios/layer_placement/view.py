@@ -9,9 +9,10 @@ from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.script import fix_code, working_code
-from ulpscope.text import duration
+from ulpscope.text import duration, number
 from ulpscope.ui import controls, parts, plain, state
 from ulpscope.ui.drawing import download
+from ulpscope.ui.page import Frame
 from ulpscope.ui.parts import show_finding
 from ulpscope.ui.view import Page, Section, View
 
@@ -29,7 +30,7 @@ def _show_main(page: Page[Params]) -> None:
             page.chart(charts.layer_errors(page.result), "layer-errors")
 
 
-def _choose_layers(page: Page[Params]) -> None:
+def _choose_layers(_: Frame, params: Params) -> None:
     st.pills(
         "Layers on the GPU",
         LAYER_NAMES,
@@ -38,9 +39,21 @@ def _choose_layers(page: Page[Params]) -> None:
         help="conv is a ConvTranspose2d, and norm a BatchNorm2d. The rest stay on the CPU.",
         **controls.bound(
             "layers-on-gpu",
-            list(page.params.on_gpu),
+            list(params.on_gpu),
             lambda chosen: state.store(SCENARIO, placing(*chosen)),
         ),
+    )
+
+
+def _show_layers(page: Page[Params]) -> None:
+    page.text(
+        "A layer adds error by its own rounding, and inherits error from its input. "
+        "Each is a share of the output's size: 1e-4 leaves about four digits right."
+    )
+    layers = page.result.tables["layers"][["layer", "device", "added", "inherited", "total"]]
+    plain.table(
+        [(layer, device, *map(number, errors)) for layer, device, *errors in layers.to_numpy()],
+        ("Layer", "Device", "Added", "Inherited", "Error so far"),
     )
 
 
@@ -97,10 +110,11 @@ VIEW = View(
     chart=lambda result, _: (charts.route_diagram(result), charts.layer_errors(result)),
     main=_show_main,
     controls=lambda params: ("conv_tf32",) * bool(params.on_gpu),
-    custom_controls=_choose_layers,
+    inputs=_choose_layers,
     sections=(
-        Section("The picture", _show_outputs),
-        Section("Time, stage by stage", _show_costs),
+        Section("Which layer adds the error, and which inherits it", _show_layers, folded=True),
+        Section("The generator's picture", _show_outputs, folded=True),
+        Section("Time, stage by stage", _show_costs, folded=True),
         Section(
             "Working code for this placement",
             lambda page: st.code(working_code(page.params, page.device.is_gpu)),

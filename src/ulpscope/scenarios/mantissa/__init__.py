@@ -29,34 +29,12 @@ def check(params: Params) -> None:
         one_step.core_of(params)
 
 
-def _story(params: Params) -> Story:
-    format = ALL_FORMATS[params.format]
-    rounding = Operation(f"Round to {format.label}", f"{format.fraction_bits} bits of digits", True)
-    row: list[Data | Operation] = [
-        Data("Your number", params.number),
-        Operation("Store"),
-        Data("float32", "23 bits of digits"),
-    ]
-    row += [rounding, Data("What is multiplied")] if params.format != "fp32" else []
-    problem = (
-        "A GPU can multiply 1024.5 by 1 and get 1024: to go faster, it may first shorten float32 "
-        "inputs to a format called TF32."
-    )
-    if params.topic == "step":
-        problem = (
-            "A GPU's matrix unit, its *tensor core*, is fast because it shortens its inputs and "
-            "adds many products in one step."
-        )
-        core = None if params.format == "fp32" else core_of_gpu(params.gpu, format)
-        row = [Data("float32 inputs", (2, core.block if core else one_step.CHAIN_LENGTH))]
-        row += [rounding, Data("Exact products")] if core else []
-        adding = "all at once, cutting bits off" if core else "one by one, rounding each time"
-        row += [Operation(f"Add to {params.total}", adding, marked=True), Data("New total")]
-    return Story(
-        problem,
-        [row],
-        "A dashed step can lose bits." * any(getattr(each, "marked", False) for each in row),
-    )
+_PROBLEMS = {
+    "number": "A GPU can multiply 1024.5 by 1 and get 1024: to go faster, it may first shorten "
+    "float32 inputs to a format called TF32.",
+    "step": "A GPU's matrix unit, its *tensor core*, is fast because it shortens its inputs and "
+    "adds many products in one step.",
+}
 
 
 def _dwarfs(result: Result, large: str, small: str) -> bool:
@@ -113,9 +91,9 @@ SCENARIO = Scenario(
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: off by default",
         "Float32 work then stays off the tensor cores, so large matmuls and convolutions can take "
         "several times as long.",
-        summary="use FP32",
+        summary="use float32",
     ),
-    story=_story,
+    story=lambda params: Story(_PROBLEMS[params.topic], []),
     check=check,
     script=lambda params: (one_step if params.topic == "step" else one_number).script(params),
 )

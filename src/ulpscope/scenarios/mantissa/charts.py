@@ -1,11 +1,12 @@
 """The charts of the mantissa lesson: numbers written out bit by bit."""
 
+import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ulpscope.lab import Result
+from ulpscope.lab import Result, metric
 from ulpscope.scenarios.mantissa import Params
 from ulpscope.scenarios.mantissa.one_number import ROLES, error_text
 from ulpscope.scenarios.mantissa.one_step import FATES
@@ -29,11 +30,15 @@ _FATE_WORDS = {
 
 def main_charts(result: Result, params: Params) -> list[theme.Chart]:
     if params.topic == "step":
-        return [step_bits(result.tables["bits"])]
+        return [step_bits(result.tables["bits"], _step_error(result))]
     if "ruler" not in result.tables:
         return []
     label = format_name(ALL_FORMATS[params.format].label)
     return [ruler_chart(result.tables["ruler"], "Your number", label)]
+
+
+def _step_error(result: Result) -> float:
+    return metric(result, "input_error") + metric(result, "step_error")
 
 
 def format_name(label: str) -> str:
@@ -68,7 +73,7 @@ def format_bits(result: Result) -> theme.Chart:
     )
 
 
-def step_bits(bits: pd.DataFrame) -> theme.Chart:
+def step_bits(bits: pd.DataFrame, error: float) -> theme.Chart:
     """Terms lined up by the weight of their bits, as in a written sum."""
     bits = _with_few_rows(bits)
     highest = bits["power"].max()
@@ -84,7 +89,7 @@ def step_bits(bits: pd.DataFrame) -> theme.Chart:
             "title": f"In binary: a 1 in column n is worth 2ⁿ{cut_short}",
             "axis": {"tickMinStep": 1, "tickCount": 8, "grid": False, "labelFlush": 8},
         },
-        "y": bare("y", last + 0.5, -0.5)
+        "y": bare("y", last + 0.5, -1.4)
         | {
             "title": None,
             "axis": {
@@ -101,14 +106,26 @@ def step_bits(bits: pd.DataFrame) -> theme.Chart:
         _boxes(cells, 0.43),
         place,
         FATES,
-        (theme.BLUE, theme.ORANGE, theme.RED),
+        (theme.BLUE, theme.RED, theme.GREY),
         int(highest - lowest) + 1,
     )
     wrong = _boxes(cells[cells["kind"] == FATES[1]], 0.43)
     outline = Plot(wrong).mark_rect(
         filled=False, stroke=theme.INK, strokeWidth=1, strokeDash=[2, 2], **theme.SILENT
     )
-    return layered(*layers, outline.encode(**_corners(place)), height=theme.MAIN_HEIGHT + 20)
+    layers.append(outline.encode(**_corners(place)))
+    if error and lowest <= (first_wrong := math.frexp(error)[1] - 1) < highest:
+        edge = Plot(pd.DataFrame({"x": [first_wrong + 0.5], "y": [-1]}))
+        words: dict[str, Any] = {
+            "text": "the sum is right up to here",
+            "fontWeight": "bold",
+            "fontSize": 16,
+        }
+        layers += [
+            edge.mark_rule(color=theme.INK, strokeWidth=2.5).encode(x=place["x"]),
+            edge.mark_text(color=theme.INK, align="right", dx=-6, **words).encode(**place),
+        ]
+    return layered(*layers, height=theme.MAIN_HEIGHT + 20)
 
 
 def _with_few_rows(bits: pd.DataFrame) -> pd.DataFrame:
@@ -150,7 +167,7 @@ def _bit_cells(
         .mark_rect(cornerRadius=2, **theme.SILENT)
         .encode(**_corners(place), color=colour, opacity=shade),
         Plot(boxes[boxes["kind"] == kinds[-1]])
-        .mark_rule(color=theme.RED, strokeWidth=1, **theme.SILENT)
+        .mark_rule(color=colours[-1], strokeWidth=1, **theme.SILENT)
         .encode(**_corners(place)),
         Plot(boxes)
         .mark_text(color=theme.INK, fontSize=shrinking(15, columns), dy=1, **theme.SILENT)

@@ -187,8 +187,8 @@ def _finding(
     if errors[FP32] == error:
         return f"{label} loses nothing more than float32 does: {opening}."
     return (
-        f"Of the 23 bits that hold a float32's digits, {label} keeps {chosen.fraction_bits}. So "
-        f"{opening}. In float32 it is {_accuracy(errors[FP32], typed)}."
+        f"{label} keeps only {chosen.fraction_bits} of the 23 bits that hold a float32's digits. "
+        f"So {opening}."
     )
 
 
@@ -198,19 +198,19 @@ def _explanation(single: float, chosen: Format) -> tuple[str, ...]:
         power = exponent_of(single, FP32)
         example = f" This one is {single / 2.0**power:.9g} × 2^{power}."
     paragraphs = [
-        "**A float is scientific notation, in binary.** Some bits set its size (the *exponent*), "
-        f"and the rest hold its digits (the *fraction*, or *mantissa*).{example} Each 3⅓ bits are "
-        "worth one decimal digit, so with 13 fewer, TF32 has about 3 digits in place of 7.",
-        "**Short numbers multiply faster,** so GPUs from the A100 on can shorten a matmul's or a "
-        "convolution's inputs as they read them. You never see it: your tensors stay float32. "
-        "PyTorch allows it in convolutions by default, and in matmuls only if you ask.",
+        "**A float is scientific notation,** like 6.02 × 10²³, but in binary. The *mantissa* holds "
+        f"its digits, and the *exponent* its size.{example} Ten bits are worth three decimal "
+        "digits, so TF32 has about 3 where float32 has 7.",
+        "**Short numbers multiply faster,** so GPUs from the A100 on can shorten inputs as they "
+        "read them. Your tensors still say float32. PyTorch allows it in convolutions by default, "
+        "and in matmuls if you ask.",
     ]
     if chosen.name in _OTHER_FORMATS:
         paragraphs.append(_OTHER_FORMATS[chosen.name])
     if 0 < abs(single) < 2.0**chosen.min_exponent:
         paragraphs.append(
             f"Below {number(2.0**chosen.min_exponent)}, {chosen.label}'s exponent can go no lower. "
-            "Such *subnormal* numbers start their fraction with zeros instead, which leaves fewer "
+            "Such *subnormal* numbers start their mantissa with zeros instead, which leaves fewer "
             "bits for digits. With none left, the number *underflows* to zero."
         )
     return tuple(paragraphs)

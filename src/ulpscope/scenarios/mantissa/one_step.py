@@ -205,6 +205,8 @@ def _bits(rows: list[_Row]) -> pd.DataFrame:
         point = size.denominator.bit_length() - 1
         highest = max(size.numerator.bit_length(), 1) - 1 - point
         lowest = min(-point, highest - row.width + 1) if size else 0
+        if row.input_error:  # a product can end in zeros that are wrong
+            lowest = min(lowest, math.frexp(row.input_error)[1] - 1)
         for power in range(lowest, highest + 1):
             bit = int(size / Fraction(2) ** power) % 2
             fate = FATES[2 if 2.0**power < row.least_kept else 2.0**power <= abs(row.input_error)]

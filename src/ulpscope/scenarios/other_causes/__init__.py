@@ -72,7 +72,7 @@ SCENARIO: Scenario[Params] = Scenario(
         ),
         _preset(
             "atomics",
-            "Atomics",
+            "Every run differs",
             "The same call on the same GPU varies from run to run.",
             _above("distinct_results", 1),
         ),
@@ -97,7 +97,7 @@ SCENARIO: Scenario[Params] = Scenario(
         ),
         _preset(
             "fused",
-            "Fused",
+            "a * b + c",
             "A fused multiply-add rounds once, and so differs from two steps.",
             _above("differing", 0),
         ),
@@ -129,7 +129,7 @@ SCENARIO: Scenario[Params] = Scenario(
         ),
         "Each cause has its own fix, and its own cost.",
     ),
-    story=story,
+    story=lambda params: story(params, DEMONSTRATIONS[params.cause].symptom),
     script=script,
     record=record,
 )

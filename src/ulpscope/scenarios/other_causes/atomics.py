@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from ulpscope.arithmetic.formats import ulp
-from ulpscope.lab import Device, Flags, Result, normal
+from ulpscope.lab import Device, Flags, Result, Source, normal
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
 from ulpscope.storage import of_length
 from ulpscope.text import counted, duration, number, times
@@ -64,10 +64,13 @@ def run(params: Params, device: Device) -> Result:
     is_incurable = is_measured and len(set(measure(True).same_as_run)) > 1
 
     finding = f"{params.runs} runs of one index_add_ on the {device.word} gave "
+    if seen.provenance.source is Source.ESTIMATED:
+        orders = "one fixed order" if params.fixed else "made-up orders"
+        finding = f"No GPU ran this. Imitating one, {params.runs} runs on the CPU in {orders} gave "
     if distinct > 1:
         finding += (
-            f"{distinct} different sets of 16 totals, from the same inputs. The first total, drawn "
-            f"here, took {counted(len(set(totals)), 'value')}."
+            f"{distinct} different answers, as the order of adding keeps changing. The total "
+            f"drawn here took {counted(len(set(totals)), 'value')}."
         ) + " Deterministic mode does not cure it on this device." * params.fixed
     elif params.fixed:
         finding += "the same bits, in deterministic mode."
@@ -90,16 +93,14 @@ def run(params: Params, device: Device) -> Result:
             )
         },
         explanation=(
-            f"The call adds {len(values):,} values into 16 totals. On a GPU each value has its own "
-            "thread, and an *atomic add* lets threads share a total without losing an update. It "
-            "does not say who goes first, and another order rounds differently.",
-            f"The first total is {exact:,.5f} in float64. Over these float32 runs it {moved}. "
-            "One *ULP*, the gap between neighbouring float32 numbers, is "
-            f"{number(float(ulp(exact)))} there.",
+            "On a GPU, thousands of workers add into the same totals at once. An *atomic add* "
+            "makes them take turns, but does not say who goes first, and another order rounds "
+            "differently.",
+            f"The total drawn is {exact:,.5f} when exact, and here it {moved}.",
             cost,
         ),
         notes=seen.if_estimated(
-            "These runs were not recorded. The CPU added the values in made-up orders."
+            "This GPU was not recorded with this seed, so its real totals would be others."
         )
         + ("The fix does not work on this device: deterministic runs varied too.",) * is_incurable,
     )
@@ -136,10 +137,7 @@ def _cost(device: Device, bins: torch.Tensor, values: torch.Tensor) -> tuple[str
 
 DEMONSTRATION = Demonstration(
     symptom="The same GPU, the same inputs, and a slightly different answer on every run.",
-    tell=(
-        "Run it twice on one device. This *is* rounding, but in an order that keeps changing: "
-        "rounding in a fixed order repeats bit for bit."
-    ),
+    tell=("Run it twice on one device. Rounding in a fixed order would repeat."),
     fix_code="torch.use_deterministic_algorithms(True)",
     fix_cost=(
         "Some operations get slower, and those with no deterministic version raise an error. It "

@@ -8,7 +8,7 @@ from torch.nn import functional
 from ulpscope.analysis.measures import measure_gap
 from ulpscope.lab import Device, Result, cpu_device, default_weights, normal
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
-from ulpscope.text import number
+from ulpscope.text import agree_to, number
 
 # The chart shows this many of the row's outputs.
 SHOWN = 100
@@ -41,8 +41,8 @@ def run(params: Params, device: Device) -> Result:
     if worst:
         counts = " and ".join(f"{gap.differing:,} on the {name}" for name, gap in gaps.items())
         finding = (
-            f"Put a row in a batch, and some of its 1,000 outputs change: {counts}. The largest "
-            f"change is {number(worst)}, which is float32 rounding in another order."
+            f"Put a row in a batch, and some of its 1,000 outputs change: {counts}. They still "
+            f"{agree_to(worst, relative=False)}: the same numbers were added in another order."
         )
     else:
         reason = (
@@ -66,23 +66,18 @@ def run(params: Params, device: Device) -> Result:
             )
         },
         explanation=(
-            "The layer has 1,000 inputs and 1,000 outputs, and TF32 is off. On paper, rows never "
-            "affect each other. But a library picks its routine by shape: one row is a "
-            "matrix-vector product, several are a matrix-matrix product, and the two may add "
-            "their 1,000 terms in different orders.",
-            f"Against float64, the {chosen}'s worst error is {number(alone_error)} for the row "
-            f"{'when padded' if params.fixed else 'alone'} and {number(batch_error)} in the "
-            f"batch of {params.batch}. Neither is the true answer.",
+            "On paper, rows never affect each other. But a library picks its routine by shape, and "
+            "the routines for one row and for several may add in different orders.",
+            f"Neither is exact: the {chosen}'s worst error is {number(alone_error)} for the row "
+            f"{'when padded' if params.fixed else 'alone'}, and {number(batch_error)} in the "
+            "batch.",
         ),
     )
 
 
 DEMONSTRATION = Demonstration(
     symptom="One sample gives other bits alone than in a batch, even on the CPU.",
-    tell=(
-        "In float32, rounding is near a millionth of the outputs' size, and does not depend on the "
-        "*other rows' values*. If they matter, look for batch norm or a bad mask."
-    ),
+    tell=("Change the *other* rows' values. If that matters, look for batch norm or a bad mask."),
     fix_code=(
         "padded = torch.nn.functional.pad(x, (0, 0, 0, batch_size - len(x)))\n"
         "y = layer(padded)[: len(x)]  # always the same shape, so the same routine"

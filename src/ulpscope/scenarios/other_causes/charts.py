@@ -12,7 +12,8 @@ from ulpscope.lab import Result
 from ulpscope.scenarios.other_causes import Params, division, functions, fused, near_tie
 from ulpscope.text import number
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import decades, footnote, log_axis
+from ulpscope.ui.charts.errors import decades, error_x, footnote, log_axis
+from ulpscope.ui.charts.labels import end_labels
 from ulpscope.ui.charts.plot import Plot, bare, nominal, ordinal, quantitative, shrinking
 
 _PRECISIONS = ("float32", "float64")
@@ -30,7 +31,7 @@ def main_charts(result: Result, params: Params) -> list[theme.Chart]:
 
 
 def random_draws(result: Result) -> Any:
-    x = _linear("draw", "Draw", [0.5, 16.5], axis={"tickMinStep": 1})
+    x = _linear("draw", "The first 16 numbers drawn", [0.5, 16.5], axis={"tickMinStep": 1})
     y = _linear("value", "torch.rand", [0, 1])
     return _by_side(result.tables["draws"], x, y)
 
@@ -46,7 +47,7 @@ def batch_changes(result: Result) -> Any:
     changes = result.tables["changes"]
     reach = max(1e-6, changes["change"].abs().max())
     x = _linear("output", "The row's first 100 outputs")
-    y = _linear("change", "Change when batched", [-reach, reach])
+    y = _linear("change", ["Change when batched", "(nearer 0 is better)"], [-reach, reach])
     y["axis"] = {"labelExpr": "datum.value ? format(datum.value, '.1~e') : '0'", "tickCount": 5}
     return _by_side(changes, x, y, size=55)
 
@@ -55,7 +56,7 @@ def totals_by_run(result: Result) -> Any:
     runs = result.tables["runs"]
     reach = max(10, 1.1 * runs["error"].abs().max())
     x = _linear("run", "Run", [0.5, len(runs) + 0.5], axis={"tickMinStep": 1})
-    y = _linear("error", "The first total's error, in ULPs", [-reach, reach])
+    y = _linear("error", ["Error, in float32 steps", "(nearer 0 is better)"], [-reach, reach])
     marks = Plot(runs).encode(x=x, y=y)
     return alt.layer(
         marks.mark_rule(color=theme.GREY).encode(y2=alt.datum(0)),
@@ -93,7 +94,11 @@ def fused_errors(result: Result) -> Any:
     errors = errors.assign(kind=errors["way"].map(dict(zip(fused.WAYS, names, strict=True))))
     errors = errors[errors["size"] > 0]
     x = log_axis("size", "Size of a × b + c", decades(errors["size"]))
-    y = _linear("ulps", "Error, in ULPs", scale={"type": "symlog", "nice": False, "constant": 0.5})
+    y = _linear(
+        "ulps",
+        ["Error, in float32 steps", "(lower is better)"],
+        scale={"type": "symlog", "nice": False, "constant": 0.5},
+    )
     y["axis"] = {"values": [0, 0.5, 1, 2, 5, 10, 100, 1000, 10_000], "format": "~g"}
     return _scatter(errors, x, y, "kind", names, (theme.BLUE, theme.RED), size=35)
 
@@ -103,7 +108,7 @@ def steps_from_cpu(steps: pd.DataFrame, function: str) -> Any:
     rows = rows.assign(outcome=[division.OUTCOMES[sign] for sign in np.sign(rows["ulps"])])
     reach = max(2, steps["ulps"].abs().max()) + 0.5
     x = _linear("x", "x", [-4, 4])
-    y = _linear("ulps", f"{function}(x) less the CPU's, in float32 steps", [-reach, reach])
+    y = _linear("ulps", f"{function}(x) minus the CPU's, in float32 steps", [-reach, reach])
     y["axis"] = {"tickMinStep": 1, "format": "d"}
     colours = theme.GREY, theme.RED, theme.BLUE
     points = _scatter(rows, x, y, "outcome", division.OUTCOMES, colours, size=35)
@@ -117,12 +122,12 @@ def margins(result: Result) -> Any:
     drawn = drawn.assign(shift=drawn["shift"].mask(drawn["shift"] == 0, _UNMOVED))
     across = decades(drawn["margin"], covering=(1e-6, 1))
     up = decades(drawn["shift"], covering=(_UNMOVED, 1e-2))
-    x = log_axis("margin", "Top-two margin on the CPU", across)
-    y = log_axis("shift", "How far the margin moved", up, most_ticks=5)
+    x = log_axis("margin", "The top score's lead, on the CPU", across)
+    y = log_axis("shift", "How far rounding moved the lead", up, most_ticks=5)
     y["axis"]["labelExpr"] = f"datum.value == {_UNMOVED} ? '0' : {y['axis']['labelExpr']}"
     ends = [max(across[0], up[0]), min(across[1], up[1])]
     diagonal = pd.DataFrame({"margin": ends, "shift": ends})
-    lines = ["Only above the line can a prediction flip.", "Wide margins are thinned out."]
+    lines = ["Only above the line can a prediction flip.", "Wide leads are thinned out."]
     if len(drawn) < len(samples):
         lines.append(f"Not drawn: {len(samples) - len(drawn)} of {len(samples)} that tie exactly.")
     kept, flipped = (drawn[drawn["outcome"] == each] for each in near_tie.OUTCOMES)
@@ -144,7 +149,7 @@ def gaps_by_precision(result: Result) -> Any:
         start=domain[0],
         end=gaps["gap"].clip(lower=domain[0]),
     )
-    x = log_axis("start", "Relative gap", domain, most_ticks=5)
+    x = error_x("start", "Gap", domain, most_ticks=4)
     rows = {
         "y": nominal("case", sort=None, axis=None),
         "yOffset": nominal("precision", scale={"domain": ["", *_PRECISIONS]}),
@@ -179,11 +184,13 @@ def gap_by_pixel(pixels: pd.DataFrame) -> Any:
         Plot(pixels.assign(gap=pixels["gap"].clip(lower=1e-8)))
         .mark_rect()
         .encode(x=ordinal("column", axis=None), y=ordinal("row", axis=None), color=colour)
-        .properties(title=footnote(["The absolute gap at each pixel, in float32"]))
+        .properties(title=footnote(["The gap at each pixel (darker is better)"]))
     )
 
 
-def _linear(field: str, title: str, domain: list[float] | None = None, **more: Any) -> Any:
+def _linear(
+    field: str, title: str | list[str], domain: list[float] | None = None, **more: Any
+) -> Any:
     scale = {"nice": False, "domain": domain} if domain else {"nice": False}
     return quantitative(field, title=title, **{"scale": scale, **more})
 
@@ -203,11 +210,13 @@ def _scatter(
 
 def _by_side(rows: pd.DataFrame, x: Any, y: Any, size: int = 150, joined: bool = False) -> Any:
     """Hollow marks, so that both sides show where they coincide."""
-    cues = theme.series("side", list(dict.fromkeys(rows["side"])), shapes=True)
+    rows = rows.rename(columns={"side": "series"})
+    cues = theme.series("series", list(dict.fromkeys(rows["series"])), shapes=True, legend=False)
     base = Plot(rows).encode(x=x, y=y)
-    linked = "side" if joined else x["field"]
+    linked = "series" if joined else x["field"]
     links = base.mark_line(color=theme.GREY, strokeWidth=1).encode(detail=f"{linked}:N")
-    return alt.layer(links, base.mark_point(size=size, strokeWidth=2, opacity=1).encode(**cues))
+    points = base.mark_point(size=size, strokeWidth=2, opacity=1).encode(**cues)
+    return alt.layer(links, points, *end_labels(rows, x, y, cues))
 
 
 _CHARTS: dict[str, Callable[[Result], Any]] = {

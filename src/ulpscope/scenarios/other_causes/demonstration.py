@@ -41,7 +41,7 @@ class Params:
 
 @dataclass(frozen=True)
 class Demonstration:
-    symptom: str  # in the words of someone who has met it
+    symptom: str  # opens the page, in the words of someone who has met it
     tell: str  # how to tell it from rounding, in Markdown
     fix_code: str  # it may name a parameter, as in {divisor}
     fix_cost: str
@@ -61,3 +61,8 @@ def observe_or_estimate(
     """A GPU-only fact: measured or recorded if it can be, else modelled and labelled so."""
     seen = device.observe(f"other-causes/{key}", kind, measure)
     return seen or Labelled(estimate(), Provenance(Source.ESTIMATED, device.name))
+
+
+def who_ran(seen: Labelled[Any], device: Device) -> str:
+    """What a sentence calls the source of such a fact, after "the"."""
+    return "imitated GPU" if seen.provenance.source is Source.ESTIMATED else device.word

@@ -9,7 +9,12 @@ from msgspec import Meta
 
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.lab import Device, Result
-from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
+from ulpscope.scenarios.other_causes.demonstration import (
+    Demonstration,
+    Params,
+    observe_or_estimate,
+    who_ran,
+)
 from ulpscope.storage import of_length
 
 OUTCOMES = ("Same as the CPU", "Higher", "Lower")
@@ -41,12 +46,11 @@ def run(params: Params, device: Device) -> Result:
     quotients = (cpu.view(np.int32) + steps).view(np.float32)
     differing = np.flatnonzero(steps)
     as_multiplied = bool((quotients == multiplied).all())
-    is_exact, word = divisor.bit_count() == 1, device.word
+    is_exact, word = divisor.bit_count() == 1, who_ran(seen, device)
     changed = np.count_nonzero(multiplied != cpu)
     effect = (
-        f"In float32, 1/{divisor} is {float(reciprocal):.12g}; in float64 it is "
-        f"{1 / divisor:.12g}. Multiplying by the first changes {changed or 'none'} of the 256 "
-        "quotients."
+        f"In float32, 1/{divisor} is {float(reciprocal):.12g}, not {1 / divisor:.12g}. That "
+        f"changes {changed or 'none'} of the 256 results."
     )
     if is_exact:
         effect = f"Here 1/{divisor} is exact in float32, and so is every product."
@@ -60,7 +64,7 @@ def run(params: Params, device: Device) -> Result:
         # A quotient that should be a whole number shows it best.
         x = min(differing, key=lambda x: (x % divisor != 0, x != divisor**2, x))
         finding = (
-            f"x / {divisor} differs from the CPU's for {differing.size} of the 256 byte values. "
+            f"x / {divisor} differs from the CPU's for {differing.size} of the 256 values of x. "
             f"On the {word}, {x} / {divisor} is {quotients[x]!s} and not {cpu[x]!s}"
             + (f", because it multiplies by 1/{divisor}." if as_multiplied else ".")
         )
@@ -73,7 +77,9 @@ def run(params: Params, device: Device) -> Result:
             reason = f"Multiplying by 1/{divisor} would give the same bits for these values."
         else:
             reason = f"The {word} does a true division."
-        finding = f"All 256 quotients x / {divisor} match the CPU's in every bit. {reason}"
+        finding = (
+            f"All 256 quotients x / {divisor} on the {word} match the CPU's in every bit. {reason}"
+        )
     table = pd.DataFrame({"x": range(256), "cpu": cpu, "device": quotients})
     return Result(
         finding,
@@ -81,23 +87,19 @@ def run(params: Params, device: Device) -> Result:
         metrics={"differing": differing.size, "as_multiplied": as_multiplied},
         tables={"quotients": table.assign(outcome=[OUTCOMES[sign] for sign in np.sign(steps)])},
         explanation=(
-            "Division is slow, so when the divisor is a plain Python number PyTorch's CUDA kernel "
-            "works out its reciprocal once and multiplies. A true division rounds once. This "
-            "can round twice: the reciprocal, and then the product.",
+            "Division is slow, so when the divisor is a plain Python number n, PyTorch on a GPU "
+            "multiplies by 1/n. That can round twice, where a true division rounds once.",
             effect,
         ),
         notes=seen.if_estimated(
-            "This divisor was not recorded. The CPU followed the rule of CUDA's kernel."
+            "This divisor was not recorded. The CPU followed the rule of PyTorch's GPU code."
         ),
     )
 
 
 DEMONSTRATION = Demonstration(
     symptom="Even a plain division differs between CPU and GPU, and there is no sum in it.",
-    tell=(
-        "It is rounding, but not from the order of a sum. Compute `x * (1 / n)` on the CPU: if "
-        "that has the GPU's bits, this is the cause."
-    ),
+    tell=("Compute `x * (1 / n)` on the CPU: if that has the GPU's bits, this is the cause."),
     fix_code="y = x / x.new_tensor({divisor})  # a tensor on x's device, not a Python number",
     fix_cost="One small copy to the GPU, and a true division for each element.",
     uses=("divisor",),

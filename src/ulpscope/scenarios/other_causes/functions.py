@@ -37,8 +37,8 @@ def run(params: Params, device: Device) -> Result:
     if most:
         finding = (
             f"Of {len(x)} inputs, exp gives other bits on the {word} for {exp_count}, and tanh for "
-            f"{tanh_count}. No result is more than {counted(most, 'float32 step')} from "
-            "the CPU's."
+            f"{tanh_count}. Only the last digits differ: by {counted(most, 'step')} at most, "
+            "from one float32 to the next."
         )
     elif params.fixed:
         finding = (
@@ -53,27 +53,20 @@ def run(params: Params, device: Device) -> Result:
         metrics={"exp_differing": exp_count, "tanh_differing": tanh_count, "most_ulps": most},
         tables={"steps": table.melt("x", var_name="function", value_name="ulps")},
         explanation=(
-            "The floating-point standard fixes every bit of an addition, a product, a quotient and "
-            "a square root. It does not require that of exp, tanh, log or sin. Each library "
-            "approximates them in its own way: a CPU's with polynomials, and CUDA's partly with a "
-            "fast hardware unit.",
-            "The step between neighbouring float32 numbers is a *ULP*, so the nearest one is at "
-            f"most 0.5 ULP from the true value. Here the CPU's worst error is "
-            f"{number(cpu_error.max())} ULP, and the {word}'s {number(own_error.max())}. Softmax, "
-            "sigmoid and GELU are built from such functions, and inherit their last bits.",
+            "Every device must round +, × and ÷ alike, but not exp, tanh, log or sin. Each library "
+            "approximates those in its own way, and softmax, sigmoid and GELU are built from them.",
+            f"At worst, the CPU is {number(cpu_error.max())} float32 steps from the exact value, "
+            f"and the {word} {number(own_error.max())}. Perfect rounding would stay within 0.5.",
         ),
     )
 
 
 DEMONSTRATION = Demonstration(
     symptom="Even exp and tanh of the same number differ between CPU and GPU.",
-    tell=(
-        "It is rounding, but needs no sum. Apply the function alone to one tensor on both devices: "
-        "gaps of a few float32 steps are normal."
-    ),
+    tell=("Apply the function alone on both devices: gaps of a few float32 steps are normal."),
     fix_code="y = x.double().exp().float()  # the libraries' small errors then round away",
     fix_cost=(
-        "float64 is slow on most consumer GPUs, and MPS does not have it. A rare result can still "
+        "float64 is slow on most consumer GPUs, and Apple's lack it. A rare result can still "
         "round the other way, so a tolerance is usually the better fix."
     ),
     uses=("seed",),

@@ -9,9 +9,13 @@ import torch
 from ulpscope.arithmetic.formats import ulp
 from ulpscope.arithmetic.reference import fused_multiply_add
 from ulpscope.lab import Device, Result, normal
-from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
+from ulpscope.scenarios.other_causes.demonstration import (
+    Demonstration,
+    Params,
+    observe_or_estimate,
+    who_ran,
+)
 from ulpscope.storage import Count
-from ulpscope.text import number
 
 WAYS = ("Multiply, then add: two roundings", "Fused: one rounding")
 
@@ -47,7 +51,7 @@ def run(params: Params, device: Device) -> Result:
         lambda: tally(device.run(multiply_add, abc, params.fixed).value.numpy()),
         lambda: tally(separate if params.fixed else fused),
     )
-    count, differing, word = len(exact), seen.value.differing, device.word
+    count, differing, word = len(exact), seen.value.differing, who_ran(seen, device)
     code = "a * b + c" if params.fixed else "torch.addcmul"
     if not differing:
         finding = (
@@ -57,7 +61,7 @@ def run(params: Params, device: Device) -> Result:
     else:
         finding = f"On the {word}, {code} differs from a * b + c in {differing} of {count} results."
         if seen.value.as_fused == count:
-            finding += " It is fused: it rounds once, not twice, so it is the more accurate one."
+            finding += " It multiplies and adds in one “fused” step, so it rounds once, not twice."
     separate_error, fused_error = (np.abs(each - exact) / ulp(exact) for each in (separate, fused))
     worst = int(separate_error.argmax())
     a, b, c = (f"{value!s}" for value in abc[:, worst].numpy())
@@ -68,29 +72,24 @@ def run(params: Params, device: Device) -> Result:
         metrics={**vars(seen.value), "worst_separate_ulps": float(separate_error[worst])},
         tables={"errors": table.melt("size", var_name="way", value_name="ulps")},
         explanation=(
-            "A *fused multiply-add* works out a × b + c exactly and rounds once, so it is never "
-            "more than half a *ULP* off. (A ULP is the gap between neighbouring float32 numbers.) "
-            "Two operations round the product first. If c then cancels most of it, that small "
-            "loss is many ULPs of what is left.",
-            f"The worst case here is a = {a}, b = {b}, c = {c}. Fused gives {fused[worst]!s}. Two "
-            f"steps give {separate[worst]!s}, which is {number(separate_error[worst])} ULPs from "
-            f"the exact answer, though only {number(abs(separate[worst] - exact[worst]))} in "
-            "absolute terms.",
-            "Compilers fuse where they can, on modern CPUs as well as GPUs. So one formula can "
-            "change its bits when it moves into a single kernel, as under `torch.compile`. The "
-            "chart shows both kinds of arithmetic, worked out on the CPU.",
+            "A *fused multiply-add* works out a × b + c exactly, and rounds once. Two steps round "
+            "the product first, and if c then cancels most of it, that loss is a large part of "
+            f"what is left. With a = {a}, b = {b} and c = {c}, fused gives {fused[worst]!s} and "
+            f"two steps give {separate[worst]!s}.",
+            "Compilers such as `torch.compile` fuse where they can, on CPUs too. The chart's two "
+            "kinds of arithmetic were both worked out on the CPU.",
         ),
         notes=seen.if_estimated("This seed was not recorded. The GPU is assumed to fuse addcmul."),
     )
 
 
 DEMONSTRATION = Demonstration(
-    symptom="The same formula gives other bits once it runs as one kernel.",
+    symptom="I rewrote a * b + c as one call, and the last digit changed.",
     tell=(
-        "It is rounding, but needs no long sum. Compute `(a.double() * b + c).float()`: a fused "
+        "Compute `(a.double() * b + c).float()`: a fused "
         "result matches it almost always, and an unfused one often does not."
     ),
-    fix_code="y = a * b + c  # two kernels in eager mode, so two roundings on every device",
+    fix_code="y = a * b + c  # two calls, so two roundings on every device",
     fix_cost="An extra pass over memory, and a slightly less accurate result.",
     uses=("seed",),
     run=run,

@@ -6,7 +6,12 @@ import pandas as pd
 import torch
 
 from ulpscope.lab import Device, Result
-from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
+from ulpscope.scenarios.other_causes.demonstration import (
+    Demonstration,
+    Params,
+    observe_or_estimate,
+    who_ran,
+)
 from ulpscope.storage import of_length
 from ulpscope.text import number
 
@@ -40,8 +45,8 @@ def run(params: Params, device: Device) -> Result:
         )
     else:
         finding = f"By the third pass, a white pixel scales to {number(cpu[-1])} on the CPU" + (
-            f" and to {seen.value[-1]:g} on the GPU. On the CPU, x /= 255 divided the source "
-            "image itself, again on every pass."
+            f" and to {seen.value[-1]:g} on the {who_ran(seen, device)}. On the CPU, x /= 255 "
+            "divided the source image itself, again on every pass."
             if device.is_gpu
             else ": x /= 255 divided the source image itself. On a GPU it would divide a copy."
         )
@@ -54,9 +59,6 @@ def run(params: Params, device: Device) -> Result:
         explanation=(
             "`image.to(device)` copies only if it must. Moving to a GPU always copies. On the CPU "
             "it returns the very same tensor, so `x /= 255` then overwrites the data set.",
-            f"Here the CPU's three passes gave {', '.join(map(number, cpu))}. On one device, "
-            "`x /= 255` and `x = x / 255` compute the same bits. They differ only in what they "
-            "overwrite.",
         ),
         notes=seen.if_estimated("This was not recorded. A copy on the CPU stands in for the GPU."),
     )

@@ -53,7 +53,7 @@ def run(params: Params, device: Device) -> Result:
     risk = "Here no score moved at all, so no prediction was at risk."
     if worst:
         risk = (
-            f"No score here moved by more than {number(worst)}, so only margins up to twice that "
+            f"No score here moved by more than {number(worst)}, so only leads up to twice that "
             f"were at risk: {at_risk:,} of {len(margin):,}."
         )
     ranks = np.geomspace(1, len(margin), SHOWN).astype(int) - 1
@@ -72,13 +72,10 @@ def run(params: Params, device: Device) -> Result:
         tables={"samples": table},
         notes=guess_notes(tf32_use(scores.trace, device)),
         explanation=(
-            f"A Linear layer scores 32 classes, with TF32 {'off' if params.fixed else 'allowed'}. "
-            "The *margin* is the best score less the second best. An argmax has no small errors: "
-            "it either stays or jumps, and it can jump only if rounding closes the margin. "
-            "Rounding can as well widen it, so not every point above the line flips.",
-            f"{risk} The typical margin is "
-            f"{number(float(np.median(margin)))}. When a language model decodes greedily, one "
-            "flip changes the text from there on.",
+            "A Linear layer scores 32 classes, with TF32, which shortens inputs to about 3 "
+            f"digits, {'off' if params.fixed else 'allowed'}. The prediction is the top score, so "
+            "it changes only if rounding overturns that score's lead.",
+            f"{risk} A typical lead is {number(float(np.median(margin)))}.",
         ),
     )
 
@@ -90,10 +87,7 @@ def _lead(scores: torch.Tensor, winner: torch.Tensor) -> Doubles:
 
 DEMONSTRATION = Demonstration(
     symptom="The scores agree to three digits, yet a few predictions change.",
-    tell=(
-        "Look at the top-two margin of each changed prediction. Rounding flips only near ties. A "
-        "flip with a wide margin has another cause."
-    ),
+    tell=("Compare each changed prediction's top two scores. Rounding flips only near ties."),
     fix_code=(
         f"{MATMUL_TF32_OFF}\n"
         "# and in tests, compare predictions only where they are clear:\n"

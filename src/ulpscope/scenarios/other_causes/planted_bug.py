@@ -8,7 +8,7 @@ from torch.nn import functional
 from ulpscope.analysis.measures import measure_gap
 from ulpscope.lab import Device, Result, cpu_device, default_weights, normal
 from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params
-from ulpscope.text import number
+from ulpscope.text import agree_to, number
 
 
 def image_and_weight(seed: int) -> tuple[torch.Tensor, torch.Tensor]:
@@ -52,14 +52,14 @@ def run(params: Params, device: Device) -> Result:
 
     if params.fixed:
         finding = (
-            f"With the bug removed, the gap is {number(single)} in float32 and {number(double)} in "
-            "float64. An error that small, which shrinks with more precision, is rounding."
+            f"With the bug removed, this conv and PyTorch's {agree_to(single)} in float32, and "
+            f"{agree_to(double)} in float64. A gap that shrinks with more precision is rounding."
         )
     else:
         finding = (
-            f"This conv has a planted bug. Its error is {number(single)} in float32 and still "
-            f"{number(double)} in float64, where a correct conv's falls to "
-            f"{number(correct_double)}. More precision cures rounding, but not a bug."
+            f"This conv has a planted bug. It and PyTorch's {agree_to(single)} in float32, and "
+            f"still {agree_to(double)} in float64, which keeps 16 digits. More precision cures "
+            "rounding, but not a bug."
         )
     worst = (output.value - reference).abs().amax(0).numpy()
     pixels = [(row, column, float(gap)) for (row, column), gap in np.ndenumerate(worst)]
@@ -73,13 +73,10 @@ def run(params: Params, device: Device) -> Result:
         },
         explanation=(
             f"The bug {'was' if params.fixed else 'is'} ours, planted for this page, and not "
-            "PyTorch's: a 3×3 convolution that pads with copies of the edge pixels instead of "
-            "zeros. Each bar is a relative L2 distance from `conv2d` on the CPU, and each pixel of "
-            "the map is the largest absolute gap in its 16 channels. The float64 runs are all on "
-            "the CPU.",
-            "float64 has 29 more bits than float32, so rounding errors shrink about 500 million "
-            f"times: the correct conv's gap goes from {number(correct_single)} to "
-            f"{number(correct_double)}. A wrong formula is just as wrong in any precision.",
+            "PyTorch's: it pads the image with copies of the edge pixels instead of zeros.",
+            "In float64, run on the CPU, the correct conv's gap falls from "
+            f"{number(correct_single)} to {number(correct_double)}. A wrong formula is just as "
+            "wrong in any precision.",
             _where(worst, params.fixed),
         ),
     )
@@ -90,7 +87,7 @@ def _where(worst: np.ndarray, fixed: bool) -> str:
     if fixed:
         return f"With the bug gone, no pixel's gap is over {overall}, which is float32 rounding."
     return (
-        f"Where the error lies is a second clue. The worst gap is {overall} on the image's border, "
+        f"Its place is a second clue. The worst gap is {overall} on the image's border, "
         f"and {inside} inside it. Rounding does not single out a region like that unless the "
         "values there are larger."
     )
@@ -99,8 +96,8 @@ def _where(worst: np.ndarray, fixed: bool) -> str:
 DEMONSTRATION = Demonstration(
     symptom="Everyone says that it is just floating point. Is it?",
     tell=(
-        "Run both sides in float64. Rounding shrinks by many orders of magnitude, and a bug in "
-        "the formula stays. (A bug in a float32-only kernel vanishes too, so also check its size.)"
+        "Run both sides in float64. Rounding shrinks, and a wrong formula stays. (A bug in "
+        "float32-only code vanishes too.)"
     ),
     fix_code='padded = torch.nn.functional.pad(image, (1, 1, 1, 1))  # not mode="replicate"',
     fix_cost="None. A bug needs mending: a flag or a looser tolerance would only hide it.",

@@ -8,7 +8,12 @@ import torch
 
 from ulpscope.analysis.measures import measure_gap
 from ulpscope.lab import Device, Result
-from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, observe_or_estimate
+from ulpscope.scenarios.other_causes.demonstration import (
+    Demonstration,
+    Params,
+    observe_or_estimate,
+    who_ran,
+)
 from ulpscope.storage import of_length
 from ulpscope.text import number
 
@@ -51,7 +56,7 @@ def run(params: Params, device: Device) -> Result:
     if gap.differing:
         finding = (
             f"With one seed, {gap.differing} of {DRAWS} random numbers differ between the CPU and "
-            f"the {device.word}, by up to {number(gap.max_abs)}. That is not rounding: "
+            f"the {who_ran(seen, device)}, by up to {number(gap.max_abs)}. That is not rounding: "
             "each has its own generator."
         )
     elif params.fixed:
@@ -69,25 +74,20 @@ def run(params: Params, device: Device) -> Result:
         tables={"draws": table.melt("draw", var_name="side")},
         explanation=(
             "A seed picks a starting point for a generator; it does not pick the generator. "
-            "PyTorch uses the Mersenne Twister on the CPU, and Philox on CUDA and MPS, which "
-            "lets thousands of threads draw at once.",
+            "A GPU has its own, so that thousands of workers can draw at once.",
             f"With seed {params.seed}, `torch.rand` starts at {cpu[0]:.4f} on the CPU"
-            + f", and at {seen.value[0]:.4f} on the {device.word}" * bool(gap.differing)
-            + ". Weights, dropout masks and noise that are drawn on a GPU all come from its own "
-            "generator.",
+            + f", and at {seen.value[0]:.4f} on the {who_ran(seen, device)}" * bool(gap.differing)
+            + ".",
         ),
         notes=seen.if_estimated(
-            "This draw was not recorded. It is worked out from CUDA's Philox algorithm."
+            "This draw was not recorded. It is worked out by the GPU's algorithm, Philox."
         ),
     )
 
 
 DEMONSTRATION = Demonstration(
     symptom="I set every seed, yet CPU and GPU runs differ from the very first step.",
-    tell=(
-        "Compare the inputs and initial weights before any arithmetic. Rounding changes the last "
-        "digits; another generator changes the first."
-    ),
+    tell=("Compare before any arithmetic. Rounding changes the last digits, not the first."),
     fix_code="x = torch.rand(16).to(device)  # not torch.rand(16, device=device)",
     fix_cost="One copy to the GPU. Dropout masks are still drawn on the device, and still differ.",
     uses=("seed",),

@@ -1,37 +1,14 @@
-"""Each cause's problem, and a picture of the two runs that it sets apart."""
+"""A picture of the two runs that each cause sets apart."""
 
 from ulpscope.lab import Data, Operation, Story
 from ulpscope.scenarios.other_causes.demonstration import Params
 
-_PROBLEMS = {
-    "seeds": "People set every seed and expect a CPU run and a GPU run to start alike. Yet the "
-    "first random number already differs, and in its first digit.",
-    "atomics": "The same script on the same GPU gives a slightly different answer every time, with "
-    "no random numbers in it. Operations that scatter values into shared totals do this.",
-    "division": "A user scaled an image with `x / 255`, and got other bits on the GPU. There is no "
-    "sum here to reorder, and no TF32.",
-    "in-place": "A user asked why `x /= 255` and `x = x / 255` gave different results. Their "
-    "arithmetic is the same, so the answer lies in what each overwrites.",
-    "fused": "A formula is rewritten as one call, or compiled into one kernel, and its last bit "
-    "changes. It has only one product and one sum, so their order is not the cause.",
-    "functions": "Two machines apply exp or tanh to the very same numbers, and some last bits "
-    "differ. Nothing is being added up, so no order or flag explains it.",
-    "batch": "A test checks that a sample gives the same output alone as in a batch, and fails. "
-    "Yet rows never mix in a Linear, and the test can fail on a CPU too.",
-    "training-mode": "A trained model's outputs differ in the first digit from one call to "
-    "the next. That gets blamed on the GPU, but it is far too large for rounding.",
-    "near-tie": "A classifier's scores agree between CPU and GPU to three digits, yet a few "
-    "predicted classes differ. A tiny error has become a different answer.",
-    "planted-bug": "Not every gap is rounding: some that people report are real bugs. We planted "
-    "one in a convolution, to show a test that tells the two apart.",
-}
 
-
-def story(params: Params) -> Story:
+def story(params: Params, symptom: str) -> Story:
     start, first, second, end = _runs(params)
     rows = [(start, step, end) for step in (first, second)]
     caption = "A dashed step is where the two runs can part." * (first.marked or second.marked)
-    return Story(_PROBLEMS[params.cause], rows, caption)
+    return Story(f"**The symptom:** “{symptom}”", rows, caption)
 
 
 def _runs(params: Params) -> tuple[Data, Operation, Operation, Data]:

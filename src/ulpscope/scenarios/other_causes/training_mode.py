@@ -33,7 +33,7 @@ def run(params: Params, device: Device) -> Result:
         finding = (
             f"In training mode, dropout's output moves by {percent(dropout_gap)} from one call to "
             f"the next, and batch norm's by {percent(norm_gap)} when the other rows change. No GPU "
-            "is involved, and float64 does not help."
+            "is involved, and float64's extra digits don't help."
         )
     else:
         finding = (
@@ -48,13 +48,9 @@ def run(params: Params, device: Device) -> Result:
             "gaps": pd.DataFrame({"case": CASES, "float32": single.value, "float64": double.value})
         },
         explanation=(
-            "A new module starts in training mode, and neither `torch.no_grad()` nor loading "
-            f"weights changes that. In that mode this dropout zeroes a fresh {params.dropout:.0%} "
-            "of its values, on average, at every call. Batch norm scales each row by the mean "
-            "and variance of the current batch, so a row depends on its neighbours.",
-            "Each gap is the size of the difference over the size of the output (L2 norms). In "
-            f"float64 they are {percent(double.value[0])} and {percent(double.value[1])}. Rounding "
-            "in float32 would be near 0.00001%.",
+            "A module starts in training mode, and neither `torch.no_grad()` nor loading weights "
+            f"changes that. This dropout then zeroes a fresh {params.dropout:.0%} of its values at "
+            "every call, and batch norm scales each row by its current batch.",
             "`eval()` only sets a flag that modules read. `functional.dropout` and the `dropout_p` "
             "of `scaled_dot_product_attention` never see it unless your code passes it on.",
         ),

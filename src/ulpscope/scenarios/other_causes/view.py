@@ -9,12 +9,6 @@ from ulpscope.scenarios.other_causes.charts import main_charts
 from ulpscope.ui.view import Page, View
 
 
-def _main(page: Page[Params]) -> None:
-    chosen = DEMONSTRATIONS[page.params.cause]
-    st.markdown(f"**The symptom:** “{chosen.symptom}”")
-    page.charts(main_charts(page.result, page.params), page.params.cause)
-
-
 def _how_to_tell(page: Page[Params]) -> None:
     if not page.presenting:
         with st.container(border=True):
@@ -23,13 +17,12 @@ def _how_to_tell(page: Page[Params]) -> None:
 
 def _fix(params: Params) -> Fix:
     chosen = DEMONSTRATIONS[params.cause]
-    return Fix({"fixed": True}, chosen.fix_for(params), f"**The cost:** {chosen.fix_cost}")
+    return Fix({"fixed": True}, chosen.fix_for(params), chosen.fix_cost)
 
 
 VIEW = View(
     scenario=SCENARIO,
     chart=main_charts,
-    main=_main,
     controls=lambda params: ("cause", *DEMONSTRATIONS[params.cause].uses[:1]),
     custom_controls=_how_to_tell,
     hidden=lambda params: tuple(

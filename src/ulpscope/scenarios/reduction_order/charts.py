@@ -60,7 +60,7 @@ def written_sum(lines: pd.DataFrame, title: str, widest: int) -> theme.Chart:
             Plot(lines)
             .mark_text(color=theme.INK, align="right", font="monospace", fontSize=digits)
             .encode(**at("right"), text="text:N"),
-            Plot(answer.assign(text="gives " + answer["text"]))
+            Plot(answer)
             .mark_text(
                 color=theme.INK,
                 align="right",

@@ -97,11 +97,11 @@ def _finding(params: Params, device: Device, sides: Sides, trees: dict[str, Tree
         proof = "Adding random numbers as drawn proves it, bit for bit."
     opening = f"{what} adds {params.length} numbers"
     if len(trees) == 1:
-        return f"{opening} in this order on this CPU, in {trees['CPU'].depth} rounds. {proof}"
+        return f"{opening} in this order on this CPU, in {trees['CPU'].depth} levels. {proof}"
     if _same(trees):
         return f"{opening} in the same order on this CPU and the GPU. {proof}"
     return (
-        f"{opening} in different orders: in {trees['CPU'].depth} rounds on the CPU, and in "
+        f"{opening} in different orders: in {trees['CPU'].depth} levels on the CPU, and in "
         f"{trees['GPU'].depth} on the GPU. So their last digits can differ. {proof}"
     )
 

@@ -1,8 +1,7 @@
-"""The problem behind each topic, and a picture of its sum."""
+"""The problem behind each topic. The charts show the sums, so there is no other picture."""
 
-from ulpscope.lab import Data, Operation, Story
-from ulpscope.scenarios.reduction_order.parameters import ORDERS, Params, precision
-from ulpscope.scenarios.reduction_order.revealing import SIDE
+from ulpscope.lab import Story
+from ulpscope.scenarios.reduction_order.parameters import Params
 
 _PROBLEMS = {
     "three": "On paper, the order of adding can't matter. But a computer keeps only so many "
@@ -18,26 +17,4 @@ _PROBLEMS = {
 
 
 def story(params: Params) -> Story:
-    def adding(how: str) -> Operation:
-        return Operation(f"Add in {precision(params).__name__}", how, marked=True)
-
-    row: list[Data | Operation]
-    if params.topic == "three":
-        row = [Data("a, b, c", f"{params.a}; {params.b}; {params.c}"), adding("in each order")]
-        row.append(Data("Totals"))
-    elif params.topic == "tree":
-        row = [Data("Random numbers", (params.terms,)), adding(ORDERS[params.order].lower())]
-        row.append(Data("One total"))
-    elif params.topic == "many":
-        row = [Data("Random numbers", (params.count,)), Operation("Shuffle")]
-        row += [Data("Lists", (params.shuffles, params.count)), adding("in five orders")]
-        row.append(Data("Totals", (params.shuffles, len(ORDERS))))
-    elif params.topic == "stall":
-        row = [Data("Total and number", f"0 and {params.addend:g}")]
-        row += [adding(f"{params.millions} million times"), Data("The final total")]
-    else:
-        length, is_sum = int(params.length), params.operation == "sum"
-        row = [Data("A probe", (length,) if is_sum else (SIDE, length))]
-        row.append(Operation("torch.sum" if is_sum else "Matmul", "on each device", marked=True))
-        row += [Data("How many 1s were lost"), Operation("Repeat"), Data("The tree of additions")]
-    return Story(_PROBLEMS[params.topic], [row], "The dashed step rounds.")
+    return Story(_PROBLEMS[params.topic], [])

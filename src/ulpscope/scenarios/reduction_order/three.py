@@ -68,23 +68,22 @@ def run(params: Params, device: Device) -> Steps[Result]:
     additions = [pair for label in shown for pair in _additions(GROUPINGS[label], terms)]
     roughest = max(additions, key=lambda pair: abs(_rounding(*pair)))
     inexact = [letter for letter, value in typed.items() if value != float(terms[letter])]
-    digits = f"{dtype.name} keeps about {16 if params.float64 else 7} digits"
+    digits = f"{dtype.name} keeps only the first {16 if params.float64 else 7} digits or so"
 
     if rival:
         finding = (
-            f"One order gives {shortest(totals[first])}, and another {shortest(totals[rival])}. "
-            f"{digits}, so a sum that needs more is rounded, and the order decides which sums "
-            "those are."
+            f"One order gives {shortest(totals[first])} and another gives "
+            f"{shortest(totals[rival])}, because {digits}: a sum that needs more is rounded."
         )
     elif any(_rounding(*pair) for each in GROUPINGS.values() for pair in _additions(each, terms)):
         finding = (
-            f"Every order gives {shortest(totals[first])}. {digits}, so some additions round, but "
+            f"Every order gives {shortest(totals[first])}. As {digits}, some additions round, but "
             "here they all end on the same number."
         )
     else:
         finding = (
-            f"Every order gives {shortest(totals[first])}. {digits}. No addition has to round "
-            "here, so the order can't matter."
+            f"Every order gives {shortest(totals[first])}. No addition has to round in "
+            f"{dtype.name}, so the order can't matter."
         )
     if inexact:
         letter = inexact[0]
@@ -92,7 +91,7 @@ def run(params: Params, device: Device) -> Steps[Result]:
         finding += f" Even {getattr(params, letter)} itself doesn't fit: it is stored as {stored}."
 
     sums = {
-        label: _written_sum(GROUPINGS[label], terms, inexact).assign(total=shortest(totals[label]))
+        label: _written_sum(GROUPINGS[label], terms, inexact).assign(total=_outcome(totals[label]))
         for label in shown
     }
     return Result(
@@ -118,6 +117,12 @@ def run(params: Params, device: Device) -> Steps[Result]:
             WHY_DEVICES_DIFFER,
         ),
     )
+
+
+def _outcome(total: Float) -> str:
+    """A float prints with the fewest digits that pick it out, and those need not be all it has."""
+    text = shortest(total)
+    return f"{'gives' if Fraction(text.replace(',', '')) == float(total) else 'prints'} {text}"
 
 
 def _additions(letters: str, terms: Terms) -> list[tuple[Float, Float]]:

@@ -65,8 +65,8 @@ def _up_close(page: Page[Params]) -> None:
         if not page.result.tables["ruler"]["place"][0]:
             which = "an addition that fits"
         page.text(
-            f"A {dtype} can only be one of the ticks on this ruler. A sum that falls between two "
-            f"goes to the nearer. Here is {which}."
+            f"A {dtype} can only be one of the ticks below. Any other sum goes to the "
+            f"nearest. Here is {which}."
         )
         page.chart(ruler_chart(page.result.tables["ruler"], "True sum", dtype), "ruler")
 
@@ -83,7 +83,7 @@ def _in_figures(page: Page[Params]) -> None:
         additions = tables["nodes"][page.params.terms :][["level", "text", "rounding"]]
         plain.table(
             [(level, text, number(rounding)) for level, text, rounding in additions.to_numpy()],
-            ("Round", "Result of the addition", "Rounded by"),
+            ("Level", "Result of the addition", "Rounded by"),
         )
     elif topic == "many":
         counts = tables["totals"]["order"].value_counts()

@@ -41,9 +41,9 @@ PRESETS = (
     ),
     Preset(
         "one-ulp",
-        "One ULP, no GPU",
+        "One bit, no GPU",
         {"twin": "one-ulp"},
-        "Changing the last bit of one weight (one ULP) makes two CPU runs drift apart.",
+        "Changing the last bit of one weight makes two CPU runs drift apart.",
         lambda result: 0 < _distance(result, 0) < 1e-7 and _distance(result, 2000) > 1e-2,
     ),
     Preset(
@@ -71,9 +71,8 @@ FIX = Fix(
         "model.to(device)         # and only then move them"
     ),
     cost=(
-        "It costs nothing, and a CPU and a GPU then start from the same network. It does not keep "
-        "them together, since training still amplifies rounding. Compare devices by the spread of "
-        "their results over several seeds, not by one run each."
+        "It costs nothing, but training still amplifies rounding. So compare devices over several "
+        "seeds, not by one run each."
     ),
     summary="same weights",
     line="model.apply(initialise)\nmodel.to(device)  # afterwards",
@@ -85,12 +84,12 @@ def _story(params: Params) -> Story:
 
     def row(setup: Setup) -> list[Data | Operation]:
         source = "the device" if setup.device_generator else "the CPU"
-        drawing = f"on {source}" + ", then move one by a ULP" * setup.nudged
+        drawing = f"on {source}" + ", then change one last bit" * setup.nudged
         place = replace(setup, device_generator=False, nudged=False).label("the device")
         return [
             Data("Seed", str(params.seed)),
             Operation("Draw weights", drawing, setup.device_generator or setup.nudged),
-            Data("Networks u and v", hidden),
+            Data("Networks", hidden),
             Operation(
                 f"Train on {counted(params.points, 'point')}",
                 f"{counted(params.epochs, 'epoch')}; {place}",
@@ -100,13 +99,10 @@ def _story(params: Params) -> Story:
         ]
 
     return Story(
-        "A PyTorch user set every seed and turned on cuDNN's deterministic mode, yet training "
-        "reported very different errors on the CPU and on the GPU. In their script a network *u* "
-        "learns to solve a differential equation, while a second, *v*, learns to expose its "
-        "faults. This page trains it twice, changing one thing at a time, to find what matters.",
+        "A user set every seed, yet training ended differently on the CPU and on the GPU. Here it "
+        "runs twice, with one thing changed.",
         [row(setup) for setup in PAIRS[params.twin]],
-        "A dashed step is where the two runs can first part."
-        + " A ULP is the step to the next float." * (params.twin == "one-ulp"),
+        "A dashed step is where the two runs can first part.",
     )
 
 

@@ -8,80 +8,103 @@ import numpy as np
 import pandas as pd
 
 from ulpscope.lab import Result
+from ulpscope.text import agree_to
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import decades, layered, log_axis
+from ulpscope.ui.charts.errors import decades, error_y, layered, log_axis
 from ulpscope.ui.charts.heat_maps import compared_maps
-from ulpscope.ui.charts.plot import Plot, quantitative
+from ulpscope.ui.charts.labels import end_labels
+from ulpscope.ui.charts.plot import Plot, quantitative, shrinking
 
-# Zero has no place on a log axis, so it gets the lowest tick, well below float64's rounding.
-_ZERO = 1e-20
-_LEAST_DISTANCE = 1e-19
+# Zero has no place on a log axis, so it gets the lowest tick, well below the least gap drawn.
+_ZERO_IN_FLOAT32, _ZERO_IN_FLOAT64 = 1e-12, 1e-20
 _UNRELATED = math.sqrt(2)
 _EPOCH_TICKS = (0, 10, 50, 200, 500, 1000, 2000)
 _TWIN_COLOURS = (theme.CPU_COLOUR, theme.GPU_COLOUR)
-_SEED_COLOURS = (theme.GREEN, theme.PURPLE, theme.ORANGE, theme.SKY, theme.GREY)
+_SEED_COLOURS = (theme.RED, theme.PURPLE, theme.GREEN, theme.SKY, theme.GREY)
 
 
 def distance_by_seed(result: Result, epochs: int) -> theme.Chart:
+    """The first seed's line is the finding's, so it is the boldest, and says where it ends."""
     distances = result.tables["distances"]
-    lines = distances.assign(line="Seed " + distances["seed"].astype(str))
-    return _distances(lines, epochs, _SEED_COLOURS, theme.MAIN_HEIGHT)
+    lines = distances.assign(series="Seed " + distances["seed"].astype(str))
+    first = lines[lines["seed"] == lines["seed"].iloc[0]]
+    layers, drawn, place = _distances(lines, epochs, _SEED_COLOURS)
+    own = drawn.loc[drawn.index.intersection(first.index)]
+    marked = pd.concat([own[own["distance"] > 0].head(1), own.tail(1)]).drop_duplicates()
+    marked = marked.assign(text=marked["distance"].map(agree_to))
+    layers += [
+        Plot(own).mark_line(strokeWidth=5, color=_SEED_COLOURS[0]).encode(**place),
+        Plot(marked).mark_circle(size=220, opacity=1, color=theme.INK).encode(**place),
+    ]
+    for row, align, dx, dy in ((marked[:-1], "left", 16, 10), (marked[-1:], "right", -6, -30)):
+        layers.append(
+            Plot(row)
+            .mark_text(
+                align=align,
+                dx=dx,
+                dy=dy,
+                color=theme.INK,
+                fontWeight="bold",
+                fontSize=shrinking(28, 30),
+            )
+            .encode(**place, text="text:N")
+        )
+    return layered(*layers, height=theme.MAIN_HEIGHT)
 
 
 def distance_by_twin(result: Result) -> theme.Chart:
     distances = result.tables["distances"]
-    lines = distances.assign(line=distances["twin"])
-    columns = {"expr": "width < 420 ? 1 : 2"}  # a phone has room for only one of these names
-    return _distances(lines, int(distances["epoch"].max()), theme.COLOURS, 440, columns)
+    lines = distances.assign(series=distances["twin"])
+    layers, _, _ = _distances(lines, int(distances["epoch"].max()), theme.COLOURS)
+    return layered(*layers, height=480)
 
 
 def _distances(
-    lines: pd.DataFrame, epochs: int, colours: tuple[str, ...], height: int, legend_columns: Any = 3
-) -> theme.Chart:
-    cues = theme.series("line", list(dict.fromkeys(lines["line"])), colours=colours, dashes=True)
-    for cue in cues.values():
-        cue["legend"]["columns"] = legend_columns
+    lines: pd.DataFrame, epochs: int, colours: tuple[str, ...]
+) -> tuple[list[Any], pd.DataFrame, dict[str, Any]]:
+    """The layers, their table, and their x and y."""
+    names = list(dict.fromkeys(lines["series"]))
+    cues = theme.series("series", names, colours=colours, dashes=True, legend=False)
     lines = lines[np.isfinite(lines["distance"])]
-    drawn = lines["distance"].clip(lower=_LEAST_DISTANCE).mask(lines["distance"] == 0, _ZERO)
-    y = log_axis("drawn", "Distance between the weights", decades(drawn, (_ZERO, 100)), 6)
-    y["axis"]["labelExpr"] = f"datum.value < {_LEAST_DISTANCE} ? '0' : {y['axis']['labelExpr']}"
-    y["axis"]["values"] = sorted({_ZERO, *y["axis"]["values"]})
+    gaps = lines["distance"]
+    zero = _ZERO_IN_FLOAT64 if gaps[gaps > 0].min() < 10 * _ZERO_IN_FLOAT32 else _ZERO_IN_FLOAT32
+    drawn = lines[["series", "epoch", "distance"]].assign(
+        drawn=gaps.clip(lower=10 * zero).mask(gaps == 0, zero)
+    )
+    y = error_y("drawn", "Gap between the runs' weights", decades(drawn["drawn"], (zero, 1e3)), 6)
+    y["axis"]["labelExpr"] = f"datum.value < {2 * zero} ? 'equal' : {y['axis']['labelExpr']}"
+    y["axis"]["values"] = sorted({zero, *(tick for tick in y["axis"]["values"] if tick <= 1)})
+    x = _epoch_axis(epochs)
     unrelated = Plot(pd.DataFrame({"drawn": [_UNRELATED]})).encode(y=y)
-    return layered(
+    layers = [
         unrelated.mark_rule(color=theme.GREY, opacity=0.6),
         unrelated.mark_text(
-            text="unrelated networks", align="left", x=4, dy=-9, color=theme.INK, opacity=0.8
+            text="unrelated networks", align="left", x=12, dy=-12, color=theme.INK, opacity=0.8
         ),
-        Plot(lines[["line", "epoch", "distance"]].assign(drawn=drawn))
-        .mark_line(strokeWidth=2.5)
-        .encode(x=_epoch_axis(epochs), y=y, **cues),
-        height=height,
-    )
+        Plot(drawn).mark_line(strokeWidth=2).encode(x=x, y=y, **cues),
+        *end_labels(drawn, x, y, cues),
+    ]
+    return layers, drawn, {"x": x, "y": y}
 
 
 def printed_errors(result: Result, epochs: int) -> theme.Chart:
-    return _twin_curves(
-        result, epochs, "printed_error", "Error against the target", theme.MAIN_HEIGHT
-    )
+    return _twin_curves(result, epochs, "printed_error", "Score")
 
 
 def losses(result: Result, epochs: int) -> theme.Chart:
-    return _twin_curves(result, epochs, "loss", "Loss of u", theme.DETAIL_HEIGHT)
+    return _twin_curves(result, epochs, "loss", "Loss")
 
 
-def _twin_curves(result: Result, epochs: int, column: str, title: str, height: int) -> theme.Chart:
+def _twin_curves(result: Result, epochs: int, column: str, title: str) -> theme.Chart:
     curves = result.tables["curves"]
     seed = curves["seed"].iloc[0]
     shown = curves[(curves["seed"] == seed) & (curves[column] > 0) & np.isfinite(curves[column])]
-    return (
-        Plot(shown[["twin", "epoch", column]], height=height)
-        .mark_line(strokeWidth=2)
-        .encode(
-            x=_epoch_axis(epochs),
-            y=log_axis(column, f"{title}, seed {seed}", decades(shown[column], (0.5, 100))),
-            **theme.series("twin", _twins(result), colours=_TWIN_COLOURS, dashes=True),
-        )
-    )
+    lines = shown[["epoch", column]].assign(series=shown["twin"])
+    x = _epoch_axis(epochs)
+    y = log_axis(column, f"{title} (lower is better)", decades(shown[column], (0.5, 100)))
+    cues = theme.series("series", _twins(result), colours=_TWIN_COLOURS, dashes=True, legend=False)
+    curve = Plot(lines).mark_line(strokeWidth=2).encode(x=x, y=y, **cues)
+    return layered(curve, *end_labels(lines, x, y, cues))
 
 
 def spread_over_seeds(result: Result) -> theme.Chart:
@@ -89,7 +112,7 @@ def spread_over_seeds(result: Result) -> theme.Chart:
     curves = result.tables["curves"]
     last = curves[(curves["epoch"] == curves["epoch"].max()) & np.isfinite(curves["printed_error"])]
     ends = Plot(last[["seed", "twin", "printed_error"]]).encode(
-        x=alt.X("printed_error:Q", title="Error against the target, at the last epoch"),
+        x=alt.X("printed_error:Q", title="Final score (further left is better)"),
         y=alt.Y("seed:O", title="Seed"),
     )
     cues = theme.series("twin", _twins(result), colours=_TWIN_COLOURS, shapes=True)
@@ -113,7 +136,7 @@ def _epoch_axis(epochs: int) -> dict[str, Any]:
     ticks = [tick for tick in _EPOCH_TICKS if tick == 0 or epochs / 100 < tick <= epochs * 0.6]
     return quantitative(
         "epoch",
-        title="Epoch (square-root scale)",
+        title="Epoch",
         scale={"type": "sqrt", "domain": [0, epochs], "nice": False},
         axis={"values": [*ticks, epochs], "format": ",d"},
     )

@@ -36,8 +36,8 @@ def all_twins(_: Params, device: Device) -> Steps[Result]:
         )
     ]
     return Result(
-        f"The recorded runs for seed {RECORDED_PARAMS.seed}, at the reported size. The legend "
-        "names what the twins differ in.",
+        f"The recorded runs for seed {RECORDED_PARAMS.seed}, each named by what its two runs "
+        "differ in.",
         next(iter(found.values())).provenance,
         tables={"distances": pd.DataFrame(rows, columns=["twin", "epoch", "distance"])},
     )
@@ -49,10 +49,7 @@ def _from_recording(params: Params, device: Device) -> Result | None:
     pair, gpu = PAIRS[params.twin], found.provenance.device_name
     # A pair that never touched the GPU must not wear its name.
     provenance = found.provenance if pair[1].on_device else Provenance(Source.RECORDED, "CPU")
-    note = (
-        f"These are real runs, recorded earlier on the machine with the {gpu}. To train here, "
-        "turn on “Train live”, or change a size or the seed."
-    )
+    note = f"These runs were recorded earlier, on the machine with the {gpu}."
     setting = Setting(params, pair, provenance, notes=(note,))
     return final_result(found.value, setting)
 
@@ -121,7 +118,7 @@ def _live_notes(params: Params, pair: Pair, device: Device) -> tuple[str, ...]:
     if second.points_reversed:
         reason = "float64 is not emulated" if device.is_emulated else "This GPU has no float64"
         notes.append(
-            f"{reason}, so both twins run on the CPU. To stand in for a GPU's order of addition, "
+            f"{reason}, so both runs are on the CPU. To stand in for a GPU's order of addition, "
             "the second takes the same points in reverse."
         )
     if second.tf32 and not device.has_tf32:

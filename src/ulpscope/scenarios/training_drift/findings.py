@@ -13,7 +13,7 @@ from ulpscope.lab import Provenance, Result
 from ulpscope.scenarios.training_drift.history import History
 from ulpscope.scenarios.training_drift.params import Params
 from ulpscope.scenarios.training_drift.twins import MAP_SIDE, Pair
-from ulpscope.text import counted, listed, number
+from ulpscope.text import agree_to, counted, listed, number
 
 CLEARLY_MORE = 3  # a few seeds can't tell spreads apart that are closer than this factor
 
@@ -38,8 +38,8 @@ class Setting:
 def result_so_far(histories: Sequence[History], setting: Setting) -> Result:
     latest = histories[-1]
     finding = (
-        f"So far, with seed {latest.seed}: after {_epochs(latest)} the two runs' weights are "
-        f"{number(latest.last('distance'))} apart."
+        f"So far, with seed {latest.seed}: after {_epochs(latest)} the two runs' weights "
+        f"{agree_to(latest.last('distance'))}."
     )
     return Result(
         finding,
@@ -140,23 +140,17 @@ def _finding(history: History, setting: Setting) -> str:
     if second.device_generator and epoch == 0:
         return (
             "They never started from the same weights: one seed gives the CPU and the GPU "
-            f"different random numbers, so the two runs were {number(first)} apart before the "
-            "first step, and rounding is not the cause."
+            "different random numbers. So these are two unrelated networks, and rounding is not "
+            "the cause."
         )
     if not math.isfinite(final):
         return "Training blew up and the weights are no longer finite: try a lower learning rate."
-    start = "one ULP apart in one weight" if second.nudged else "from the same weights"
-    when = f"after epoch {epoch}" if epoch else "at first"
-    opening = f"With seed {history.seed}, the runs started {start}"
-    if final <= first:
-        return (
-            f"{opening}. The distance between their weights was "
-            f"{number(first)} {when}, and has not grown: it is {number(final)} after "
-            f"{_epochs(history)}."
-        )
+    start = "with only one weight's last bit changed" if second.nudged else "from the same weights"
+    when = f"After epoch {epoch}" if epoch else "At first"
     return (
-        f"{opening}, and the distance between their weights grew from "
-        f"{number(first)} {when} to {number(final)} after {_epochs(history)}."
+        f"With seed {history.seed}, the runs started {start}, and the gap "
+        f"{'grew' if final > first else 'has not grown'}. {when} their weights {agree_to(first)}; "
+        f"after {_epochs(history)} they {agree_to(final)}."
     )
 
 
@@ -165,68 +159,46 @@ def _reason_for_no_drift(setting: Setting) -> str:
     if not setting.on_gpu and second.on_device:
         return "the chosen device is the CPU, so both had the same generator and arithmetic"
     if first.on_device:
-        return "both ran the same kernels, and these ones add in a fixed order"
+        return "both ran the same GPU routines, which add in a fixed order"
     return "whatever differed in their gradients was too small to change a weight"
 
 
 def _explanation(histories: Sequence[History], setting: Setting) -> tuple[str, ...]:
-    main = histories[0]
     paragraphs = (
-        "**The twins** are two training runs with the same problem and seed: "
-        "“{}” and “{}”. Their **distance** is the length of the difference between their weights "
-        "for *u*, divided by the length of the first twin's. Identical networks are 0 apart, and "
-        "unrelated ones of the same size about 1.4.".format(*setting.labels),
-        _cause(main, setting),
+        _cause(histories[0], setting),
         _growth(histories, setting),
         _device_or_seed(histories),
-        "**A large error is not a GPU effect.** As its error, the user's script prints how far *u* "
-        "is from a target function *g*, as ‖*u* − *g*‖ / ‖*g*‖. "
-        f"That ends here at {number(main.last('first_error'), 4)} and "
-        f"{number(main.last('second_error'), 4)}. Its *g* = min(*x*, 1 − *x*)² does not solve the "
-        "equation that it trains on, so training does not take this figure to 0 on any device.",
     )
     return tuple(filter(None, paragraphs))
 
 
 def _cause(history: History, setting: Setting) -> str:
     second = setting.pair[1]
-    if (gap := _first_gap(history)) is None:
+    if _first_gap(history) is None:
         return (
             "**Nothing set them apart.** Rounding is not noise: the same operations in the same "
-            f"order give the same bits. Here {_reason_for_no_drift(setting)}."
+            "order give the same bits."
         )
-    epoch, start = gap[0], number(gap[1])
     if second.device_generator:
         return (
-            "**Two generators.** The user's script moved its networks to the device, and drew "
-            "their weights afterwards. The CPU and the GPU each have a generator of their own, and "
-            "one seed gives them unrelated numbers, whatever cuDNN's deterministic mode says. The "
-            f"distance was {start} before any training: these are two different networks."
+            "**Two random generators.** The user's script moved its networks to the device, and "
+            "drew their weights afterwards. The CPU and the GPU each have a generator of their "
+            "own, and one seed gives them unrelated numbers."
         )
     if second.nudged:
         return (
-            "**The smallest possible change.** Both twins run on the CPU. One weight was moved to "
-            "the next float32, a step called a **ULP** (unit in the last place). That is a "
-            f"distance of {start}, and no GPU is involved in what follows."
+            "**The smallest possible change.** One weight was moved to the very next float32. "
+            "Both runs are on the CPU."
         )
     if second.tf32 and setting.has_tf32:
-        source = (
-            "With TF32 allowed, the GPU may round a matrix product's inputs to 11 significant "
-            "bits, where float32 has 24"
-        )
+        source = "With TF32 allowed, the GPU may shorten a matmul's inputs from about 7 digits to 3"
     elif second.float64:
-        source = (
-            "float64 has 53 significant bits to float32's 24, but it still rounds, and the twins "
-            "add the same terms in different orders"
-        )
+        source = "float64 keeps about 16 digits but still rounds, and the runs add in other orders"
     elif second.repeat:
-        source = "This device did not repeat itself, so some kernel's order of addition must vary"
+        source = "This device did not repeat itself, so its order of adding must vary"
     else:
         source = "The devices add the same terms in different orders, so they round differently"
-    return (
-        f"**The first gap is rounding.** The twins start with identical weights. {source}. "
-        f"After {counted(epoch, 'epoch')} the distance was {start}."
-    )
+    return f"**The first gap is rounding.** {source}."
 
 
 def _growth(histories: Sequence[History], setting: Setting) -> str:
@@ -235,17 +207,14 @@ def _growth(histories: Sequence[History], setting: Setting) -> str:
     gap, final = _first_gap(history), history.last("distance")
     if gap is None or setting.pair[1].device_generator or not math.isfinite(final):
         return ""
-    growth = f"grew by a factor of {number(final / gap[1])}, to {number(final)}"
-    if final <= gap[1]:
-        growth = f"has not grown past its first {number(gap[1])}"
     others = [f"{number(each.last('distance'))} with seed {each.seed}" for each in histories[1:]]
     return (
         "**Training can amplify it.** Slightly different weights give slightly different "
-        "gradients, and those move the weights again. Two networks that work against each other "
-        "are especially sensitive to this, and each epoch adds roundings of its own. "
-        f"In {_epochs(history)} the distance {growth}. "
-        + (f"It ends at {listed(others)}. " if others else "")
-        + "Neither twin is the right one."
+        "gradients, which move the weights again. This script trains two networks against each "
+        f"other, which is especially sensitive. The gap ends at {number(final)} of the weights' "
+        "size"
+        + (f", and at {listed(others)}. " if others else ". ")
+        + "Neither run is the right one."
     )
 
 
@@ -254,13 +223,12 @@ def _device_or_seed(histories: Sequence[History]) -> str:
     if not (twins and math.isfinite(twins) and math.isfinite(seeds)):
         return ""
     if twins * CLEARLY_MORE < seeds:
-        verdict = "Here the seed matters more than what sets the twins apart."
+        verdict = "Here the seed matters more than this change."
     elif seeds * CLEARLY_MORE < twins:
-        verdict = "Here the twins differ more than the seeds do, but a few seeds can do so by luck."
+        verdict = "Here this change matters more than the seed, but a few seeds can do so by luck."
     else:
-        verdict = "Those are of the same order: on average, the change acts like another seed."
+        verdict = "So this change acts like another seed."
     return (
-        f"**Does it matter more than the seed?** Over {counted(len(histories), 'seed')}, the last "
-        f"errors of two twins differ by {number(twins)} on average. Those of two seeds, "
-        f"with nothing else changed, differ by {number(seeds)}. {verdict}"
+        f"**Does it matter more than the seed?** It moves the final score by {number(twins)} on "
+        f"average, and another seed moves it by {number(seeds)}. {verdict}"
     )

@@ -9,10 +9,10 @@ from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 LARGEST_SIZE = 80_000_000
 
 TWINS = {
-    "init-on-device": "Weights drawn on the device",
-    "same-weights": "Device, with the same weights",
+    "init-on-device": "Where the weights are drawn",
+    "same-weights": "Device only",
     "tf32": "Device and TF32",
-    "one-ulp": "One weight, by one ULP",
+    "one-ulp": "The last bit of one weight",
     "float64": "Device, both in float64",
     "nothing": "Nothing at all",
 }
@@ -24,7 +24,7 @@ class Params:
         "init-on-device",
         TWINS,
         "The two runs differ in",
-        "The runs are twins: one problem and one seed, with only this changed.",
+        "Both runs have one problem and one seed, with only this changed.",
     )
     epochs: int = integer(
         2000,
@@ -60,7 +60,7 @@ class Params:
         1,
         5,
         "Seeds to train live",
-        "Pairs of twins, from the seed upwards. The recording has three.",
+        "Pairs of runs, from the seed upwards. The recording has three.",
     )
     seed: int = random_seed()
 

@@ -32,7 +32,7 @@ class Setup:
         traits = {
             "own generator": self.device_generator,
             "TF32": self.tf32,
-            "one ULP off": self.nudged,
+            "one bit off": self.nudged,
             "float64": self.float64,
             "reversed": self.points_reversed,
             "second run": self.repeat,

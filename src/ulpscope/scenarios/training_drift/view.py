@@ -4,40 +4,27 @@ from dataclasses import replace
 
 import streamlit as st
 
-from ulpscope.lab import Fix, Result
+from ulpscope.lab import Fix
 from ulpscope.scenarios.training_drift import FIX, SCENARIO, Params, charts
-from ulpscope.text import number
-from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.parts import show_finding
-from ulpscope.ui.view import Figure, Page, Section, View
+from ulpscope.ui.view import Page, Section, View
 
 
-def _main_charts(result: Result, params: Params) -> tuple[Chart, Chart]:
-    return charts.distance_by_seed(result, params.epochs), charts.printed_errors(
-        result, params.epochs
+def _show_curves(page: Page[Params]) -> None:
+    page.text(
+        "In the user's script, a network u learns to solve a differential equation, while a "
+        "second, v, learns to expose its faults. The score that it prints is how far u is from a "
+        "target g, as ‖u − g‖ / ‖g‖. A high score is not the GPU's doing: g = min(x, 1 − x)² does "
+        "not solve that equation, so no device gets it to 0. These curves are seed "
+        f"{page.params.seed}'s."
     )
-
-
-def _figures(result: Result, _: Params) -> list[Figure]:
-    def shown(metric: str, digits: int = 2) -> str:
-        value = result.metrics[metric]
-        return "not finite" if value is None else number(value, digits)
-
-    errors = f"{shown('first_printed_error', 4)} and {shown('second_printed_error', 4)}"
-    return [
-        Figure("distance before training", shown("initial_distance")),
-        Figure("latest distance", shown("final_distance")),
-        Figure("each run's error against the target", errors),
-    ]
+    curves = (charts.printed_errors, charts.losses)
+    page.charts([each(page.result, page.params.epochs) for each in curves], "scores", "losses")
 
 
 def _show_seeds(page: Page[Params]) -> None:
-    page.text(
-        "The first chart follows both twins' loss for one seed. In the second, each row joins one "
-        "seed's twins: if the rows differ as much as the twins do, the seed matters as much."
-    )
-    losses = charts.losses(page.result, page.params.epochs)
-    page.charts([losses, charts.spread_over_seeds(page.result)], "losses", "seeds")
+    page.text("If the rows differ as much as the two marks in a row do, the seed matters as much.")
+    page.chart(charts.spread_over_seeds(page.result), "seeds")
     has_one_seed = page.result.tables["distances"].seed.nunique() == 1
     if has_one_seed and st.button("Train three seeds to see the spread"):
         page.set(seeds=3)
@@ -45,7 +32,7 @@ def _show_seeds(page: Page[Params]) -> None:
 
 def _show_solutions(page: Page[Params]) -> None:
     page.text(
-        f"The function u(x, y) that each twin had learnt at the end, for seed {page.params.seed}, "
+        f"The function u(x, y) that each run had learnt at the end, for seed {page.params.seed}, "
         "and the second minus the first."
     )
     page.charts(charts.solutions(page.result), "solutions")
@@ -62,19 +49,19 @@ def _fix(params: Params) -> Fix:
     """The other twins already draw their weights on the CPU, so they get no switch."""
     if params.twin in ("init-on-device", "same-weights"):
         return FIX
-    cost = f"This fixes the user's script, and the twins above already use it. {FIX.cost}"
+    cost = f"This fixes the user's script, and the runs above already use it. {FIX.cost}"
     return replace(FIX, values={}, cost=cost)
 
 
 VIEW = View(
     SCENARIO,
-    chart=_main_charts,
+    chart=lambda result, params: charts.distance_by_seed(result, params.epochs),
     controls=("twin", "epochs", "live"),
-    figures=_figures,
     fix=_fix,
     sections=(
         Section("The device or the seed?", _show_seeds),
-        Section("What the twins learnt", _show_solutions),
-        Section("All six pairs side by side", _show_all_twins),
+        Section("Scores and losses, epoch by epoch", _show_curves, folded=True),
+        Section("What the two runs learnt", _show_solutions, folded=True),
+        Section("All six pairs side by side", _show_all_twins, folded=True),
     ),
 )
