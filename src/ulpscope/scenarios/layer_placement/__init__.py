@@ -1,14 +1,13 @@
 """Layer placement: some of a model's layers on the GPU, and the rest on the CPU."""
 
 from ulpscope.analysis.measures import FP32_LIMIT
-from ulpscope.lab import Data, Fix, Operation, Preset, Result, Scenario, Story
+from ulpscope.lab import Fix, Preset, Result, Scenario, Story
 from ulpscope.scenarios.layer_placement.costs import costs
 from ulpscope.scenarios.layer_placement.experiment import experiment, workloads
-from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, LAYERS
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import Params, placing
 from ulpscope.scenarios.layer_placement.recorded import record
 from ulpscope.scenarios.layer_placement.script import fix_code, script
-from ulpscope.text import listed
 
 
 def _shows(result: Result, transfers: int, tf32_layers: list[str]) -> bool:
@@ -66,24 +65,11 @@ FIX = Fix(
 )
 
 
-def _story(params: Params) -> Story:
-    row: list[Data | Operation] = [Data("Input", (1, 10, 1, 1))]
-    side = 1
-    for conv, *followers in (LAYERS[:3], LAYERS[3:6], LAYERS[6:]):
-        _, channels, kernel = conv.arguments
-        side = (side - 1) * conv.options["stride"] + kernel
-        names = [each.name for each in (conv, *followers)]
-        on_gpu = [name for name in names if name in params.on_gpu]
-        place = f"{listed(on_gpu)} on the GPU" if on_gpu else "on the CPU"
-        row.append(Operation(", ".join(names), place, marked=bool(on_gpu)))
-        row.append(Data("Features" if channels > 1 else "Picture", (1, channels, side, side)))
-    return Story(
-        "A user moved one layer of an image generator to the GPU, and the next layer raised a "
-        "device error.",
-        [row],
-        "A dashed step has a layer on the GPU.",
-    )
-
+_STORY = Story(
+    "A user moved one layer of an image generator to the GPU, and the next layer raised a device "
+    "error.",
+    rows=[],  # the main chart is the picture
+)
 
 SCENARIO = Scenario(
     name="layer-placement",
@@ -92,7 +78,7 @@ SCENARIO = Scenario(
     experiment=experiment,
     presets=PRESETS,
     fix=FIX,
-    story=_story,
+    story=lambda _: _STORY,
     details={"costs": costs},
     workloads=workloads,
     script=script,

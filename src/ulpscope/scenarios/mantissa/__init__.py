@@ -1,21 +1,9 @@
 """A lesson: what TF32 and the other short formats do to a number, and to a sum of products."""
 
-from ulpscope.arithmetic.architectures import core_of_gpu
-from ulpscope.lab import (
-    Data,
-    Device,
-    Fix,
-    Operation,
-    Preset,
-    Progress,
-    Result,
-    Scenario,
-    Steps,
-    Story,
-)
+from ulpscope.lab import Device, Fix, Preset, Progress, Result, Scenario, Steps, Story
 from ulpscope.lab.typed_numbers import read_number
 from ulpscope.scenarios.mantissa import one_number, one_step
-from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
+from ulpscope.scenarios.mantissa.parameters import Params
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:

@@ -52,13 +52,14 @@ def run(params: Params, device: Device) -> Result:
 
     if params.fixed:
         finding = (
-            f"With the bug removed, this conv and PyTorch's {agree_to(single)} in float32, and "
-            f"{agree_to(double)} in float64. A gap that shrinks with more precision is rounding."
+            f"With the bug removed, this conv's output and PyTorch's {agree_to(single)} in "
+            f"float32, and {agree_to(double)} in float64. A gap that shrinks with more precision "
+            "is rounding."
         )
     else:
         finding = (
-            f"This conv has a planted bug. It and PyTorch's {agree_to(single)} in float32, and "
-            f"still {agree_to(double)} in float64, which keeps 16 digits. More precision cures "
+            f"This conv has a planted bug. Its output and PyTorch's {agree_to(single)} in float32, "
+            f"and still {agree_to(double)} in float64, which keeps 16 digits. More precision cures "
             "rounding, but not a bug."
         )
     worst = (output.value - reference).abs().amax(0).numpy()

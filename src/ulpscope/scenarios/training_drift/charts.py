@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ulpscope.lab import Result
-from ulpscope.text import agree_to
+from ulpscope.scenarios.training_drift.findings import gap_in_words
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, error_y, layered, log_axis
 from ulpscope.ui.charts.heat_maps import compared_maps
@@ -31,12 +31,13 @@ def distance_by_seed(result: Result, epochs: int) -> theme.Chart:
     layers, drawn, place = _distances(lines, epochs, _SEED_COLOURS)
     own = drawn.loc[drawn.index.intersection(first.index)]
     marked = pd.concat([own[own["distance"] > 0].head(1), own.tail(1)]).drop_duplicates()
-    marked = marked.assign(text=marked["distance"].map(agree_to))
+    marked = marked.assign(text=marked["distance"].map(gap_in_words))
     layers += [
         Plot(own).mark_line(strokeWidth=5, color=_SEED_COLOURS[0]).encode(**place),
         Plot(marked).mark_circle(size=220, opacity=1, color=theme.INK).encode(**place),
     ]
-    for row, align, dx, dy in ((marked[:-1], "left", 16, 10), (marked[-1:], "right", -6, -30)):
+    dy = 28 if own["distance"].any() else -24  # under the line, unless that lies on the axis
+    for row, align, dx in ((marked[:-1], "left", 12), (marked[-1:], "right", -6)):
         layers.append(
             Plot(row)
             .mark_text(
@@ -71,7 +72,7 @@ def _distances(
     drawn = lines[["series", "epoch", "distance"]].assign(
         drawn=gaps.clip(lower=10 * zero).mask(gaps == 0, zero)
     )
-    y = error_y("drawn", "Gap between the runs' weights", decades(drawn["drawn"], (zero, 1e3)), 6)
+    y = error_y("drawn", "Gap between the runs' weights", decades(drawn["drawn"], (zero, 100)), 6)
     y["axis"]["labelExpr"] = f"datum.value < {2 * zero} ? 'equal' : {y['axis']['labelExpr']}"
     y["axis"]["values"] = sorted({zero, *(tick for tick in y["axis"]["values"] if tick <= 1)})
     x = _epoch_axis(epochs)

@@ -13,7 +13,7 @@ from ulpscope.lab import Provenance, Result
 from ulpscope.scenarios.training_drift.history import History
 from ulpscope.scenarios.training_drift.params import Params
 from ulpscope.scenarios.training_drift.twins import MAP_SIDE, Pair
-from ulpscope.text import agree_to, counted, listed, number
+from ulpscope.text import agree_to, counted, listed, number, percent
 
 CLEARLY_MORE = 3  # a few seeds can't tell spreads apart that are closer than this factor
 
@@ -35,11 +35,16 @@ class Setting:
         return first, f"{second}, second run" if first == second else second
 
 
+def gap_in_words(gap: float) -> str:
+    """Words that follow "the weights". A gap that a percentage can show is said to be one."""
+    return f"differ by {percent(gap)}" if 1e-3 <= gap < 0.5 else agree_to(gap)
+
+
 def result_so_far(histories: Sequence[History], setting: Setting) -> Result:
     latest = histories[-1]
     finding = (
         f"So far, with seed {latest.seed}: after {_epochs(latest)} the two runs' weights "
-        f"{agree_to(latest.last('distance'))}."
+        f"{gap_in_words(latest.last('distance'))}."
     )
     return Result(
         finding,
@@ -149,8 +154,8 @@ def _finding(history: History, setting: Setting) -> str:
     when = f"After epoch {epoch}" if epoch else "At first"
     return (
         f"With seed {history.seed}, the runs started {start}, and the gap "
-        f"{'grew' if final > first else 'has not grown'}. {when} their weights {agree_to(first)}; "
-        f"after {_epochs(history)} they {agree_to(final)}."
+        f"{'grew' if final > first else 'has not grown'}. {when} their weights "
+        f"{gap_in_words(first)}; after {_epochs(history)} they {gap_in_words(final)}."
     )
 
 
