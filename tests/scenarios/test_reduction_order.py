@@ -161,7 +161,7 @@ def test_the_written_sum_shows_the_addition_that_loses_the_one():
 
 
 @pytest.mark.parametrize("float64", [False, True])
-@pytest.mark.parametrize("a", ["1e38", "-1e-40", "0", "1/3", "1e-300", "2^24"])
+@pytest.mark.parametrize("a", ["1e38", "-1e-40", "0", "1/3", "1e-299", "2^24"])
 def test_a_rounding_in_the_written_sum_changes_a_digit_that_can_be_seen(a, float64):
     lines = run(a=a, b="0.1", c="1/7", float64=float64).tables["sums"].reset_index(drop=True)
     for at in lines.index[lines["kind"] == "rounded"]:
