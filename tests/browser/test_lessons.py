@@ -21,8 +21,7 @@ def shown_bits(page):
 def test_a_bit_is_reached_and_flipped_by_keyboard(visit):
     page = visit("mantissa?number=1")
     bit(page, 31).wait_for()
-    page.get_by_text("One tensor-core step").first.focus()
-    for _ in range(8):
+    for _ in range(60):
         page.keyboard.press("Tab")
         if bit(page, 31).evaluate("button => button === document.activeElement"):
             break

@@ -230,7 +230,7 @@ def test_a_visitor_can_load_a_recording(visit):
     expect(page.locator(FAILURES)).to_contain_text("recording")
     upload.set_input_files(SHIPPED_PATH)
     page.wait_for_url("**device=recording*")
-    page.get_by_test_id("stFileChipDeleteBtn").get_by_role("button").click()
+    page.get_by_role("button", name="Forget the recording").click()
     page.wait_for_url("**device=h100*")
     again = {"name": "b.json", "mimeType": "application/json", "buffer": SHIPPED_PATH.read_bytes()}
     upload.set_input_files(again)

@@ -14,7 +14,7 @@ _WIDEST = 22  # characters that still fit a chart's column
 
 def lined_up(values: Sequence[Fraction | float], digits: int) -> list[str]:
     """Each to at least `digits` digits, with the same decimal places if that is not too wide."""
-    exact = [Decimal(each.numerator) / each.denominator for each in map(Fraction, values)]
+    exact = [Decimal(top) / bottom for top, bottom in (each.as_integer_ratio() for each in values)]
     places = max(0, digits - 1 - min((each.adjusted() for each in exact if each), default=0))
     places = max(len(f"{each:.{places}f}".partition(".")[2].rstrip("0")) for each in exact)
     texts = [f"{each:,.{places}f}" for each in exact]

@@ -42,10 +42,13 @@ def buttons(pattern: int, columns: int, key: str, on_flip: Callable[[int], objec
     def last_flip() -> Mapping[str, int]:
         return st.session_state.get(key, {}).get("flip") or {"pattern": pattern, "clicks": 0}
 
+    def hand_over() -> None:
+        on_flip(int(last_flip()["pattern"]))
+
     mount = st.components.v2.component("bit_buttons", js=_BUTTONS, isolate_styles=False)
     clicks = last_flip()["clicks"]
     mount(
         key=key,
         data={"pattern": pattern, "clicks": clicks, "columns": columns, "roles": FLOAT32_ROLES},
-        on_flip_change=lambda: on_flip(int(last_flip()["pattern"])),
+        on_flip_change=hand_over,
     )

@@ -14,7 +14,6 @@ from ulpscope.ui.parts import fold
 from ulpscope.ui.shell import title_row
 
 _UPLOAD = "recording-file"
-_LOADED_FILE = "recording-file-loaded"
 
 
 def show(frame: Frame) -> None:
@@ -146,7 +145,7 @@ def _recording_upload() -> None:
     )
     if own := toolbar.own_recording():
         label = plain.escape(f"Forget the recording of the {own.name}")
-        st.button(label, on_click=_forget_recording)
+        st.button(label, on_click=toolbar.forget_recording)
     if problem := st.session_state.pop("recording-problem", None):
         plain.error(problem)
 
@@ -156,24 +155,14 @@ def _upload_key() -> str:
     return f"{_UPLOAD}-{st.session_state.get(_UPLOAD, 0)}"
 
 
-def _forget_recording() -> None:
-    toolbar.forget_recording()
-    st.session_state[_UPLOAD] = st.session_state.get(_UPLOAD, 0) + 1
-
-
 def _load_recording() -> None:
-    """A file that is refused, or its removal, leaves the loaded recording as it is."""
-    file = st.session_state[_upload_key()]
-    was_loaded = st.session_state.pop(_LOADED_FILE, False)
-    if file is None:
-        if was_loaded:
-            toolbar.forget_recording()
+    """The box only hands a file over, so a wrong one can't take a loaded recording's place."""
+    if (file := st.session_state[_upload_key()]) is None:
         return
+    st.session_state[_UPLOAD] = st.session_state.get(_UPLOAD, 0) + 1
     try:
         toolbar.use_recording(open_device(RECORDED, parse_recording(file.getvalue())))
     except InputError as error:
         own = toolbar.own_recording()
         kept = f" The recording of the {own.name} is still loaded." if own else ""
         st.session_state["recording-problem"] = f"{str(error).rstrip('.')}.{kept}"
-    else:
-        st.session_state[_LOADED_FILE] = True

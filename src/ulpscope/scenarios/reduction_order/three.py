@@ -61,7 +61,7 @@ def run(params: Params, device: Device) -> Steps[Result]:
     typed = typed_terms(params)
     terms = {letter: precision(params)(float(value)) for letter, value in typed.items()}
     dtype = terms["a"].dtype
-    totals = {label: (terms[x] + terms[y]) + terms[z] for label, (x, y, z) in GROUPINGS.items()}
+    totals = {label: np.add(*_additions(order, terms)[-1]) for label, order in GROUPINGS.items()}
     first, *others = GROUPINGS
     rival = next((each for each in others if totals[each] != totals[first]), None)
     shown = (first, rival or others[0])

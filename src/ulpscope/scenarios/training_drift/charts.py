@@ -37,7 +37,11 @@ def distance_by_seed(result: Result, epochs: int) -> theme.Chart:
         Plot(marked).mark_circle(size=220, opacity=1, color=theme.INK).encode(**place),
     ]
     dy = 28 if own["distance"].any() else -24  # under the line, unless that lies on the axis
-    for row, align, dx in ((marked[:-1], "left", 12), (marked[-1:], "right", -6)):
+    ends: list[tuple[pd.DataFrame, Any, int]] = [
+        (marked[:-1], "left", 12),
+        (marked[-1:], "right", -6),
+    ]
+    for row, align, dx in ends:
         layers.append(
             Plot(row)
             .mark_text(
