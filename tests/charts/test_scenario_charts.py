@@ -1,21 +1,21 @@
 """The first four scenarios' charts are valid, and hide nothing that a log axis would drop."""
 
 import math
+import re
 
+import numpy as np
 import pytest
 
 from tests.steps import finish
 from ulpscope.analysis.measures import log_histogram
 from ulpscope.devices.catalog import open_device
-from ulpscope.lab import Result
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.batch_size import charts as batch_size
 from ulpscope.scenarios.fuzzed_conv import charts as fuzzed_conv
-from ulpscope.scenarios.linear_vs_conv import charts as linear_vs_conv
 from ulpscope.scenarios.tf32 import charts as tf32
-from ulpscope.scenarios.tf32.view import format_errors
 from ulpscope.ui.charts.errors import decades, error_distribution
 from ulpscope.ui.charts.specs import to_spec
+from ulpscope.ui.shell import load_view
 
 
 def tables(name, device="h100", detail=None, **values):
@@ -24,12 +24,19 @@ def tables(name, device="h100", detail=None, **values):
     return finish(experiment(scenario.params(**values), open_device(device))).tables
 
 
+def layers_of(spec):
+    """Each mark's layer, with the data that it inherits."""
+    for layer in spec["layer"]:
+        own = {"data": spec.get("data"), **layer}
+        yield from layers_of(own) if "layer" in own else [own]
+
+
 def checked(chart):
     """The chart's specification, once every value on a log axis is known to lie within it."""
     chart.to_dict()
     spec = to_spec(chart)
-    for layer in spec["layer"]:
-        data = spec["datasets"][layer.get("data", spec.get("data"))["name"]]
+    for layer in layers_of(spec):
+        data = spec["datasets"][layer["data"]["name"]]
         for channel in layer["encoding"].values():
             scale = channel.get("scale") or {} if isinstance(channel, dict) else {}
             if scale.get("type") == "log":
@@ -38,7 +45,7 @@ def checked(chart):
 
 
 def log_domains(spec):
-    channels = (layer["encoding"].get(axis, {}) for layer in spec["layer"] for axis in "xy")
+    channels = (layer["encoding"].get(axis, {}) for layer in layers_of(spec) for axis in "xy")
     scales = (channel.get("scale") or {} for channel in channels)
     return {tuple(scale["domain"]) for scale in scales if scale.get("type") == "log"}
 
@@ -57,46 +64,53 @@ def test_zeros_and_non_finite_values_are_counted_in_words():
     ]
 
 
-MAIN_CHARTS = {
-    "batch-size": lambda found: batch_size.error_by_batch(found["batches"], 4),
-    "fuzzed-conv": lambda found: fuzzed_conv.gap_by(found["trials"], "terms", 1e-3, 300),
-    "linear-vs-conv": lambda found: linear_vs_conv.gaps_by_setting(
-        found["settings"], found["versions"], True, False
-    ),
-    "tf32": lambda found: format_errors(
-        Result("", None, tables=found), load_scenario("tf32").params()
-    ),
-}
+def main_chart(name, device="h100", **values):
+    scenario = load_scenario(name)
+    params = scenario.params(**values)
+    result = finish(scenario.experiment(params, open_device(device)))
+    return checked(load_view(name).chart(result, params))
 
 
-@pytest.mark.parametrize("name", MAIN_CHARTS)
+def marks_in(spec):
+    return spec["datasets"][spec["layer"][0]["data"]["name"]]
+
+
+@pytest.mark.parametrize("name", ["batch-size", "fuzzed-conv", "linear-vs-conv", "tf32"])
 def test_axes_stay_still_when_the_fix_is_applied(name):
-    before, after = (
-        log_domains(checked(MAIN_CHARTS[name](tables(name, **values))))
-        for values in ({}, load_scenario(name).fix.values)
-    )
-    assert before == after != set()
+    before, after = main_chart(name), main_chart(name, **load_scenario(name).fix.values)
+    assert log_domains(before) == log_domains(after) != set()
 
 
 def test_a_run_with_no_gap_says_so():
-    spec = checked(MAIN_CHARTS["fuzzed-conv"](tables("fuzzed-conv", "cpu", trials=5)))
+    spec = main_chart("fuzzed-conv", "cpu", trials=5)
     assert spec["title"]["text"] == ["Exactly 0, not drawn: 5 of 5 trials"]
 
 
-def test_overlapping_trials_are_thinned_to_the_worst():
-    trials = tables("fuzzed-conv", trials=3)["trials"]
-    crowd = trials.loc[trials.index.repeat(2000)].reset_index(drop=True)
+@pytest.mark.parametrize("copies", [1, 30])
+def test_every_trial_is_drawn_or_counted_in_words(copies):
+    trials = tables("fuzzed-conv")["trials"]
+    crowd = trials.loc[trials.index.repeat(copies)].reset_index(drop=True)
     crowd["trial"] = crowd.index
-    crowd.loc[77, "max_abs"] *= 1.001
-    spec = checked(fuzzed_conv.gap_by(crowd, "largest", None, 300))
-    (drawn,) = spec["datasets"].values()
-    assert len(drawn) <= 4
-    assert 77 in set(drawn["trial"])
+    spec = checked(fuzzed_conv.gap_by(crowd, "sum_size", 1e-3))
+    notes = " ".join(spec.get("title", {}).get("text", ())).replace(",", "")
+    left_out = sum(map(int, re.findall(r"not drawn: (\d+)", notes)))
+    assert len(marks_in(spec)) + left_out == len(crowd)
+    assert marks_in(spec)["max_abs"].max() == crowd["max_abs"].max()
+    assert ("Behind" in notes) == (copies > 1)
+
+
+def test_the_scaled_tolerances_line_parts_the_trials_that_failed_from_the_rest():
+    spec = main_chart("fuzzed-conv", tolerance="scaled")
+    marks, line = marks_in(spec), spec["datasets"][spec["layer"][1]["data"]["name"]]
+    limits = np.interp(marks["sum_size"], line["sum_size"], line["max_abs"])
+    is_above = marks["max_abs"] > limits
+    assert is_above.any()
+    assert (is_above == marks["kind"].str.startswith("failed")).all()
 
 
 def test_only_estimated_cells_of_the_map_get_a_question_mark():
     cells = tables("batch-size", detail="map", size=5)["map"]
-    spec = checked(batch_size.kernel_map(cells, 5, 4))
+    spec = checked(batch_size.kernel_map(cells.assign(can_run=True), 5, 4))
     drawn = max(spec["datasets"].values(), key=len)
     assert set(drawn[drawn["mark"].str.endswith("?")]["size"]) == {5}
 
@@ -105,8 +119,8 @@ def test_the_charts_below_the_fold():
     block, trials = tables("batch-size"), tables("fuzzed-conv", trials=10)["trials"]
     checked(batch_size.error_by_stage(block["stages"]))
     checked(batch_size.first_sample_gaps(block["first_sample"]))
-    absolute, scaled = map(checked, fuzzed_conv.tolerances(trials, 1e-3))
-    assert log_domains(absolute) == log_domains(scaled)
+    for across in fuzzed_conv.ACROSS:
+        checked(fuzzed_conv.gap_by(trials, across, None, chosen=3))
     checked(tf32.speed_ups(tables("tf32", "cpu", "timings")["timings"]))
-    by_terms = tables("tf32", detail="by-terms", distribution="large")["by_terms"]
-    assert "Overflowed" in checked(tf32.error_by_terms(by_terms))["title"]["text"][0]
+    by_terms = tables("tf32", detail="by-terms", distribution="integers")["by_terms"]
+    assert "Exactly 0" in checked(tf32.error_by_terms(by_terms))["title"]["text"][0]

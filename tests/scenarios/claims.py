@@ -25,13 +25,6 @@ class Run:
     def failed(self):
         return self.result.tables["trials"].query("failed")
 
-    def worst_trial_in(self, tf32):
-        trials = self.result.tables["trials"]
-        return int(trials.loc[trials[trials.tf32 == tf32].max_abs.idxmax(), "trial"])
-
-    def curve(self, format):
-        return self.errors.query(f"series == '{format}'")[["low", "count"]].fillna(0).to_numpy()
-
     @property
     def stored(self):
         return self.formats.set_index("format").loc[self.params.format.upper(), "stored"]
@@ -47,52 +40,57 @@ LEAST_NORMAL = {"fp16": 2.0**-14, "e5m2": 2.0**-14, "e4m3": 2.0**-6}
 # The phrases are regular expressions. Their groups follow the run as arguments.
 CLAIMS = {
     "batch-size": {
-        "switches to a TF32 kernel": lambda r: r.used_tf32 and not r.used_tf32_alone,
-        "picks a TF32 kernel": lambda r: r.used_tf32 and r.used_tf32_alone,
-        "the single sample that gets": lambda r: r.used_tf32_alone and not r.used_tf32,
-        "keeps to float32|picks a float32": lambda r: (
+        "switched to TF32": lambda r: r.used_tf32 and not r.used_tf32_alone,
+        "the GPU (?:probably )?used TF32": lambda r: r.used_tf32 and r.used_tf32_alone,
+        "only the lone sample": lambda r: r.used_tf32_alone and not r.used_tf32,
+        "did not use TF32|run forbids TF32": lambda r: (
             not r.used_tf32 and r.first_sample_error < 2e-4
         ),
-        "With TF32 off": lambda r: not r.params.allows_tf32,
-        "the same bits alone": lambda r: r.first_sample_max_abs == 0,
-        "used float32 every time": lambda r: not r.batches.tf32.any(),
+        "This run forbids": lambda r: not r.params.allows_tf32,
+        r"Alone, this sample is right to about (\d+)": lambda r, places: (
+            0.1 < r.first_sample_error_alone * 10 ** int(places) < 1.5
+        ),
+        r"only to (\d+)": lambda r, places: 0.1 < r.first_sample_error * 10 ** int(places) < 1.5,
+        "with the same bits": lambda r: r.first_sample_max_abs == 0,
+        "its last digits change": lambda r: r.first_sample_max_abs > 0,
+        "never used TF32": lambda r: not r.batches.tf32.any(),
         "used TF32 every time": lambda r: r.batches.query("series == 'GPU'").tf32.all(),
-        "rounding to TF32 is": lambda r: r.device_error > 5 * r.cpu_error,
+        "because of TF32": lambda r: r.device_error > 5 * r.cpu_error,
     },
     "tf32": {
-        "lies on float32's": lambda r: np.array_equal(r.curve("FP32"), r.curve("TF32")),
-        "changed the kernel": lambda r: r.rel_l2_tf32 != r.rel_l2_fp32,
-        "picks a float32 kernel|has no TF32": lambda r: r.rel_l2_tf32 < 1e-5,
+        "changed the order": lambda r: r.rel_l2_tf32 != r.rel_l2_fp32,
+        "did not use it|has no TF32": lambda r: r.rel_l2_tf32 < 1e-5,
         "lost nothing": lambda r: r.used_tf32 and r.rel_l2_tf32 == 0,
         "outputs overflow": lambda r: np.isinf(r.formats.set_index("format").rel_l2["FP16"]),
-        "× as much": lambda r: r.used_tf32 and r.rel_l2_tf32 > r.rel_l2_fp32,
+        r"With TF32 on, [a-z ]* about (\d+)": lambda r, digits: (
+            r.used_tf32 and 0.1 < r.rel_l2_tf32 * 10 ** int(digits) < 1.5
+        ),
     },
     "linear-vs-conv": {
-        "Both (?:probably )?ran in TF32:": lambda r: (
+        r"Both (?:probably )?ran in [^.]*inputs\.": lambda r: (
             r.layers_in_tf32("Conv") == r.layers_in_tf32("Linear") == "both layers"
         ),
         "Only the conv": lambda r: r.conv_error > 5 * r.linear_error and not r.linear_used_tf32,
         "Only the Linear": lambda r: r.linear_error > 5 * r.conv_error and not r.conv_used_tf32,
-        "Neither (?:probably )?ran": lambda r: max(r.conv_error, r.linear_error) < 1e-6,
-        "both flags are off": lambda r: not (r.params.conv_tf32 or r.params.matmul_tf32),
-        "in ((?:both|neither|the) [a-z ]+) of the Linear version": lambda r, where: (
+        "did not use it|has no TF32": lambda r: max(r.conv_error, r.linear_error) < 1e-6,
+        "both flags forbid": lambda r: not (r.params.conv_tf32 or r.params.matmul_tf32),
+        "and ((?:both|neither|the) [a-z ]+) of the Linear": lambda r, where: (
             r.layers_in_tf32("Linear") == where
         ),
-        "A sum of gaps grows": lambda r: r.sum_abs > 0,
+        r"agree to (?:about|only) (\d+)": lambda r, places: (
+            0.1 < r.max_abs * 10 ** int(places) < 1.5
+        ),
+        "Don't add gaps up": lambda r: r.sum_abs > 0,
     },
     "fuzzed-conv": {
-        r"(\d+) of \d+ trials? failed the": lambda r, count: int(count) == len(r.failed),
-        "TF32 is (?:probably )?not the cause": lambda r: (
-            not r.failed.tf32.any() and not r.failed.failed_scaled.any()
+        r"(\d+) of \d+ trials? failed": lambda r, count: int(count) == len(r.failed),
+        "and no bug": lambda r: not r.failed.tf32.any() and not r.failed.failed_scaled.any(),
+        r"In (\d+) of them": lambda r, count: (
+            r.failed.tf32.sum() == int(count) and not r.failed.query("not tf32").failed_scaled.any()
         ),
-        "every failure": lambda r: r.failed.tf32.all(),
-        "none used TF32": lambda r: r.tf32_trials == 0,
-        r"in a TF32 kernel, [^:]*: that is trial (\d+)": lambda r, trial: (
-            r.worst_trial_in(True) == int(trial)
-        ),
-        r"the sum's order: that is trial (\d+)": lambda r, trial: (
-            r.worst_trial_in(False) == int(trial)
-        ),
+        "Every failure": lambda r: r.failed.tf32.all(),
+        "[Nn]one used TF32": lambda r: r.tf32_trials == 0,
+        r"chose it in (\d+)": lambda r, count: r.tf32_trials == int(count),
         r"every trial has (\d+) channels": lambda r, count: (
             set(r.result.tables["trials"].channels) == {int(count)}
         ),

@@ -8,8 +8,8 @@ from tests.steps import finish
 from ulpscope import InputError, emulate
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.batch_size import SCENARIO
-from ulpscope.scenarios.batch_size.block import make_inputs, run_block
-from ulpscope.scenarios.batch_size.kernel_map import find_batch, map_kernels
+from ulpscope.scenarios.batch_size.block import Params, make_inputs, run_block
+from ulpscope.scenarios.batch_size.kernel_map import find_batch, map_kernels, tf32_without_running
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
 # Measured on an H100 with cuDNN 9.19. T is TF32, by batch size from 1 to 256.
@@ -57,9 +57,9 @@ def test_gap_comes_with_the_batch_and_goes_with_the_fix(device):
     assert shown.metrics["max_abs_alone"] < 2e-6
     assert 5e-4 < shown.metrics["max_abs"] < 2e-3
     assert 5e-4 < shown.metrics["first_sample_max_abs"] < 2e-3
-    assert "switches to a TF32 kernel" in shown.finding
+    assert "only to 3: the GPU switched to TF32" in shown.finding
     assert fixed.metrics["max_abs"] < 2e-6
-    assert "TF32 off" in fixed.finding
+    assert "This run forbids TF32" in fixed.finding
 
 
 def test_the_error_enters_at_the_first_stage():
@@ -91,8 +91,8 @@ def test_search_says_why_it_cannot_succeed(device, values, reason):
     [
         ("cpu", {}, "Both sides ran on the CPU"),
         ("v100", {}, "no TF32"),
-        ("h100", {}, "picks a float32 kernel"),
-        ("h100", {"size": 1, "batch": 1, "in_channels": 1, "depth": 1, "bias": 3}, "batch 1"),
+        ("h100", {}, "did not use TF32"),
+        ("h100", {"size": 1, "batch": 1, "in_channels": 1, "depth": 1, "bias": 3}, "Alone, this"),
     ],
 )
 def test_finding_follows_the_run(device, values, words):
@@ -141,9 +141,9 @@ def test_a_flag_away_from_its_default_is_named(values, words):
 def test_tf32_in_the_depthwise_conv_is_not_blamed_on_the_1x1_conv():
     result = run("h100", in_channels=1, out_channels=1, depth=1, kernel=15, size=64, batch=32)
     words = " ".join(result.explanation)
-    assert "this GPU's block probably used TF32 at batch 32" in words
-    assert "1×1 conv's rounding" not in words
-    assert "this GPU's 1×1 conv used TF32" in run("h100").explanation[0]
+    assert "the block probably used TF32 at batch 32" in words
+    assert "1×1 conv" not in words
+    assert "the 1×1 conv used TF32" in run("h100").explanation[0]
 
 
 def test_a_large_sample_is_scored_against_pytorchs_own_float64():
@@ -156,3 +156,34 @@ def test_a_large_sample_is_scored_against_pytorchs_own_float64():
     ]
     stages = run("cpu", **values).tables["stages"]
     assert stages[stages["series"] == "CPU"]["max_abs"].tolist() == pytest.approx(errors, rel=1e-6)
+
+
+RESNETS_FIRST = {"in_channels": 3, "out_channels": 64, "kernel": 7, "stride": 2, "padding": 3}
+
+
+@pytest.mark.parametrize(("batch", "source"), [(8, "recorded"), (256, "estimated")])
+def test_a_layer_too_large_to_run_still_gets_its_tf32_answer(batch, source):
+    params = Params(layer="conv", size=224, batch=batch, has_bias=False, **RESNETS_FIRST)
+    with pytest.raises(InputError, match="limit"):
+        SCENARIO.check_steps(params)
+    found = tf32_without_running(params, open_device("h100"))
+    assert found.provenance.source == source
+    assert ("probably" in found.finding) == bool(found.notes) == (source == "estimated")
+
+
+@pytest.mark.parametrize("values", [{"kernel": 32}, {"size": 512, "in_channels": 16_384}])
+def test_a_layer_that_cannot_exist_or_be_asked_about_gets_none(values):
+    assert tf32_without_running(Params(layer="conv", **values), open_device("h100")) is None
+
+
+def test_the_search_passes_over_what_cannot_run():
+    found = finish(find_batch(SCENARIO.params(), open_device("h100"), lambda p: p.batch != 4))
+    assert found.metrics["batch"] == 6
+
+
+@pytest.mark.parametrize("experiment", [SCENARIO.experiment, map_kernels])
+def test_a_depthwise_conv_has_no_tf32_to_guess_at(experiment):
+    channels = dict.fromkeys(("in_channels", "out_channels", "groups"), 32)
+    result = run("h100", "my-conv", experiment, size=14, **channels)
+    assert "probably" not in result.finding
+    assert not result.notes

@@ -68,6 +68,7 @@ ALWAYS = {
     ],
     "fuzzed-conv": [
         {"trials": 12},
+        {"trials": 12, "atol": 1e-9},
         {"trials": 12, "atol": 1},
         {"trials": 12, "atol": 1e-9, "conv_tf32": False},
         {"trials": 3, "min_channels": 3, "max_channels": 5, "atol": 10},

@@ -87,8 +87,8 @@ def test_a_long_run_streams_results():
     [
         ("cpu", {}, "Both sides ran on the CPU"),
         ("h100", {"atol": 100}, "0 of 20 trials failed"),
-        ("h100", {"conv_tf32": False}, "TF32 is not the cause"),
-        ("t4", {"atol": 1e-9}, "TF32 is not the cause"),
+        ("h100", {"conv_tf32": False}, "just added in another order"),
+        ("t4", {"atol": 1e-9}, "just added in another order"),
     ],
 )
 def test_finding_follows_the_run(device, values, words):
@@ -99,16 +99,16 @@ def test_the_finding_quotes_the_worst_gap_that_failed():
     result = run("h100", weights="random", tolerance="scaled", trials=40)
     worst = result.tables["trials"].query("failed")["max_abs"].max()
     assert 2 * worst < result.metrics["max_abs"]
-    assert f"with gaps up to {number(worst)};" in result.finding
+    assert f"with gaps up to {number(worst)}." in result.finding
 
 
 @pytest.mark.parametrize(
     ("device", "values", "words"),
     [
-        ("h100", {}, "failed this one, only where TF32 ran."),
-        ("h100", {"conv_tf32": False}, "0 failed this one."),
+        ("h100", {}, "exceeded it, all in TF32."),
+        ("h100", {"conv_tf32": False}, "0 trials exceeded it."),
         ("h100", {"conv_tf32": False}, "Here it is turned off"),
-        ("t4", {}, "This GPU has no TF32"),
+        ("t4", {}, "This GPU has none"),
         ("h100", {"atol": 1e-5}, "From 128 up"),
     ],
 )

@@ -53,11 +53,11 @@ def test_with_tf32_in_both_the_typical_seed_agrees_closely(device):
         ("h100", {"conv_tf32": False, "matmul_tf32": True}, "Only the Linear ran in TF32"),
         ("h100", {"matmul_tf32": True}, "Both ran in TF32"),
         ("h100", {"matmul_tf32": True, "batch": 128}, "the first layer only of the Linear"),
-        ("h100", {"batch": 1}, "these shapes get float32 kernels"),
-        ("v100", {}, "Neither ran in TF32, as this GPU has none"),
-        ("v100", {"channels": 100, "hidden": 7}, "They match in this estimate,"),
-        ("h100", {"batch": 1}, "They match,"),
-        ("cpu", {"batch": 1, "channels": 1, "hidden": 1}, "Neither ran in TF32"),
+        ("h100", {"batch": 1}, "at this size the GPU did not use it"),
+        ("v100", {}, "This GPU has no TF32"),
+        ("v100", {"channels": 100, "hidden": 7}, "They agree exactly in this estimate."),
+        ("h100", {"batch": 1}, "They agree exactly."),
+        ("cpu", {"batch": 1, "channels": 1, "hidden": 1}, "This CPU has no TF32"),
     ],
 )
 def test_finding_follows_the_run(device, values, words):
@@ -82,7 +82,7 @@ def test_an_unrecorded_size_gets_no_made_up_time():
 @pytest.mark.parametrize(("batch", "is_said"), [(1, True), (64, False)])
 def test_a_flag_that_only_reorders_the_sums_is_explained(batch, is_said):
     words = " ".join(run("h100", batch=batch).explanation)
-    assert ("The Conv version keeps to float32 either way" in words) == is_said
+    assert ("The Conv version avoids TF32 either way" in words) == is_said
 
 
 @pytest.mark.parametrize("preset", ["as-reported", "matmul-only", "both-on"])

@@ -131,10 +131,11 @@ def test_imports_only_torch_numpy_the_emulator_and_the_standard_library(case):
 @pytest.mark.parametrize("case", CASES)
 def test_without_a_gpu_it_runs_or_says_that_it_needs_one(case, without_gpu):
     status, printed = without_gpu[f"{case} as given"]
-    assert status == 0, status
     if NO_GPU_MESSAGE in script_of(case):
-        assert printed == NO_GPU_MESSAGE + "\n"
+        assert (status, printed) == (NO_GPU_MESSAGE, "")  # Python prints it, and exits with 1
+        assert "either a GPU or ulpscope" in ast.get_docstring(ast.parse(script_of(case)))
     else:
+        assert status == 0, status
         assert ": " in printed or "nothing was run" in printed
 
 

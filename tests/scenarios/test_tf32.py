@@ -56,9 +56,10 @@ def test_a_format_that_overflows_gets_no_error_figure():
 @pytest.mark.parametrize(
     ("device", "values", "words"),
     [
-        ("h100", {}, "with TF32"),
+        ("h100", {}, "With TF32 on, this matmul is right to about 3 digits"),
         ("h100", {"allow_tf32": False}, "With TF32 off"),
-        ("h100", {"m": 1}, "picks a float32 kernel"),
+        ("h100", {"m": 1}, "the GPU did not use it"),
+        ("h100", {"n": 1}, "the GPU probably did not use it"),
         ("h100", {"distribution": "integers"}, "lost nothing"),
         ("v100", {}, "This GPU has no TF32"),
         ("cpu", {"m": 1, "k": 1, "n": 1}, "This CPU has no TF32"),
@@ -68,26 +69,17 @@ def test_finding_follows_the_run(device, values, words):
     assert words in run(device, **values).finding
 
 
-@pytest.mark.parametrize(
-    ("device", "values", "words"),
-    [
-        ("h100", {"m": 1}, "With TF32 allowed but unused, this GPU gives"),
-        ("h100", {"n": 1}, "the GPU probably picks a float32 kernel"),
-        ("h100", {"allow_tf32": False}, "With the flag on, the GPU picks a TF32 kernel"),
-        ("h100", {"distribution": "tiny"}, "1.0, since every output underflows to 0"),
-        ("t4", {"k": 8}, "This GPU has none."),
-    ],
-)
-def test_explanation_follows_the_run(device, values, words):
-    assert words in " ".join(run(device, **values).explanation)
+@pytest.mark.parametrize(("distribution", "is_said"), [("tiny", True), ("normal", False)])
+def test_float16_outputs_that_vanish_are_explained(distribution, is_said):
+    assert ("becomes 0" in run("h100", distribution=distribution).explanation[-1]) == is_said
 
 
 @pytest.mark.parametrize(
     ("device", "values", "words"),
     [
-        ("h100", {"operation": "conv"}, "at K = 9, 36 and 144, a float32 one ran"),
-        ("h100", {"distribution": "integers"}, "stays at 0 in float32, and stays at 0 with"),
-        ("t4", {}, "At every length, a float32 kernel ran."),
+        ("h100", {"operation": "conv"}, "At 9, 36 and 144 products, TF32 did not run"),
+        ("h100", {"distribution": "integers"}, "stays at 0 with TF32 off, and stays at 0 with"),
+        ("t4", {}, "TF32 never ran."),
     ],
 )
 def test_the_sweeps_finding_follows_its_runs(device, values, words):

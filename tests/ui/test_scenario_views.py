@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.ui.reading import KERNELS
+from ulpscope.scenarios.batch_size import charts as batch_charts
 
 
 def words(app):
@@ -29,7 +30,7 @@ def test_search_moves_to_a_batch_that_shows_it(open_page):
     labelled(app.button, "Find a batch size").click().run()
     assert (linked(app, "size"), linked(app, "batch")) == ("8", "16")
     assert "None at input size 4." in words(app)
-    assert "switches to a TF32 kernel" in words(app)
+    assert "switched to TF32" in words(app)
 
 
 def test_a_trial_shows_its_kernel_stays_in_the_link_and_changes_no_later_run(open_page):
@@ -46,8 +47,8 @@ def test_my_own_layer_gets_its_errors_and_its_map(open_page):
     assert not app.error
     assert labelled(app.number_input, "Output channels").value == 128
     assert "8 × 128 × 8 × 8" in words(app)
-    assert "gets a TF32 kernel in" in words(app)
-    assert len(app.get("vega_lite_chart")) >= 3
+    assert "gets TF32 in" in words(app)
+    assert len(app.get("vega_lite_chart")) == 2
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,22 @@ def test_my_own_layer_gets_its_errors_and_its_map(open_page):
     ],
 )
 def test_a_call_that_would_hold_others_up_is_refused_with_its_limit(open_page, name, query):
-    assert "past a page's limit of" in open_page(name, **query).warning[0].value.replace("\\", "")
+    assert "past a page's limit of" in open_page(name, **query).error[0].value.replace("\\", "")
+
+
+def test_a_layer_too_large_to_run_survives_a_reload_and_gets_its_tf32_answer(open_page):
+    app = open_page("batch-size", preset="my-conv", batch=128)
+    assert "past a page's limit of" in app.error[0].value.replace("\\", "")
+    assert labelled(app.number_input, "Output channels").value == 128
+    assert "at batch 128, the conv probably gets TF32" in words(app)
+
+
+def test_the_map_fills_only_the_shapes_that_can_run(open_page, monkeypatch):
+    maps, draw = [], batch_charts.kernel_map
+    monkeypatch.setattr(batch_charts, "kernel_map", lambda *args: maps.append(args) or draw(*args))
+    open_page("batch-size", preset="my-conv")
+    can_run = maps[0][0].set_index(["size", "batch"])["can_run"]
+    assert (can_run[16, 64], can_run[16, 128]) == (True, False)
 
 
 def test_kernels_show_with_their_plans_and_checks(open_page):
@@ -92,7 +108,7 @@ def test_the_fix_changes_the_story_of_the_same_output(open_page, name):
     before = exact_answer()
     assert "has the widest gap" in words(app)
     assert "TF32 accounts for" in followed(app)
-    app.toggle(key=f"fix:{name}").set_value(True).run()
+    app.toggle(key="follow:fix").set_value(True).run()
     assert exact_answer() == before
     assert "TF32 accounts for" not in followed(app)
 
@@ -100,7 +116,7 @@ def test_the_fix_changes_the_story_of_the_same_output(open_page, name):
 def test_another_output_can_be_picked_and_the_worst_found_again(open_page):
     app = open_page("tf32", k=32, m=64, n=64)
     worst = followed(app)
-    labelled(app.number_input, "Output number").set_value(65).run()
+    labelled(app.number_input, "Output").set_value(65).run()
     assert "Output [1, 1]." in words(app)
     assert followed(app) != worst
     labelled(app.button, "Worst").click().run()

@@ -120,8 +120,6 @@ def test_a_view_can_set_parameters():
     ("query", "report"),
     [
         ({"size": "many"}, "size must be a whole number"),
-        ({"size": "1"}, "window must be at most size"),
-        ({"size": "1000000"}, "over the limit"),
         ({"preset": "huge"}, "preset must be one of"),
         ({"device": "tpu"}, "Device must be one of"),
         ({"present": "perhaps"}, "present must be true or false"),
@@ -138,6 +136,7 @@ def test_a_bad_link_is_reported_and_replaced(query, report):
 def test_controls_that_cannot_run_are_kept_so_that_they_can_be_mended(size, report):
     app = ran(open_toy(scale="2").select_slider(key="toy:size").set_value(size))
     assert report in messages(app.error)
+    assert report in messages(open_toy(**link(app)).error)  # after a reload too
     assert (finding(app), app.number_input(key="toy:scale").value) == (None, 2)
     assert finding(ran(app.select_slider(key="toy:size").set_value(16))) == "hello: 32.0"
 

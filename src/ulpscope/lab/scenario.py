@@ -93,7 +93,7 @@ class Scenario(Generic[P]):
     details: Mapping[str, Experiment[P]] = field(default_factory=dict)
     # The code whose kernels and plans the page lists.
     workloads: Callable[[P], tuple[Workload, ...]] | None = None
-    # A standalone program that needs only torch and numpy, and prints the page's figures.
+    # A standalone program that prints the page's figures.
     script: Callable[[P], str] | None = None
     # Groups of parameters. Every combination of a group's slider stops is recorded.
     recorded_stops: tuple[tuple[str, ...], ...] = ()

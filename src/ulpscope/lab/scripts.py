@@ -1,4 +1,4 @@
-"""Standalone scripts: a page's experiment for someone who has only torch and numpy.
+"""Standalone scripts: a page's experiment as a program of its own.
 
 A script prints each figure as `name: value`, under the name that it has in the page's metrics.
 """
@@ -46,8 +46,7 @@ if emulated:
     try:
         from ulpscope import emulate
     except ImportError:
-        print("{NO_GPU_MESSAGE}")
-        raise SystemExit(0)
+        raise SystemExit("{NO_GPU_MESSAGE}")
     print(f"Emulating {{STAND_IN}} with ulpscope.")
 
 
@@ -103,7 +102,7 @@ def standalone_script(
         setup = f"{_CHOOSE_DEVICE}\n{_EMULATE if can_emulate else _QUOTE_THE_PAGE}"
     settings = "".join(f"    {name}={value!r},\n" for name, value in asdict(params).items())
     head = (
-        f'"""{title}\n\nFrom ulpscope. It runs with only torch and numpy.\n"""\n\n'
+        f'"""{title}\n\nFrom ulpscope. {_needs(needs_gpu, can_emulate)}\n"""\n\n'
         f"{imports}\n{setup}\n\nparams = SimpleNamespace(\n{settings})\n"
     )
     sources = dict.fromkeys(_sources_called_by(body, using))
@@ -127,16 +126,21 @@ def for_device(script: str, device: Device, result: Result) -> str:
 
 def what_it_does(script: str, device: Device) -> str:
     """In Markdown, for the page that offers the script."""
-    opening = "It runs with only torch and numpy, and prints the figures under their JSON names."
-    if "\nPAGE_FIGURES = " in script:
-        return f"{opening} This run can't be emulated: with no GPU, it only quotes this page."
-    if "\nSTAND_IN = " not in script:
-        return f"{opening} It needs no GPU."
-    own = device.is_emulated and device.key not in EMULATED_GPUS
+    can_emulate = "\nSTAND_IN = " in script
+    needs = _needs(can_emulate or "\nPAGE_FIGURES = " in script, can_emulate)
+    own = can_emulate and device.is_emulated and device.key not in EMULATED_GPUS
     return (
-        f"{opening} With no GPU it uses `ulpscope.emulate`, if ulpscope is installed."
+        f"It prints the figures under their JSON names. {needs}"
         + " Put your recording beside it, as `recording.json`." * own
     )
+
+
+def _needs(needs_gpu: bool, can_emulate: bool) -> str:
+    if not needs_gpu:
+        return "It needs torch and numpy, and no GPU."
+    if can_emulate:
+        return "It needs torch, numpy, and either a GPU or ulpscope, which emulates one."
+    return "It needs torch, numpy and a GPU. With no GPU, it only quotes the page."
 
 
 def _sources_called_by(code: str, scope: Mapping[str, Any], own_name: str = "") -> Iterator[str]:

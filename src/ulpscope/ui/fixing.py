@@ -29,14 +29,18 @@ def offered(view: View[P], params: P) -> Fix | None:
 
 
 def show_switch(scenario: Scenario[P], params: P, fix: Fix) -> None:
+    label = "**Apply the fix**" + f": {fix.summary}" * bool(fix.summary)
+    with st.container(key="fix", gap="xxsmall"):
+        show_toggle(scenario, params, fix, label, f"fix:{scenario.name}")
+        plain.code_line(fix.short_code)
+
+
+def show_toggle(scenario: Scenario[P], params: P, fix: Fix, label: str, key: str) -> None:
     def flip(is_on: bool) -> None:
         state.store(scenario, fix.values if is_on else unfixed(scenario, fix))
 
     is_applied = _is_applied(fix, params)
-    label = "**Apply the fix**" + f": {fix.summary}" * bool(fix.summary)
-    with st.container(key="fix", gap="xxsmall"):
-        st.toggle(label, is_applied, wrap=True, **bound(f"fix:{scenario.name}", is_applied, flip))
-        plain.code_line(fix.short_code)
+    st.toggle(label, is_applied, wrap=True, **bound(key, is_applied, flip))
 
 
 def mirrored_by(fix: Fix | None) -> str:

@@ -3,6 +3,7 @@
 import html
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
@@ -106,23 +107,30 @@ class Stage(Generic[P]):
     def show(self, on_partial: Callable[[], None] = lambda: None) -> Page[P] | None:
         """The page, if the run gave a result."""
         scenario = self._view.scenario
+        so_far: Result | None = None
 
         def draw_partial(result: Result) -> None:
+            nonlocal so_far
+            so_far = result
             on_partial()
             self._draw_words(result, _Slot.fill)
             self._chart.fill(lambda: drawing.show(self._charts(result), self._frame.presenting))
 
         if obstacle := state.obstacle_to(scenario, self._params):
             self._finding.finish(lambda: plain.error(f"This can't be run: {obstacle}."))
+            if tell := self._view.without_running:
+                self._chart.finish(lambda: tell(self._frame, self._params))
             return None
         with self._status:
             result = waiting.run_experiment(
                 scenario, self._params, self._frame.device, on_partial=draw_partial
             )
         if result is None:
+            if so_far and self._view.main:  # a stopped run's marks can be clicked too
+                self._chart.finish(partial(self._view.main, self._page(so_far)))
             return None
 
-        page = Page(self._frame.device, self._frame.presenting, scenario, self._params, result)
+        page = self._page(result)
         # The chart takes longest to make. Sent first, it reaches the browser along with the words,
         # and the page is laid out once for both.
         self._chart.finish(lambda: (self._view.main or self._draw_main)(page))
@@ -131,6 +139,10 @@ class Stage(Generic[P]):
             with self._side:
                 self._view.custom_controls(page)
         return page
+
+    def _page(self, result: Result) -> Page[P]:
+        frame = self._frame
+        return Page(frame.device, frame.presenting, self._view.scenario, self._params, result)
 
     def _draw_controls(self) -> None:
         scenario = self._view.scenario

@@ -34,8 +34,8 @@ class _Written:
 def current(scenario: Scenario[P]) -> tuple[P, list[str]]:
     """The page's parameters, and what was wrong with the link that led here.
 
-    A link from outside gives parameters that can run. Controls may pass through ones that can't,
-    and those are kept, so that the visitor can mend them.
+    Parameters that can't run together are kept, so that the visitor can mend them, even after a
+    reload.
     """
     query = st.query_params.to_dict()
     written: _Written | None = st.session_state.get(_WRITTEN)
@@ -44,9 +44,6 @@ def current(scenario: Scenario[P]) -> tuple[P, list[str]]:
             return read_link(scenario, query)[0], written.problems
         query = {}  # it was left behind by the last page
     params, problems = read_link(scenario, query)
-    if obstacle := obstacle_to(scenario, params):
-        params = scenario.params_type()
-        problems.append(f"The link can't be run: {obstacle}. Using the defaults instead.")
     show(scenario, params, problems, **{key: query[key] for key in query.keys() & {"trial"}})
     return params, problems
 

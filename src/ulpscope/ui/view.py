@@ -43,6 +43,8 @@ class View(Generic[P]):
     inputs: Callable[[Frame, P], None] | None = None
     # Draws buttons or other widgets under the key controls.
     custom_controls: Callable[[Page[P]], None] | None = None
+    # Says what can still be told of parameters that can't be run.
+    without_running: Callable[[Frame, P], None] | None = None
     # Straight under the first screen, ahead of "Why it happens": the cause, on this run's values.
     mechanism: Section[P] | None = None
     sections: tuple[Section[P], ...] = ()

@@ -11,10 +11,7 @@ from ulpscope.scenarios.batch_size.story import story
 
 _QUESTION = "Why does the batch size change my output?"
 
-_SAME_BITS = (
-    "Inside a `with ulpscope.batch_invariant():` block, a sample gets the same bits in any batch. "
-    "That makes results repeat, but no more accurate."
-)
+_SAME_BITS = "For the same bits in any batch, use `ulpscope.batch_invariant()`."
 
 _SCRIPT = """
 torch.backends.cudnn.allow_tf32 = params.conv_tf32
@@ -51,7 +48,7 @@ def _shows(result: Result, *, alone: bool, in_batch: bool) -> bool:
 LINEAR_FIX = Fix(
     {},
     "torch.testing.assert_close(alone, in_batch[:1])  # a tolerance, and not ==",
-    "Without TF32, the batch size can move only the last bits, and no flag stops that. Compare "
+    "Without TF32, the batch size can move only the last digits, and no flag stops that. Compare "
     "with a tolerance. " + _SAME_BITS,
 )
 LINEAR_TF32_FIX = Fix(
@@ -70,23 +67,24 @@ SCENARIO = Scenario(
     presets=(
         Preset(
             "shows-it",
-            "A size that shows it",
+            "Worse at batch 4",
             {"size": 16, "batch": 4},
-            "At 16×16, one sample gets a float32 kernel and a batch of 4 gets TF32.",
+            "A batch of 4 gets TF32, and a lone sample does not.",
             lambda result: _shows(result, alone=False, in_batch=True),
         ),
         Preset(
             "as-reported",
-            "The user's own size",
+            "As first reported",
             {"size": 4, "batch": 2},
-            "The user had 4×4 inputs at batch 2, on an unnamed GPU. An H100 keeps to float32.",
+            "A user saw it at this size, on an unnamed GPU. An H100 avoids TF32 here.",
             lambda result: _shows(result, alone=False, in_batch=False),
+            show_claim=True,
         ),
         Preset(
             "gone-again",
             "Gone again at 32",
             {"size": 16, "batch": 32},
-            "There is no threshold: at batch 32 the kernel is float32 again.",
+            "There is no threshold: at batch 32, TF32 is gone again.",
             lambda result: (
                 _shows(result, alone=False, in_batch=False)
                 and bool(result.tables["batches"].query("batch < 32")["tf32"].any())
@@ -124,8 +122,8 @@ SCENARIO = Scenario(
     fix=Fix(
         {"conv_tf32": False},
         "torch.backends.cudnn.allow_tf32 = False",
-        "Without TF32, a large conv can run slower. The last bits may still change with "
-        "the batch size, so compare outputs with a tolerance. " + _SAME_BITS,
+        "Large convs can run slower. The last digits may still change, so compare with a "
+        "tolerance. " + _SAME_BITS,
         summary="TF32 off",
     ),
     story=story,

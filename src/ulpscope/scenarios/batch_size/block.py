@@ -23,7 +23,7 @@ from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 from ulpscope.lab.sizes import WHOLE_BATCH, conv_output_size, require_fits, require_short_call
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
-LAYERS = {"block": "The reported block", "conv": "My own Conv2d", "linear": "My own Linear"}
+LAYERS = {"block": "A small block of convs", "conv": "My own Conv2d", "linear": "My own Linear"}
 STAGES = {
     "block": ("1×1 conv", "Depthwise conv", "Sum over depth", "Bias"),
     "conv": ("conv",),
@@ -55,7 +55,9 @@ class Params:
     conv_tf32: bool = switch(True, "Allow TF32 in convs", "torch.backends.cudnn.allow_tf32")
     seed: int = random_seed()
     layer: str = choice("block", LAYERS, "Layer", "What each batch is sent through.")
-    dilation: int = integer(1, 1, 32, "Dilation", "Spacing between the filter's taps.")
+    dilation: int = integer(
+        1, 1, 32, "Dilation", "Spacing between the pixels that the filter reads."
+    )
     groups: int = integer(1, 1, 16_384, "Groups", "As in Conv2d. It must divide both channels.")
     has_bias: bool = switch(True, "Has a bias", "As bias=True in Conv2d and Linear.")
     rows: int = integer(
@@ -107,13 +109,26 @@ def run_block(params: Params, x: torch.Tensor, *weights: torch.Tensor) -> tuple[
     first, second = weights[0], weights[1] if len(weights) > 1 else None
     if params.layer == "linear":
         return (functional.linear(x, first, second),)
-    step = params.stride, params.padding
     if params.layer == "conv":
+        step = params.stride, params.padding
         return (functional.conv2d(x, first, second, *step, params.dilation, params.groups),)
-    mixed = functional.conv2d(x, first)
-    filtered = functional.conv2d(mixed, weights[1], None, *step, groups=len(weights[1]))
-    summed = filtered.view(len(x), params.out_channels, params.depth, *filtered.shape[2:]).sum(2)
-    return mixed, filtered, summed, summed + float(np.float32(params.bias))
+    mixed, filtered = mix_and_filter(params, x, *weights)
+    return mixed, filtered, *merge_channels(params, filtered)
+
+
+def mix_and_filter(
+    params: Params, x: torch.Tensor, *weights: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The block's two convs. Each of their channels needs only its own weights."""
+    mixed = functional.conv2d(x, weights[0])
+    step = params.stride, params.padding
+    return mixed, functional.conv2d(mixed, weights[1], None, *step, groups=len(weights[1]))
+
+
+def merge_channels(params: Params, filtered: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The block's sum, and then its bias."""
+    summed = filtered.view(len(filtered), -1, params.depth, *filtered.shape[2:]).sum(2)
+    return summed, summed + float(np.float32(params.bias))
 
 
 def stage_shapes(params: Params) -> list[tuple[int, ...]]:
@@ -143,7 +158,7 @@ def multiply_adds_per_sample(params: Params) -> int:
     return sum(terms * math.prod(shape[1:]) for terms, shape in stages)
 
 
-def check(params: Params) -> None:
+def check_geometry(params: Params) -> None:
     if params.layer != "linear" and _output_size(params) < 1:
         spread = f" with {{dilation}} {params.dilation}" * (_dilation(params) > 1)
         raise ParameterError(
@@ -154,6 +169,10 @@ def check(params: Params) -> None:
         raise ParameterError(
             f"{{groups}} {params.groups} must divide both {{in_channels}} and {{out_channels}}"
         )
+
+
+def check(params: Params) -> None:
+    check_geometry(params)
     require_fits(largest_tensor(params), *_sizes(params))
     require_fits(math.prod(input_shapes(params, 1)[1]), "in_channels", "out_channels")
 
@@ -191,7 +210,7 @@ def followed_pair(params: Params, device: Device) -> Pair:
         channels, pixel = np.divmod(outputs[:, None], pixels)
         return np.asarray((channels * params.depth + np.arange(params.depth)) * pixels + pixel)
 
-    last = Layer(names[2], lambda x: x + bias, "bias" * bool(bias), added_into)
+    last = Layer("Channels added", lambda x: x + bias, "bias" * bool(bias), added_into)
     return Pair(sides, (Layer(names[0]), Layer(names[1]), last))
 
 

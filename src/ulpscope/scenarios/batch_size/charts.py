@@ -4,7 +4,7 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import decades, layered, log_axis, marked_lines, zeros_left_out
+from ulpscope.ui.charts.errors import decades, error_y, layered, marked_lines, zeros_left_out
 from ulpscope.ui.charts.plot import Plot, ordinal, quantitative, shrinking
 
 _USUAL_ERRORS = (1e-7, 1e-2)
@@ -19,7 +19,7 @@ def error_by_batch(batches: pd.DataFrame, chosen: int) -> theme.Chart:
         "scale": {"type": "band", "domain": sorted(set(batches["batch"]))},
     }
     domain = decades(drawn["max_abs"], _USUAL_ERRORS)
-    y = log_axis("max_abs", "A sample's worst error against float64", domain)
+    y = error_y("max_abs", "This sample's worst error", domain, relative=False)
     marked = drawn[drawn["tf32"] | drawn["guessed"]]
     marked = marked.assign(mark=_marks(marked, "TF32", ""))
     return layered(
@@ -41,7 +41,7 @@ def _marks(rows: pd.DataFrame, tf32: str, float32: str) -> list[str]:
 
 
 def _guess_note(rows: pd.DataFrame) -> list[str]:
-    return ["? marks a guess: that shape was not recorded"] * bool(rows["guessed"].any())
+    return ["? is a guess: no real GPU was tried there"] * bool(rows["guessed"].any())
 
 
 def error_by_stage(stages: pd.DataFrame) -> theme.Chart:
@@ -52,7 +52,7 @@ def error_by_stage(stages: pd.DataFrame) -> theme.Chart:
         scale={"domain": list(dict.fromkeys(stages["stage"]))},
         axis={"labelAngle": 0, "labelExpr": "split(replace(datum.label, ' ', '|'), '|')"},
     )
-    y = log_axis("rel_l2", "Relative error", decades(drawn["rel_l2"], (1e-8, 1e-3)))
+    y = error_y("rel_l2", "Typical error", decades(drawn["rel_l2"], (1e-8, 1e-3)))
     return layered(
         *marked_lines(drawn, list(dict.fromkeys(stages["series"])), x, y),
         notes=zeros_left_out(stages["rel_l2"]),
@@ -62,26 +62,29 @@ def error_by_stage(stages: pd.DataFrame) -> theme.Chart:
 def kernel_map(
     cells: pd.DataFrame, size: int, batch: int, size_title: str = "Input size"
 ) -> theme.Chart:
-    """Clicking a cell selects its `size` and `batch`."""
+    """Clicking a cell selects its `size` and `batch`. One that can't run is not filled."""
     data = cells.assign(
-        kernel=cells["tf32"].map({True: "TF32 (T)", False: "float32 (·)"}),
-        mark=_marks(cells, "T", "·"),
+        kernel=cells["tf32"].map({True: "TF32", False: "float32"}),
+        mark=_marks(cells, "TF32", "·"),
     )
     position = {
         "x": {**_BATCH_AXIS, "title": "Batch size"},
         "y": ordinal("size", title=size_title),
     }
-    kernels = theme.series("kernel", ["float32 (·)", "TF32 (T)"])
+    kernels = theme.series("kernel", ["float32", "TF32"], legend=False)
     return layered(
-        Plot(data)
+        Plot(data[data["can_run"]])
         .mark_rect(fillOpacity=0.45, cursor="pointer")
         .encode(**position, **kernels)
         .add_params(alt.selection_point(name="cell", fields=["size", "batch"])),
-        Plot(data).mark_text(color=theme.INK).encode(**position, text="mark:N"),
+        Plot(data)
+        .mark_text(color=theme.INK, fontSize=shrinking(13, 45))
+        .encode(**position, text="mark:N"),
         Plot(data[(data["size"] == size) & (data["batch"] == batch)])
         .mark_rect(filled=False, stroke=theme.INK, strokeWidth=2)
         .encode(**position),
-        notes=_guess_note(cells),
+        notes=_guess_note(cells)
+        + ["Unfilled: too large to run here"] * (not data["can_run"].all()),
     )
 
 

@@ -10,9 +10,10 @@ import torch
 from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
 from ulpscope.lab import Device, Progress, Result, Source, Steps, on_cpu, weakest
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.lab.phrases import LAST_BITS_ESTIMATED, TF32_IN_BRIEF
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
-from ulpscope.text import counted, listed, number
+from ulpscope.text import correct_digits, counted, listed, number, right_to
 
 # The sweep leaves out batches past these, so that the chart stays quick.
 _SWEEP_BATCH = 64
@@ -108,7 +109,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             "errors": spread,
             "first_sample": _pixel_gaps(chosen.first_sample, alone.first_sample),
         },
-        explanation=_explanation(params, device, runs, by_stage, moved, from_cpu[params.batch]),
+        explanation=_explanation(params, device, runs, moved, from_cpu[params.batch]),
         notes=guess_notes(*(run.tf32 for run in runs.values())),
     )
 
@@ -131,13 +132,12 @@ def _channel_by_channel(
     params: Params, x: torch.Tensor, weights: list[torch.Tensor]
 ) -> Steps[Stages]:
     """The block's stages for one large sample. A depthwise conv is very slow in float64."""
-    one_channel, parts = replace(params, out_channels=1, depth=1), []
+    parts = []
     for own in zip(*(torch.split(weight, 1) for weight in weights), strict=True):
         yield _IN_FLOAT64
-        parts.append(block.run_block(one_channel, x, *own)[:2])
+        parts.append(block.mix_and_filter(params, x, *own))
     mixed, filtered = (torch.cat(stage, 1) for stage in zip(*parts, strict=True))
-    summed = torch.unflatten(filtered, 1, (params.out_channels, params.depth)).sum(2)
-    return mixed, filtered, summed, summed + float(np.float32(params.bias))
+    return mixed, filtered, *block.merge_channels(params, filtered)
 
 
 def _score_stages(
@@ -167,92 +167,68 @@ def _pixel_gaps(in_batch: torch.Tensor, alone: torch.Tensor) -> pd.DataFrame:
 
 
 def _finding(params: Params, device: Device, alone: _Run, chosen: _Run, moved: Gap) -> str:
-    """It quotes the chart's measure, the first sample's worst error against float64."""
-    at_batch = f"at batch {params.batch}"
-    opening = f"On the {device.word}, a sample's worst error against float64 is "
+    """It words the chart's measure, the first sample's worst error."""
+    first, second = (right_to(run.error, relative=False) for run in (alone, chosen))
+    batch = f"a batch of {params.batch}"
     if params.batch == 1:
-        opening += f"{number(alone.error)} {at_batch}"
-    elif moved.differing:
-        opening += f"{number(alone.error)} alone and {number(chosen.error)} {at_batch}"
-    elif alone.is_estimate or chosen.is_estimate:
-        opening += f"{number(alone.error)} both alone and {at_batch}"
+        opening = f"Alone, this sample is {first}"
+    elif first != second:
+        if first.startswith("right") and second.startswith("right"):
+            second = f"{'only ' * (chosen.error > alone.error)}to {correct_digits(chosen.error)}"
+        opening = f"Alone, this sample is {first}. In {batch}, {second}"
     else:
-        opening += f"{number(alone.error)}, with the same bits alone and {at_batch}"
+        opening = f"Alone and in {batch}, this sample is {first}"
+        if moved.differing:
+            opening += ", but its last digits change"
+        elif not (alone.is_estimate or chosen.is_estimate):
+            opening += ", with the same bits"
     probably = alone.tf32.probably or chosen.tf32.probably
     if not device.is_gpu:
         return f"{opening}. Both sides ran on the CPU: choose a GPU to compare."
-    if chosen.tf32.used and not alone.tf32.used:
-        return f"{opening}, where it {probably}switches to a TF32 kernel."
     if chosen.tf32.used:
-        return f"{opening}: it {probably}picks a TF32 kernel{' for both' * (params.batch > 1)}."
+        verb = "used" if alone.tf32.used else "switched to"
+        return f"{opening}: the GPU {probably}{verb} {TF32_IN_BRIEF}."
     if alone.tf32.used:
-        return f"{opening}: here it is {probably}the single sample that gets a TF32 kernel."
+        return f"{opening}: {probably}only the lone sample got {TF32_IN_BRIEF}."
     if not device.has_tf32:
-        return f"{opening}. This GPU has no TF32."
+        return f"{opening}. This GPU has no {TF32_IN_BRIEF}."
     if params.allows_tf32:
-        return f"{opening}. It may use TF32, but {probably}picks a float32 kernel here."
-    return f"{opening}. With TF32 off, it keeps to float32."
+        return f"{opening}. At this size the GPU {probably}did not use {TF32_IN_BRIEF}."
+    return f"{opening}. This run forbids {TF32_IN_BRIEF}."
 
 
 def _explanation(
-    params: Params,
-    device: Device,
-    runs: dict[int, _Run],
-    by_stage: pd.DataFrame,
-    moved: Gap,
-    from_cpu: Gap,
+    params: Params, device: Device, runs: dict[int, _Run], moved: Gap, from_cpu: Gap
 ) -> tuple[str, ...]:
-    word, chosen, first = device.word, runs[params.batch], block.STAGES[params.layer][0]
+    chosen, first = runs[params.batch], block.STAGES[params.layer][0]
     user = "block" if any(run.is_tf32_later for run in runs.values()) else first
-    cpu, own = by_stage["rel_l2"].to_numpy().reshape(2, -1)
     switched = [str(batch) for batch, run in runs.items() if run.tf32.used]
-    choice = f"TF32 at batch {listed(switched)}" if switched else "float32 every time"
+    choice = f"used TF32 at batch {listed(switched)}" if switched else "never used TF32"
     if len(switched) == len(runs):
-        choice = "TF32 every time"
+        choice = "used TF32 every time"
     probably = max(run.tf32.probably for run in runs.values())
-    library, default = "cuDNN", "allows that in convs"
-    if params.layer == "linear":
-        library, default = "cuBLAS", "forbids that in a Linear"
+    default = "forbids that in a Linear" if params.layer == "linear" else "allows that in convs"
     if params.allows_tf32 == (params.layer == "linear"):
         default += f", but this run {'allows' if params.allows_tf32 else 'forbids'} it"
-    stages = f"{number(own[0])} after the {first} and " * (len(own) > 1)
-    cpus = f" The CPU's is {number(cpu[-1])}." * device.is_gpu
     paragraphs = [
-        "**The shape picks the kernel.** A *kernel* is the routine that does one operation, and "
-        f"NVIDIA's {library} library has many. Some use *TF32*, which rounds each input from 24 "
-        f"significant bits to 11 before multiplying. By default, PyTorch {default}. Over the "
-        f"{counted(len(runs), 'batch size')} in the chart, this {word}'s {user} {probably}used "
-        f"{choice}." + " That counts its depthwise conv, unlike the map below." * (user != first),
-        "**Against float64**, which stands in for the exact answer, the whole batch's relative "
-        f"error on the {word} is {stages}{number(own[-1])} in the output.{cpus} (Relative error "
-        "is the root mean square of the errors, divided by that of the exact values.)",
+        "**The shape picks the routine.** A GPU has many routines, or *kernels*, for one layer. "
+        "Some use TF32, which keeps about 3 of each input's 7 digits. By default PyTorch "
+        f"{default}. Here the {user} {probably}{choice}."
     ]
+    formats = {(run.tf32.used, run.is_tf32_later) for run in (runs[1], chosen)}
+    if moved.differing and len(formats) == 1:
+        paragraphs.append(
+            "**Kernels also add in different orders**, and each addition rounds. That changes "
+            f"{moved.differing:,} of this sample's {counted(moved.total, 'output')}, by up to "
+            f"{number(moved.max_abs)}."
+        )
     if device.is_gpu:
-        cause = (
-            f"The {user}'s rounding to TF32 is {chosen.tf32.probably}the cause."
-            if chosen.tf32.used
-            else "Two float32 kernels can differ in the last bits, by adding in other orders."
-        )
-        outcome = f"all {from_cpu.total:,} outputs equal the CPU's."
+        outcome = f"all {from_cpu.total:,} outputs are equal"
         if from_cpu.differing:
+            cause = "TF32" if chosen.tf32.used else "the order of adding"
             outcome = (
-                f"{from_cpu.differing:,} of {counted(from_cpu.total, 'output')} differ from the "
-                f"CPU's, by up to {number(from_cpu.max_abs)}. {cause}"
+                f"outputs differ by up to {number(from_cpu.max_abs)}, "
+                f"{chosen.tf32.probably}because of {cause}"
             )
-        paragraphs.append(f"**Against the CPU**, in the whole batch, {outcome}")
-    if params.batch > 1:
-        size = f", by up to {number(moved.max_abs)}" if moved.differing else ""
-        formats = {(run.tf32.used, run.is_tf32_later) for run in (runs[1], chosen)}
-        is_reordered = moved.differing and len(formats) == 1
-        why = " With the same format in both, that comes from adding in another order."
-        paragraphs.append(
-            f"**The first sample is the same tensor in every batch.** On the {word}, putting it in "
-            f"a batch of {params.batch} changes {moved.differing:,} of its "
-            f"{counted(moved.total, 'output')}{size}.{why * bool(is_reordered)}"
-        )
-    if runs[1].is_estimate or chosen.is_estimate:
-        paragraphs.append(
-            "**The last bits here are estimates.** The order of this GPU's sums is assumed, so "
-            "outputs that are equal here may differ on the real one, and the other way round."
-        )
-    return tuple(paragraphs)
+        paragraphs.append(f"**Against the CPU**, {outcome}.")
+    return *paragraphs, *[LAST_BITS_ESTIMATED] * (runs[1].is_estimate or chosen.is_estimate)

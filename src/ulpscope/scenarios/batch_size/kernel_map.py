@@ -1,5 +1,7 @@
 """Which shapes give the layer's first call a TF32 kernel."""
 
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,11 +10,13 @@ import pandas as pd
 
 from ulpscope.lab import Device, InputError, Labelled, Progress, Result, Steps, weakest
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.lab.phrases import TF32_IN_BRIEF
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import BATCHES, STAGES, Params
 from ulpscope.text import counted
 
 EXTENTS = {"size": (4, 8, 16, 32), "rows": (1, 4, 16, 64)}
+_MOST_UNFILLED = 2**28  # values in a tensor
 _EXTENT_WORDS = {"size": "input size {}", "rows": "{} rows per sample"}
 
 
@@ -20,7 +24,7 @@ def map_kernels(params: Params, device: Device) -> Steps[Result]:
     """In the table, "size" is a Linear's rows per sample."""
     extents = sorted({*EXTENTS[params.extent], getattr(params, params.extent)})
     batches = sorted({*BATCHES, params.batch})
-    cells = [cell for extent in extents for cell in _cells(params, extent, batches)]
+    cells = [cell for extent in extents for cell in _cells(params, device, extent, batches)]
     rows, answers = [], []
     for cell in cells:
         answers.append(answer := _first_call_uses_tf32(cell, device))
@@ -31,11 +35,11 @@ def map_kernels(params: Params, device: Device) -> Steps[Result]:
     found = int(table["tf32"].sum())
     monotonic = all(row.is_monotonic_increasing for _, row in table.groupby("size")["tf32"])
     finding = (
-        f"The {STAGES[params.layer][0]} {'probably ' * bool(table['guessed'].any())}gets a TF32 "
-        f"kernel in {found} of {counted(len(cells), 'shape')}"
+        f"The {STAGES[params.layer][0]} {'probably ' * bool(table['guessed'].any())}gets TF32 "
+        f"in {found} of {counted(len(cells), 'shape')}"
     )
     if not monotonic:
-        finding += ", and no threshold describes them: a larger batch can switch back to float32"
+        finding += ", with no threshold: a larger batch can switch back"
     if reason := _why_never(params, device):
         finding += f": {reason}"
     return Result(
@@ -47,7 +51,31 @@ def map_kernels(params: Params, device: Device) -> Steps[Result]:
     )
 
 
-def find_batch(params: Params, device: Device) -> Steps[Result]:
+def tf32_without_running(params: Params, device: Device) -> Result | None:
+    """Whether a layer that is too large to run gets TF32. None if that can't be told either."""
+    if not _can_ask(params, device):
+        return None
+    alone, chosen = (
+        _first_call_uses_tf32(each, device) for each in (replace(params, batch=1), params)
+    )
+
+    def gets(use: Tf32Use) -> str:
+        return use.probably + ("gets" if use.used else "does not get")
+
+    finding = (
+        f"Its shape still tells us this: at batch {params.batch}, the {STAGES[params.layer][0]} "
+        f"{gets(chosen.value)} {TF32_IN_BRIEF}."
+    )
+    return Result(
+        finding + f" A lone sample {gets(alone.value)} it." * (params.batch > 1),
+        weakest(alone.provenance, chosen.provenance),
+        notes=guess_notes(alone.value, chosen.value),
+    )
+
+
+def find_batch(
+    params: Params, device: Device, can_run: Callable[[Params], bool] = lambda _: True
+) -> Steps[Result]:
     """Search for a batch whose kernel differs in TF32 from a single sample's.
 
     The chosen input size comes first, then the map's. A real GPU is asked about every batch size.
@@ -62,7 +90,7 @@ def find_batch(params: Params, device: Device) -> Steps[Result]:
         return Result(f"No batch size can switch to TF32: {reason}.", provenances[0])
     for done, extent in enumerate(extents):
         answers = []
-        for cell in _cells(params, extent, batches):
+        for cell in filter(can_run, _cells(params, device, extent, batches)):
             yield Progress(done / len(extents), f"Batch {cell.batch}")
             answers.append(_first_call_uses_tf32(cell, device))
             alone, latest = answers[0], answers[-1]
@@ -95,16 +123,17 @@ def _first_call_uses_tf32(params: Params, device: Device) -> Labelled[Tf32Use]:
     return Labelled(tf32_use(trace, device), trace.used_tf32.provenance)
 
 
-def _cells(params: Params, extent: int, batches: list[int]) -> list[Params]:
-    """Those that can run."""
+def _cells(params: Params, device: Device, extent: int, batches: list[int]) -> list[Params]:
+    """Those that have an answer."""
     changed: dict[str, Any] = {params.extent: extent}
     cells = [replace(params, batch=batch, **changed) for batch in batches]
-    return list(filter(_is_possible, cells))
+    return [cell for cell in cells if _can_ask(cell, device)]
 
 
-def _is_possible(params: Params) -> bool:
+def _can_ask(params: Params, device: Device) -> bool:
+    """A real GPU has to make the call. An emulated one needs only tensors that are never filled."""
     try:
-        block.check(params)
+        (block.check_geometry if device.is_emulated else block.check)(params)
     except InputError:
         return False
-    return True
+    return max(map(math.prod, block.input_shapes(params, params.batch))) <= _MOST_UNFILLED

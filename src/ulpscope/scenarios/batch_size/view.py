@@ -1,6 +1,8 @@
 """The batch-size page."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import streamlit as st
 
@@ -14,20 +16,27 @@ from ulpscope.scenarios.batch_size import (
     block,
     charts,
 )
-from ulpscope.scenarios.batch_size.kernel_map import find_batch
+from ulpscope.scenarios.batch_size.kernel_map import find_batch, tf32_without_running
 from ulpscope.text import counted, number
-from ulpscope.ui import parts, plain
+from ulpscope.ui import parts, plain, state
 from ulpscope.ui.charts.errors import error_distribution
 from ulpscope.ui.follow.section import follow_section
+from ulpscope.ui.page import Frame
 from ulpscope.ui.view import Page, Section, View
 
 _SEARCH = "batch-size:search"
 
 
+def _can_run(params: Params) -> bool:
+    return not state.obstacle_to(SCENARIO, params)
+
+
 def _search_button(page: Page[Params]) -> None:
     if st.button("Find a batch size that shows it", width="stretch"):
         found: Result | None = page.compute(
-            ("find-batch", page.params), lambda: find_batch(page.params, page.device), "Searching"
+            ("find-batch", page.params),
+            lambda: find_batch(page.params, page.device, _can_run),
+            "Searching",
         )
         if found:
             values = {name: int(metric(found, name)) for name in found.metrics}
@@ -39,34 +48,39 @@ def _search_button(page: Page[Params]) -> None:
         st.caption(plain.escape(f"{found.finding} ({found.provenance.source})"))
 
 
+def _without_running(frame: Frame, params: Params) -> None:
+    work = partial(tf32_without_running, params, frame.device)
+    if found := frame.compute(("tf32-without-running", params), work):
+        parts.show_finding(frame, found)
+
+
 def _map(page: Page[Params]) -> None:
-    detail = page.detail("map", replace(page.params, seed=0, bias=0.0))
+    params = page.params
+    detail = page.detail("map", replace(params, seed=0, bias=0.0))
     if detail is None:
         return
-    parts.show_finding(page, detail)
-    params = page.params
-    title = parameters_of(Params)[params.extent].label
-    size = getattr(params, params.extent)
+    parts.show_finding(page, replace(detail, finding=f"{detail.finding} Click one to run it."))
+
+    def values_at(size: int, batch: int) -> dict[str, Any]:
+        return {params.extent: size, "batch": batch}
+
     cells = detail.tables["map"]
-    chart = charts.kernel_map(cells, size, params.batch, title)
+    shapes = zip(cells["size"], cells["batch"], strict=True)
+    cells = cells.assign(can_run=[_can_run(replace(params, **values_at(*at))) for at in shapes])
+    title = parameters_of(Params)[params.extent].label
+    chart = charts.kernel_map(cells, getattr(params, params.extent), params.batch, title)
     if cell := page.pick(chart, "batch-size-map", detail.provenance):
-        page.set(**{params.extent: cell["size"], "batch": cell["batch"]})
-    has_blanks = len(cells) < cells["size"].nunique() * cells["batch"].nunique()
-    st.caption(
-        "Your shape is outlined. Click another to run it, or use the controls at the top."
-        + " A blank is a shape too large to run here." * has_blanks
-    )
+        page.set(**values_at(cell["size"], cell["batch"]))
 
 
 def _stages(page: Page[Params]) -> None:
     tables = page.result.tables
-    opening = f"The whole batch of {page.params.batch}, against float64: "
     spread = error_distribution(tables["errors"], covering=(1e-10, 1e-2))
     if page.params.layer != "block":
-        page.text(f"{opening}how the outputs' errors are spread.")
+        page.text(f"Every output in the batch of {page.params.batch}, by the size of its error.")
         page.chart(spread, "batch-size-errors")
         return
-    page.text(f"{opening}the relative error after each stage, and how the final errors are spread.")
+    page.text("The step at which the error comes in, and every output by the size of its error.")
     page.charts(
         [charts.error_by_stage(tables["stages"]), spread], "batch-size-stages", "batch-size-errors"
     )
@@ -113,10 +127,11 @@ VIEW = View(
     opens_controls=lambda params: None if params.layer == "block" else "Your layer",
     fix=_fix,
     custom_controls=_search_button,
+    without_running=_without_running,
     mechanism=follow_section(block.followed_pair),
     sections=(
-        Section("Where the kernel switches to TF32", _map),
-        Section("How the errors are spread", _stages),
-        Section("The first sample, alone and in the batch", _first_sample),
+        Section("Which shapes get TF32", _map),
+        Section("How the errors are spread", _stages, folded=True),
+        Section("The first sample, alone and in the batch", _first_sample, folded=True),
     ),
 )

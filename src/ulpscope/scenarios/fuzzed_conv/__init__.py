@@ -4,7 +4,6 @@ from ulpscope.lab import Data, Fix, Operation, Preset, Scenario, Story, metric, 
 from ulpscope.scenarios.fuzzed_conv import trials
 from ulpscope.scenarios.fuzzed_conv.experiment import experiment
 from ulpscope.scenarios.fuzzed_conv.trials import Params
-from ulpscope.text import counted, number
 
 _QUESTION = "Why do random convs fail my CPU-against-GPU test?"
 
@@ -26,11 +25,14 @@ report(failed_trials=failed, max_abs=max(gaps), worst_trial=params.first_trial +
 
 _FIX = """\
 torch.backends.cudnn.allow_tf32 = False
+totals = conv2d(x.abs(), w.abs(), stride=stride, dilation=dilation)
+size = w[0].numel() * totals.max().item()
+torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=1.2e-7 * size, rtol=0)"""
 
-# Allow what float32 rounding can do to sums of this length and size.
-sizes = conv2d(x.abs(), weight.abs(), stride=stride, dilation=dilation)
-atol = weight[0].numel() * torch.finfo(torch.float32).eps * sizes.max().item()
-torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=atol, rtol=0)"""
+_FIX_IN_BRIEF = """\
+torch.backends.cudnn.allow_tf32 = False
+size = w[0].numel() * conv2d(x.abs(), w.abs()).max()
+atol = 1.2e-7 * size"""
 
 
 def _story(params: Params) -> Story:
@@ -38,26 +40,19 @@ def _story(params: Params) -> Story:
         low, high = (getattr(params, f"{end}_{name}") for end in ("min", "max"))
         return str(low) if low == high else f"{low} to {high}"
 
-    counts = trials.channel_counts(params)
-    channels = span("channels") if len(counts) > 8 else " or ".join(map(str, counts))
-    limit = number(params.atol) if params.tolerance == "absolute" else "float32's worst case"
+    limit = f"{params.atol:g}" if params.tolerance == "absolute" else "a scaled tolerance"
     return Story(
-        "A PyTorch user tested thousands of random convolutions, a method called *fuzzing*. Each "
-        "trial ran on the CPU and the GPU, and failed if they differed by 0.001 or more at any "
-        "output. The user reported that the two agreed to only three digits, and to one digit with "
-        "several input channels, and nobody could reproduce it.",
+        "A test runs random convs on a CPU and a GPU. It fails any trial whose two outputs differ "
+        f"by {limit} or more.",
         [
             [
-                Data("A random input", f"channels: {channels}; side: {span('size')}"),
+                Data("Random input", f"channels: {span('channels')}"),
                 Operation("Pad", f"by {span('padding')}"),
-                Operation("Conv, on each device", f"filter {span('kernel')}", marked=True),
-                Data("Two outputs", f"channels: {params.out_channels}"),
-                Operation("Worst gap", f"against {limit}"),
-                Data("Pass or fail", counted(params.trials, "trial")),
+                Operation("Conv, on each device", f"filter: {span('kernel')}", marked=True),
+                Data("Worst gap", f"against {limit}"),
             ]
         ],
-        f"Each device has its own routine for the dashed step. Its stride is {span('stride')}, and "
-        f"its dilation {span('dilation')}.",
+        "Each device does the dashed step its own way.",
     )
 
 
@@ -80,10 +75,11 @@ SCENARIO = Scenario(
         ),
         Preset(
             "as-reported",
-            "The user's own test",
+            "As first reported",
             {"trials": 6000, "min_channels": 1, "max_channels": 1, "channel_steps": "every"},
-            "The user's test only ever tried one channel. No trial runs in TF32, and none fails.",
+            "A user reported failures, but their test tried only one channel, and then none fails.",
             lambda result: metric(result, "failed_trials") == metric(result, "tf32_trials") == 0,
+            show_claim=True,
         ),
         Preset(
             "few-channels",
@@ -109,10 +105,9 @@ SCENARIO = Scenario(
     fix=Fix(
         {"conv_tf32": False, "tolerance": "scaled"},
         _FIX,
-        "The tolerance costs one more conv, and is a worst case, so a small bug can pass it, as "
-        "TF32 can in a long sum. Convs that used TF32 tensor cores can run slower.",
-        summary="TF32 off, and a scale-aware tolerance",
-        line="torch.backends.cudnn.allow_tf32 = False\natol = terms * eps * sizes.max()",
+        "Large convs can run slower. This tolerance is a worst case, so a small bug can pass it.",
+        summary="TF32 off, and a scaled tolerance",
+        line=_FIX_IN_BRIEF,
     ),
     story=_story,
     check=trials.check,

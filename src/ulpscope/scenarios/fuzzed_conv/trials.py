@@ -44,8 +44,12 @@ class Params:
     max_padding: int = integer(5, 0, 8, "Most padding", "Width of the constant border.")
     min_kernel: int = integer(1, 1, 7, "Smallest filter", "The filter's height and width.")
     max_kernel: int = integer(5, 1, 7, "Largest filter", "The filter's height and width.")
-    min_dilation: int = integer(1, 1, 8, "Least dilation", "Spacing between the filter's taps.")
-    max_dilation: int = integer(4, 1, 8, "Most dilation", "Spacing between the filter's taps.")
+    min_dilation: int = integer(
+        1, 1, 8, "Least dilation", "Spacing between the pixels that it reads."
+    )
+    max_dilation: int = integer(
+        4, 1, 8, "Most dilation", "Spacing between the pixels that it reads."
+    )
     min_stride: int = integer(1, 1, 8, "Least stride", "The filter's step.")
     max_stride: int = integer(5, 1, 8, "Most stride", "The filter's step.")
     max_fill: float = real(10, 0, 1000, "Largest border value", "Drawn from 0 up to this.")
@@ -58,11 +62,11 @@ class Params:
     max_weight: float = real(10, 0.001, 1000, "Largest weight", "No weight's size passes this.")
     tolerance: str = choice(
         "absolute",
-        {"absolute": "Absolute", "scaled": "Scale-aware"},
+        {"absolute": "Fixed", "scaled": "Scaled to each sum"},
         "Tolerance",
         "A fixed limit on the gap, or the most that float32 rounding could do to that trial.",
     )
-    atol: float = real(1e-3, 1e-9, 100, "Absolute tolerance", "A gap of this size fails.")
+    atol: float = real(1e-3, 1e-9, 100, "Fixed tolerance", "A gap of this size fails.")
     conv_tf32: bool = switch(True, "Allow TF32 in convs", "torch.backends.cudnn.allow_tf32")
     seed: int = random_seed()
 

@@ -1,5 +1,7 @@
 """The fuzzed-conv page."""
 
+from functools import partial
+
 import streamlit as st
 
 from ulpscope.lab import Result, metric
@@ -18,10 +20,15 @@ from ulpscope.ui.view import Page, Section, View
 
 
 def _gaps(
-    result: Result, params: Params, across: str = "terms", chosen: int | None = None
+    result: Result,
+    params: Params,
+    across: str = "sum_size",
+    chosen: int | None = None,
+    *,
+    clickable: bool = True,
 ) -> theme.Chart:
     atol = params.atol if params.tolerance == "absolute" else None
-    return charts.gap_by(result.tables["trials"], across, atol, theme.MAIN_HEIGHT, chosen)
+    return charts.gap_by(result.tables["trials"], across, atol, chosen, clickable=clickable)
 
 
 def _chosen_trial(page: Page[Params]) -> int | None:
@@ -29,11 +36,13 @@ def _chosen_trial(page: Page[Params]) -> int | None:
     text = st.query_params.get("trial", "")
     if not (text.isascii() and text.isdigit() and len(text) < 10):
         return None
-    return int(text) if int(text) in _trial_numbers(page.params) else None
+    return int(text) if int(text) in _trial_numbers(page) else None
 
 
-def _trial_numbers(params: Params) -> range:
-    return range(params.first_trial, params.first_trial + params.trials)
+def _trial_numbers(page: Page[Params]) -> range:
+    """Those that ran, which are fewer than were asked for if the run was stopped."""
+    first = page.params.first_trial
+    return range(first, first + int(metric(page.result, "trials")))
 
 
 def _choose(trial: int | None) -> None:
@@ -57,7 +66,7 @@ def _main(page: Page[Params]) -> None:
 
 
 def _trial_box(page: Page[Params]) -> None:
-    numbers, chosen = _trial_numbers(page.params), _chosen_trial(page)
+    numbers, chosen = _trial_numbers(page), _chosen_trial(page)
     st.number_input(
         "Click a trial, or type its number",
         numbers[0],
@@ -68,29 +77,15 @@ def _trial_box(page: Page[Params]) -> None:
     )
 
 
-def _tolerances(page: Page[Params]) -> None:
-    result = page.result
-    page.text(
-        f"The same {counted(int(metric(result, 'trials')), 'trial')}, judged twice: "
-        f"{metric(result, 'failed_absolute'):,} failed the absolute tolerance of "
-        f"{number(page.params.atol)}, and {metric(result, 'failed_scaled'):,} the scale-aware one."
-    )
-    pair = charts.tolerances(result.tables["trials"], page.params.atol)
-    for column, chart, name in zip(st.columns(2), pair, ("absolute", "scaled"), strict=True):
-        with column:
-            _pick_trial(page, chart, f"fuzzed-conv-{name}")
-
-
-def _by_output_size(page: Page[Params]) -> None:
+def _by_other_measures(page: Page[Params]) -> None:
     across = st.radio(
-        "Measure the output by",
-        ("largest", "outputs"),
+        "Draw each trial's gap against",
+        ("terms", "largest", "outputs"),
         format_func=charts.ACROSS.get,
         horizontal=True,
     )
     chart = _gaps(page.result, page.params, across, _chosen_trial(page))
     _pick_trial(page, chart, f"fuzzed-conv-by-{across}")
-    st.caption("Where trials overlap, the worst is drawn. Click one to inspect it.")
 
 
 def _show_trial(page: Page[Params], index: int) -> None:
@@ -116,21 +111,22 @@ def _trial_in_words(page: Page[Params], index: int) -> list[str]:
         f"{counted(trial['channels'], 'channel')} of {trial['size']}×{trial['size']}, padded by "
         f"{trial['padding']} with {number(trial['fill'])}; a {trial['kernel']}×{trial['kernel']} "
         f"filter with dilation {trial['dilation']} and stride {trial['stride']}. That makes "
-        f"{counted(trial['outputs'], 'output')} of {counted(trial['terms'], 'term')} each, as "
-        f"large as {number(trial['largest'])}, {'probably ' * bool(trial['tf32_guessed'])}from a "
-        f"{'TF32' if trial['tf32'] else 'float32'} kernel.",
+        f"{counted(trial['outputs'], 'output')} of {counted(trial['terms'], 'product')} each, as "
+        f"large as {number(trial['largest'])}, {'probably ' * bool(trial['tf32_guessed'])}"
+        f"{'with' if trial['tf32'] else 'without'} TF32.",
         f"The worst gap is **{number(trial['max_abs'])}**. It {verdict[trial['failed_absolute']]} "
-        f"the absolute tolerance ({number(page.params.atol)}) and "
-        f"{verdict[trial['failed_scaled']]} the scale-aware one "
-        f"({number(trial['rounding_limit'])}). Worst error against float64: CPU "
+        f"the fixed tolerance ({number(page.params.atol)}) and "
+        f"{verdict[trial['failed_scaled']]} the scaled one "
+        f"({number(trial['rounding_limit'])}). Worst error against the exact answer: CPU "
         f"{number(trial['cpu_error'])}, {page.device.series_name} {number(trial['device_error'])}.",
     ]
 
 
-def _against_float64(page: Page[Params]) -> None:
+def _errors(page: Page[Params]) -> None:
+    page.text("The test compares the two sides. This compares each with the exact answer.")
     chart = error_distribution(
         page.result.tables["errors"],
-        title="A trial's worst error against float64",
+        title="A trial's worst error",
         counting="trials",
         covering=(1e-8, 1e2),
     )
@@ -139,7 +135,7 @@ def _against_float64(page: Page[Params]) -> None:
 
 VIEW = View(
     SCENARIO,
-    chart=_gaps,
+    chart=partial(_gaps, clickable=False),  # while trials are still coming in
     controls=("trials", "weights"),
     main=_main,
     custom_controls=_trial_box,
@@ -148,8 +144,7 @@ VIEW = View(
         Trials(_trial_numbers, lambda result: int(metric(result, "worst_trial")), only_trial),
     ),
     sections=(
-        Section("An absolute tolerance beside a scale-aware one", _tolerances),
-        Section("The gap against the output's size", _by_output_size),
-        Section("Each side against float64", _against_float64),
+        Section("Which side is nearer the exact answer?", _errors, folded=True),
+        Section("The gap against other measures of size", _by_other_measures, folded=True),
     ),
 )

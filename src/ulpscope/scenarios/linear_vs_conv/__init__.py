@@ -71,8 +71,7 @@ SCENARIO = Scenario(
         {"conv_tf32": False, "matmul_tf32": False},
         "torch.backends.cudnn.allow_tf32 = False\n"
         "torch.backends.cuda.matmul.allow_tf32 = False  # already the default",
-        "Large convs and matmuls can run several times slower without TF32. For this block, see "
-        "the timings.",
+        "Large layers can run several times slower.",
         summary="TF32 off",
     ),
     story=blocks.story,

@@ -18,7 +18,7 @@ _POWERS = tuple(2**power for power in range(12))
 class Params:
     conv_tf32: bool = switch(True, "Allow TF32 in convs", "torch.backends.cudnn.allow_tf32")
     matmul_tf32: bool = switch(
-        False, "Allow TF32 in matmuls", "torch.backends.cuda.matmul.allow_tf32"
+        False, "Allow TF32 in Linear", "torch.backends.cuda.matmul.allow_tf32"
     )
     batch: int = integer(64, 1, 2048, "Batch size", "Samples that go through together.", _POWERS)
     channels: int = integer(512, 1, 2048, "Channels", "The block's inputs and outputs.", _POWERS)
@@ -78,16 +78,14 @@ def followed_pair(params: Params, device: Device) -> Pair:
 
 def story(params: Params) -> Story:
     def row(layer: str, allowed: bool, *sides: int) -> list[Data | Operation]:
-        step = Operation(layer, "TF32 allowed" if allowed else "TF32 off", marked=allowed)
+        step = Operation(layer, marked=allowed)
         outer = params.batch, params.channels, *sides
-        hidden = Data("After ReLU", (params.batch, params.hidden, *sides))
-        return [Data("Input", outer), step, hidden, step, Data("After sigmoid", outer)]
+        hidden = Data("ReLU", (params.batch, params.hidden, *sides))
+        return [Data("Input", outer), step, hidden, step, Data("Sigmoid", outer)]
 
     return Story(
-        "A PyTorch user wrote one small block twice, with `Linear` layers and with 1×1 `Conv2d` "
-        "layers, and gave both the same weights. That is the same arithmetic, yet on a GPU the "
-        "gaps between their outputs added up to 0.42. They also asked which version is faster.",
+        "With the same weights, `Linear` layers and 1×1 `Conv2d` layers do the same arithmetic. "
+        "Yet on a GPU their outputs differ.",
         [row("Linear", params.matmul_tf32), row("1×1 conv", params.conv_tf32, 1, 1)],
-        "Both rows run on the chosen device, with the same input and weights. A dashed step is "
-        "allowed to use TF32.",
+        "A dashed step may use TF32.",
     )

@@ -9,6 +9,7 @@ import torch
 from ulpscope.analysis.measures import Gap, error_histogram, gap_row, in_float64, measure_gap
 from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, weakest
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.lab.phrases import LAST_BITS_ESTIMATED, TF32_IN_BRIEF
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
 from ulpscope.scenarios.linear_vs_conv.blocks import (
     VERSIONS,
@@ -17,7 +18,7 @@ from ulpscope.scenarios.linear_vs_conv.blocks import (
     make_inputs,
     with_linear,
 )
-from ulpscope.text import counted, duration, number, times
+from ulpscope.text import agree_to, counted, duration, number, right_to, times
 
 _CLEARLY_FASTER = 1.1  # timings closer than this factor are called the same
 
@@ -97,7 +98,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             ),
             "errors": error_histogram({"Linear": linear.output, "Conv": conv.output}, exact),
         },
-        explanation=_explanation(params, device, runs, gap),
+        explanation=_explanation(runs, gap),
         notes=guess_notes(*(layer for run in runs.values() for layer in run.layers)),
     )
 
@@ -107,71 +108,53 @@ def _is_estimate(*runs: _Run) -> bool:
 
 
 def _finding(params: Params, device: Device, linear: _Run, conv: _Run, gap: Gap) -> str:
-    ran = max(layer.probably for layer in (*linear.layers, *conv.layers)) + "ran"
-    if linear.where != conv.where:
-        opening = f"TF32 {ran} in {conv.where} of the conv, and {linear.where} of the Linear"
-        if {linear.where, conv.where} == {"both layers", "neither layer"}:
-            opening = f"Only the {'conv' if conv.tf32 else 'Linear'} {ran} in TF32"
-        return (
-            f"{opening}: the gaps add up to {number(gap.sum_abs)} over "
-            f"{counted(gap.total, 'output')}, and the worst is {number(gap.max_abs)}."
-        )
-    agreement = f"are within {number(gap.max_abs)} of each other" if gap.differing else "match"
-    if not gap.differing and _is_estimate(linear, conv):
-        agreement += " in this estimate"
-    error = number(max(linear.error.max_abs, conv.error.max_abs))
-    if conv.tf32:
-        where = f", in {conv.where}" * (conv.where != "both layers")
-        return f"Both {ran} in TF32{where}: they {agreement}, and miss float64 by up to {error}."
-    if not device.has_tf32:
-        reason = f"this {device.word} has none"
-    elif params.conv_tf32 or params.matmul_tf32:
-        reason = "a flag only allows it, and these shapes get float32 kernels"
-    else:
-        reason = "both flags are off"
-    return (
-        f"Neither {ran} in TF32, as {reason}. They {agreement}, and miss float64 by up to {error}."
-    )
-
-
-def _explanation(
-    params: Params, device: Device, runs: dict[tuple[str, bool], _Run], gap: Gap
-) -> tuple[str, ...]:
-    linear, conv = runs["Linear", params.matmul_tf32], runs["Conv", params.conv_tf32]
     probably = max(layer.probably for layer in (*linear.layers, *conv.layers))
+    agree = agree_to(gap.max_abs, relative=False)
+    if not gap.differing and _is_estimate(linear, conv):
+        agree += " in this estimate"
+    if {linear.where, conv.where} == {"both layers", "neither layer"}:
+        user = "conv" if conv.tf32 else "Linear"
+        only = agree.replace("about", "only")
+        return f"Only the {user} {probably}ran in {TF32_IN_BRIEF}, so they {only}."
+    if linear.where != conv.where:
+        return (
+            f"They {agree}. {TF32_IN_BRIEF}, {probably}ran in {conv.where} of the conv, and "
+            f"{linear.where} of the Linear."
+        )
+    if conv.tf32:
+        right = right_to(max(linear.error.max_abs, conv.error.max_abs), relative=False)
+        where = f", in {conv.where}" * (conv.where != "both layers")
+        return f"Both {probably}ran in {TF32_IN_BRIEF}{where}. They {agree}, and are {right}."
+    if not device.has_tf32:
+        return f"They {agree}. This {device.word} has no {TF32_IN_BRIEF}."
+    if params.conv_tf32 or params.matmul_tf32:
+        return (
+            f"They {agree}. A flag allows {TF32_IN_BRIEF}, but at this size the GPU {probably}did "
+            "not use it."
+        )
+    return f"They {agree}, since both flags forbid {TF32_IN_BRIEF}."
+
+
+def _explanation(runs: dict[tuple[str, bool], _Run], gap: Gap) -> tuple[str, ...]:
     paragraphs = [
-        "**They have different defaults.** *TF32* rounds each input from 24 significant bits to 11 "
-        "before multiplying. On NVIDIA GPUs that have it, PyTorch by default allows it in convs "
-        "and forbids it in matmuls, such as `Linear`. Where it is allowed, the library still "
-        f"decides for each layer, by its shape. On this {device.word}, with these settings, TF32 "
-        f"{probably}ran in {linear.where} of the Linear version, and in {conv.where} of the conv "
-        "version.",
-        "**Agreement is not accuracy.** Two TF32 kernels round the same inputs alike, so they can "
-        "share their error. Judge each against float64, which stands in for the exact answer: as "
-        f"set now, the Linear is off by up to {number(linear.error.max_abs)} and the conv by up to "
-        f"{number(conv.error.max_abs)}.",
+        "**They have different defaults.** TF32 keeps about 3 of each input's 7 digits. PyTorch "
+        "allows it in convs, and forbids it in matmuls such as `Linear`.",
+        "**Agreeing is not being right.** With TF32 in both, they shorten the same inputs alike, "
+        "and share the error.",
     ]
     if gap.differing:
-        paragraphs.insert(
-            1,
-            f"**A sum of gaps grows with the tensor.** Over {counted(gap.total, 'output')} between "
-            f"0 and 1, the mean gap is {number(gap.mean_abs)}, which adds up to "
-            f"{number(gap.sum_abs)}. Report the worst gap, {number(gap.max_abs)}, or the mean.",
+        paragraphs.append(
+            f"**Don't add gaps up.** Over {counted(gap.total, 'output')}, gaps of at most "
+            f"{number(gap.max_abs)} add up to {number(gap.sum_abs)}. Report the worst."
         )
     for version in VERSIONS:
         off, allowed = runs[version, False], runs[version, True]
         if not allowed.tf32 and not torch.equal(off.output, allowed.output):
             paragraphs.append(
-                f"**A flag can change the kernel without bringing TF32.** The {version} version "
-                f"{allowed.layers[0].probably}keeps to float32 either way, but with TF32 allowed "
-                "it adds in another order, which moves its last bits."
+                f"**The flag can change the order of adding.** The {version} version "
+                f"{allowed.layers[0].probably}avoids TF32 either way, yet its last digits move."
             )
-    if _is_estimate(*runs.values()):
-        paragraphs.append(
-            "**The last bits here are estimates.** The order of this GPU's sums is assumed, so "
-            "outputs that are equal here may differ on the real one, and the other way round."
-        )
-    return tuple(paragraphs)
+    return *paragraphs, *[LAST_BITS_ESTIMATED] * _is_estimate(*runs.values())
 
 
 def time_versions(params: Params, device: Device) -> Steps[Result]:

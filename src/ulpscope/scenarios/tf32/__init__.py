@@ -33,28 +33,18 @@ report(
 
 def _story(params: Params) -> Story:
     x, weight = ("×".join(map(str, shape)) for shape in operation.operand_shapes(params))
-    inputs = Data("Input and weight", f"{x} and {weight}")
-    adding = Operation(params.operation.capitalize(), f"sums of {counted(params.terms, 'term')}")
-    output = operation.output_shape(params)
-    rounding = Operation("Round to TF32", "keep 11 of 24 bits", marked=True)
     return Story(
-        "Many people find that a GPU's float32 results are right to only three or four digits, "
-        "where the CPU's are right to seven. The usual cause is *TF32*, a faster mode of NVIDIA's "
-        "GPUs that PyTorch allows in convolutions without being asked. This page runs one "
-        "operation with and without it, and in the two 16-bit formats, to show what is lost and "
-        "gained.",
+        "NVIDIA's GPUs have a faster mode, *TF32*, that shortens float32 inputs before multiplying "
+        "them. PyTorch allows it in convs without asking.",
         [
-            [inputs, adding, Data("FP32 output", output)],
             [
-                inputs,
-                rounding,
-                Data("Shortened", "the same shapes"),
-                adding,
-                Data("TF32 output", output),
-            ],
+                Data("Input and weight", f"{x} and {weight}"),
+                Operation("Shorten", marked=True),
+                Operation("Multiply and add", counted(params.terms, "product")),
+                Data("Output", operation.output_shape(params)),
+            ]
         ],
-        "Only a TF32 kernel does the dashed step, and out of sight: every tensor that you see "
-        "stays float32.",
+        "Only TF32 takes the dashed step.",
     )
 
 
@@ -68,7 +58,7 @@ SCENARIO = Scenario(
             "matmul",
             "A matmul",
             {"operation": "matmul"},
-            "TF32 leaves a relative error near 3e-4, over a hundred times float32's.",
+            "TF32 leaves about 3 digits right, where float32 leaves 6.",
             lambda result: (
                 max(2e-4, 100 * metric(result, "rel_l2_fp32"))
                 < metric(result, "rel_l2_tf32")
@@ -91,7 +81,7 @@ SCENARIO = Scenario(
         ),
         Preset(
             "overflow",
-            "FP16 overflows",
+            "Float16 overflows",
             {"distribution": "large"},
             "TF32 has FP16's precision but float32's range, so only FP16 overflows.",
             lambda result: (
@@ -104,13 +94,14 @@ SCENARIO = Scenario(
             {"distribution": "integers"},
             "Small integers fit in TF32, so a test that uses them can't detect it.",
             lambda result: bool(result.metrics["used_tf32"]) and metric(result, "rel_l2_tf32") == 0,
+            show_claim=True,
         ),
     ),
     fix=Fix(
         {"allow_tf32": False},
         "torch.backends.cudnn.allow_tf32 = False  # convs and RNNs: on by default\n"
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: if you or a library set it",
-        "On a GPU that has TF32, large matmuls and convs can run several times slower without it.",
+        "You give up the speed shown at the top.",
         summary="TF32 off",
     ),
     story=_story,

@@ -13,7 +13,7 @@ from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.operation import FORMATS, Params
-from ulpscope.text import counted, listed, number, percent, times
+from ulpscope.text import listed, number, percent, right_to
 
 _SWEPT_K = (8, 32, 128, 512, 2048, 8192)
 _SWEPT_CHANNELS = (1, 4, 16, 64, 256)
@@ -47,7 +47,7 @@ def _compare(params: Params, device: Device) -> Steps[_Comparison]:
         runs[format] = ran = device.run(job.function, *job.inputs, flags=job.flags)
         yield progress
         gaps[format] = measure_gap(ran.value, exact)
-        # In this unit, the errors' root mean square is the relative error that the finding quotes.
+        # In this unit, the errors' root mean square is the relative error that the finding words.
         histograms.append(log_histogram({format: (doubles(ran.value) - exact) / typical}))
     return _Comparison(
         gaps,
@@ -67,12 +67,9 @@ def _format_table(found: _Comparison) -> pd.DataFrame:
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
     found = yield from _compare(params, device)
-    overlaid = ", so the TF32 curve lies on float32's" * bool(found.gaps["FP32"].differing)
-    unused = f"Allowing TF32 {found.tf32.probably}did not lead to a TF32 kernel here" + (
-        f". But the flag {found.tf32.probably}changed the kernel to another float32 one, which "
-        "adds in another order, so the two curves differ."
-        if found.flag_changed_bits
-        else f", and changed no bit{overlaid}."
+    note = (
+        f"The flag {found.tf32.probably}brought no TF32, but it changed the order of adding, so "
+        "the two errors differ."
     )
     return Result(
         finding=_finding(params, device, found),
@@ -87,73 +84,47 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             "errors": found.errors,
             "formats": _format_table(found),
         },
-        explanation=_explanation(params, device, found),
-        notes=(*[unused] * (not found.tf32.used), *guess_notes(found.tf32)),
+        explanation=_explanation(found),
+        notes=(
+            *[note] * (found.flag_changed_bits and not found.tf32.used),
+            *guess_notes(found.tf32),
+        ),
     )
 
 
 def _finding(params: Params, device: Device, found: _Comparison) -> str:
     fp32, tf32, fp16 = (found.gaps[format] for format in ("FP32", "TF32", "FP16"))
-    plain, rounded = number(fp32.rel_l2), number(tf32.rel_l2)
-    probably = found.tf32.probably
+    plain, rounded, probably = right_to(fp32.rel_l2), right_to(tf32.rel_l2), found.tf32.probably
+    subject = f"this {params.operation}"
+    if not device.has_tf32:
+        return f"This {device.word} has no TF32, so even with the flag on, {subject} is {rounded}."
     if not found.tf32.used:
-        if device.has_tf32:
-            reason = f"The GPU {probably}picks a float32 kernel here, even with TF32 on"
-        else:
-            reason = f"This {device.word} has no TF32"
         return (
-            f"{reason}: the relative error is {rounded} with the flag on and {plain} with it off."
+            f"The flag allows TF32, but at this size the GPU {probably}did not use it: {subject} "
+            f"is still {rounded}."
         )
     if not params.allow_tf32:
-        return f"With TF32 off the relative error is {plain}; with it on, {probably}{rounded}."
+        return f"With TF32 off, {subject} is {plain}. With it on, it is {probably}{rounded}."
     if not tf32.differing:
-        return f"TF32 {probably}ran and lost nothing: its 11 bits hold these inputs exactly."
+        return f"TF32 {probably}ran and lost nothing: these inputs are short enough already."
+    finding = f"With TF32 on, {subject} is {probably}{rounded}. With it off, it is {plain}."
     if fp16.non_finite:
-        return (
-            f"TF32's relative error is {probably}{rounded}, against {plain} in float32; FP16 has "
-            "TF32's precision but less range, and "
-            f"{percent(fp16.non_finite / fp16.total)} of its outputs overflow."
-        )
-    factor = f", {times(tf32.rel_l2 / fp32.rel_l2)} as much" if fp32.differing else ""
+        share = percent(fp16.non_finite / fp16.total)
+        finding += f" In float16, which ends at 65,504, {share} of its outputs overflow."
+    return finding
+
+
+def _explanation(found: _Comparison) -> tuple[str, ...]:
+    vanished = " Here every float16 output is too small, and becomes 0."
     return (
-        f"The relative error against float64 is {plain} in float32 and {probably}{rounded} with "
-        f"TF32{factor}."
-    )
-
-
-def _explanation(params: Params, device: Device, found: _Comparison) -> tuple[str, ...]:
-    def error(format: str) -> str:
-        gap = found.gaps[format]
-        if gap.non_finite:
-            return f"{counted(gap.non_finite, 'output')} that overflowed"
-        vanished = ", since every output underflows to 0" * (gap.rel_l2 == 1)
-        return f"a relative error of {number(gap.rel_l2)}{vanished}"
-
-    word, probably = device.word, found.tf32.probably
-    choice = f"This {word} has none."
-    if device.has_tf32:
-        choice = (
-            f"With the flag on, the GPU {probably}picks a {found.tf32.format} kernel for this "
-            f"{params.operation}."
-        )
-    return (
-        "**Relative error** here is the length of the vector of errors over the length of the "
-        "exact output (relative L2), with float64 standing in for exact. The chart divides each "
-        "output's error by the outputs' typical size, so the overall figure is the root mean "
-        "square of its curve. Each output is a sum of "
-        f"{counted(params.terms, 'product')}. Float32 (FP32) keeps 24 significant bits, and gives "
-        f"{error('FP32')}.",
-        "**TF32 is a mode, not a dtype.** Tensors stay float32, but a TF32 routine (a kernel) "
-        "rounds each input to 11 significant bits, which moves it by up to 4.9e-4 of itself. "
-        "Tensor cores, the GPU's matrix units, then multiply them and keep a float32 total. With "
-        f"TF32 allowed{' but unused' * (not found.tf32.used)}, this {word} {probably}gives "
-        f"{error('TF32')}.",
-        "**The flag allows TF32; it does not force it.** The library picks a kernel by shape, "
-        f"and NVIDIA's GPUs have had TF32 kernels since the Ampere generation. {choice} "
-        "By default PyTorch allows TF32 in convs, and not in matmuls.",
-        "**FP16 and BF16 are dtypes**, so the output is rounded as well as the inputs. FP16 has "
-        f"TF32's 11 bits, but loses them below 6.1e-5 and ends at 65,504: it gives "
-        f"{error('FP16')}. BF16 has float32's range and only 8 bits: it gives {error('BF16')}.",
+        "**TF32 is a mode, not a dtype.** Tensors stay float32, but the GPU rounds each input to "
+        "about 3 digits, so that its fast matrix units, the *tensor cores*, can multiply them.",
+        "**The flag only allows it.** NVIDIA's GPUs since the A100 choose it by shape. By default "
+        "PyTorch allows it in convs, and not in matmuls.",
+        "**Float16 and bfloat16 round the output too.** Float16 has TF32's digits but a far "
+        "smaller range. Bfloat16 has float32's range, and one digit fewer than TF32."
+        + vanished
+        * (found.gaps["FP16"].rel_l2 == 1),
     )
 
 
@@ -206,18 +177,15 @@ def _sweep_finding(terms: list[int], found: list[_Comparison]) -> str:
         return f"goes from {errors[0]} to {errors[-1]}"
 
     finding = (
-        f"From {terms[0]:,} terms to {terms[-1]:,}, the relative error {trend('FP32')} in float32, "
-        f"and {trend('TF32')} with TF32 allowed."
+        f"From {terms[0]:,} products to {terms[-1]:,}, the error {trend('FP32')} with TF32 off, "
+        f"and {trend('TF32')} with it on."
     )
     unused = [f"{k:,}" for k, each in zip(terms, found, strict=True) if not each.tf32.used]
     probably = "probably " * any(each.tf32.guessed for each in found)
     if len(unused) == len(found):
-        return f"{finding} At every length, {probably}a float32 kernel ran."
+        return f"{finding} TF32 {probably}never ran."
     if unused:
-        return (
-            f"{finding} The kernel changes on the way: at K = {listed(unused)}, {probably}a "
-            "float32 one ran even with the flag on."
-        )
+        return f"{finding} At {listed(unused)} products, TF32 {probably}did not run."
     return finding
 
 
@@ -230,7 +198,9 @@ def time_squares(_: Params, device: Device) -> Steps[Result]:
     # Without TF32 there is nothing to gain, and a CPU would take minutes over the largest.
     sizes = _TIMED_SIZES if device.has_tf32 else _TIMED_SIZES[:1]
     contests = [
-        Contest(f"n = {size:,}", f"tf32/square/{size}", lambda x: x @ x, partial(square, size))
+        Contest(
+            f"{size:,}-wide matmul", f"tf32/square/{size}", lambda x: x @ x, partial(square, size)
+        )
         for size in sizes
     ]
     return time_with_and_without_tf32(device, contests)

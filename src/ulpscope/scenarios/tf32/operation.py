@@ -32,7 +32,7 @@ class Params:
         "matmul", {"matmul": "Matmul", "conv": "Conv"}, "Operation", "What to compute."
     )
     m: int = integer(128, 1, 4096, "Rows (M)", "Rows of the matmul's output.", _POWERS[:13])
-    k: int = integer(512, 1, 16384, "Terms per sum (K)", "Products in each output.", _POWERS)
+    k: int = integer(512, 1, 16384, "Products in each output", "The inner size, K.", _POWERS)
     n: int = integer(128, 1, 4096, "Columns (N)", "Columns of the matmul's output.", _POWERS[:13])
     channels: int = integer(64, 1, 1024, "Input channels", "Of the conv.", _POWERS[:11])
     out_channels: int = integer(64, 1, 1024, "Output channels", "Of the conv.", _POWERS[:11])
@@ -44,13 +44,13 @@ class Params:
         {
             "normal": "Normal",
             "positive": "Uniform, 0 to 1",
-            "wide": "Spread over decades",
+            "wide": "Tiny to large, mixed",
             "large": "Normal × 50",
             "tiny": "Normal × 1e-5",
             "integers": "Integers, −8 to 8",
         },
         "Inputs",
-        "What both operands are drawn from.",
+        "What the input and the weight are drawn from.",
     )
     allow_tf32: bool = switch(True, "Allow TF32", "The flag for this operation.")
     seed: int = random_seed()

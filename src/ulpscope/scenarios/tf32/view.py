@@ -10,29 +10,59 @@ from ulpscope.scenarios.tf32 import SCENARIO, Params, charts
 from ulpscope.scenarios.tf32.experiment import swept
 from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES, followed_pair
 from ulpscope.text import number
-from ulpscope.ui import parts
+from ulpscope.ui import parts, plain
 from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.errors import error_distribution
 from ulpscope.ui.follow.section import follow_section
 from ulpscope.ui.view import Page, Section, View
 
 
-def format_errors(result: Result, params: Params) -> theme.Chart:
-    """Every format's errors. The one that the TF32 switch selects is shaded."""
-    chosen = "TF32" if params.allow_tf32 else "FP32"
-    return charts.format_errors(result.tables["errors"], result.tables["formats"], chosen)
+def _cost(result: Result, params: Params) -> theme.Chart:
+    return charts.format_errors(result.tables["formats"], "TF32" if params.allow_tf32 else "FP32")
+
+
+def _cost_and_gain(page: Page[Params]) -> None:
+    cost, gain = st.columns(2, gap="medium")
+    with cost:
+        st.markdown("**It costs digits**")
+        page.chart(_cost(page.result, page.params), "tf32")
+    with gain:
+        heading = st.container(horizontal=True, vertical_alignment="center")
+        heading.markdown("**It buys speed**", width="content")
+        if (speed := page.detail("timings", Params())) is None:
+            return
+        if speed.tables["timings"].empty or not page.device.has_tf32:
+            page.text(speed.finding)
+            return
+        with heading:
+            plain.badge(speed.provenance)
+        page.chart(charts.speed_ups(speed.tables["timings"]), "tf32-speed", speed.provenance)
+        for note in speed.notes:
+            st.caption(plain.escape(note))
 
 
 def _formats(page: Page[Params]) -> None:
-    gaps = page.result.tables["formats"]
+    gaps, errors = page.result.tables["formats"], page.result.tables["errors"]
     overflowed = gaps["non_finite"] > 0
+    page.text(
+        "The typical error is the root mean square of all the errors, divided by that of the exact "
+        "outputs. Its other name is relative L2 error."
+    )
     parts.show_table(
         {
             "Format": gaps["format"].replace("TF32", "TF32 allowed"),
-            "Relative error": gaps["rel_l2"].map(number).mask(overflowed, "overflowed"),
+            "Typical error": gaps["rel_l2"].map(number).mask(overflowed, "overflowed"),
             "Worst absolute error": gaps["max_abs"].map(number).mask(overflowed, "overflowed"),
             "Outputs that overflowed": gaps["non_finite"].map("{:,}".format),
         }
     )
+    spread = error_distribution(
+        errors[errors["series"].isin(["FP32", "TF32"])],
+        title="Each output's error",
+        relative=True,
+        covering=(1e-10, 1e-1),
+    )
+    page.chart(spread, "tf32-errors")
 
 
 def _by_terms(page: Page[Params]) -> None:
@@ -43,30 +73,12 @@ def _by_terms(page: Page[Params]) -> None:
     parts.show_finding(page, detail)
     table = detail.tables["by_terms"]
     page.chart(charts.error_by_terms(table), "tf32-by-terms", detail.provenance)
-    if sweep.operation == "matmul":
-        shapes = f"{sweep.m}×K by K×{sweep.n} matmuls"
-    else:
-        shapes = (
-            f"{sweep.kernel}×{sweep.kernel} convs of {sweep.batch} samples of {sweep.size}×"
-            f"{sweep.size}, with more and more input channels"
-        )
-    st.caption(
-        f"To stay quick, this sweep uses inputs of its own, of the kind that you chose: {shapes}. "
-        "Another shape can get another kernel, so its error can differ from the one at the top, "
-        "even at the same K."
-    )
+    st.caption("These runs have small shapes of their own, so they can differ from the top one.")
 
 
-def _speed(page: Page[Params]) -> None:
-    detail = page.detail("timings", Params())
-    if detail is None:
-        return
-    left, right = st.columns(2)
-    with left:
-        is_timed = parts.show_timings(page, detail, "n×n matmul")
-    if is_timed:
-        with right:
-            page.chart(charts.speed_ups(detail.tables["timings"]), "tf32-speed", detail.provenance)
+def _timings(page: Page[Params]) -> None:
+    if detail := page.detail("timings", Params()):
+        parts.show_timings(page, detail, "Square matrices")
 
 
 def _fix(params: Params) -> Fix:
@@ -77,7 +89,8 @@ def _fix(params: Params) -> Fix:
 
 VIEW = View(
     SCENARIO,
-    chart=format_errors,
+    chart=_cost,
+    main=_cost_and_gain,
     controls=lambda params: (
         "operation",
         "k" if params.operation == "matmul" else "channels",
@@ -87,8 +100,8 @@ VIEW = View(
     fix=_fix,
     mechanism=follow_section(followed_pair),
     sections=(
-        Section("The four formats", _formats),
-        Section("The error against the length of the sum", _by_terms),
-        Section("The speed that TF32 buys", _speed),
+        Section("Do longer sums lose more?", _by_terms),
+        Section("The errors in figures", _formats, folded=True),
+        Section("The timings", _timings, folded=True),
     ),
 )

@@ -33,7 +33,9 @@ def _figure(text: str) -> str:
 def _answer(followed: Followed) -> str:
     exact = followed.exact
     notation = Notation.suiting(exact, *(each.value for each in followed.answers))
-    rows = [_row("Exact", _figure(notation.marked(exact, exact)), "<td></td>")]
+    rows = [
+        _row("Exact", _figure(notation.marked(exact, exact)), "<td>worked out to 16 digits</td>")
+    ]
     for side, answer in enumerate(followed.answers):
         error = abs(answer.value - exact)
         words = f"off by {number(error)}" if error else "exact"

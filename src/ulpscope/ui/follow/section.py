@@ -13,13 +13,14 @@ import streamlit as st
 
 from ulpscope.devices.base import Device
 from ulpscope.lab.following import Followed, Pair, follow
-from ulpscope.lab.scenario import Result
+from ulpscope.lab.scenario import Fix, Result
 from ulpscope.traces.provenance import weakest
-from ulpscope.ui import plain
+from ulpscope.ui import fixing, plain
 from ulpscope.ui.controls import bound
 from ulpscope.ui.follow.panels import gap_parts, panels
 from ulpscope.ui.follow.stepper import steps_of
 from ulpscope.ui.page import Page
+from ulpscope.ui.shell import load_view
 from ulpscope.ui.view import Section
 
 P = TypeVar("P")
@@ -47,7 +48,7 @@ class _Choice:
 class Trials(Generic[P]):
     """For a run made of many trials, of which one is followed."""
 
-    numbers: Callable[[P], range]
+    numbers: Callable[[Page[P]], range]
     worst: Callable[[Result], int]
     alone: Callable[[P, int], P]
 
@@ -60,7 +61,8 @@ def follow_section(
 
 
 def _show(pair: Callable[[P, Device], Pair], trials: Trials[P] | None, page: Page[P]) -> None:
-    choice, params = _choice(page), page.params
+    fix = fixing.offered(load_view(page.scenario.name), page.params)
+    choice, params = _choice(page, fix), page.params
     if trials:
         choice.trial = trials.worst(page.result) if choice.trial is None else choice.trial
         params = trials.alone(params, choice.trial)
@@ -78,7 +80,9 @@ def _show(pair: Callable[[P, Device], Pair], trials: Trials[P] | None, page: Pag
         with st.container(horizontal=True, vertical_alignment="center"):
             plain.badge(source)
             plain.paragraph(_which(followed))
-            _picker(choice, followed, trials.numbers(page.params) if trials else None)
+            _picker(choice, followed, trials.numbers(page) if trials else None)
+            if fix and fix.values:  # the switch at the top is out of sight by now
+                fixing.show_toggle(page.scenario, page.params, fix, "With the fix", "follow:fix")
     # A component belongs to one Streamlit runtime, and declaring it again changes nothing.
     component = st.components.v2.component(
         "ulpscope.follow", html=_ROOT, css=_CSS, js=_JS, isolate_styles=False
@@ -87,8 +91,7 @@ def _show(pair: Callable[[P, Device], Pair], trials: Trials[P] | None, page: Pag
     page.details_shown["one-number"] = Result("", source, tables=_tables(followed))
 
 
-def _choice(page: Page[Any]) -> _Choice:
-    fix = page.scenario.fix
+def _choice(page: Page[Any], fix: Fix | None) -> _Choice:
     fixed = replace(page.params, **fix.values) if fix else None
     run = page.scenario.name, page.device.key, repr(fixed or page.params)
     choice: _Choice | None = st.session_state.get("followed")
@@ -115,7 +118,7 @@ def _picker(choice: _Choice, shown: Followed, trials: range | None) -> None:
     outputs = range(int(np.prod(shown.shape)))
     if trials and choice.trial is not None:
         box("Trial", trials, choice.trial, lambda trial: choice.pick(trial, None))
-    box("Output number", outputs, shown.index, lambda index: choice.pick(choice.trial, index))
+    box("Output", outputs, shown.index, lambda index: choice.pick(choice.trial, index))
     st.button("Random", on_click=lambda: choice.pick(choice.trial, random.choice(outputs)))
     st.button("Worst", on_click=choice.pick, args=(None, None))
 

@@ -12,7 +12,7 @@ from ulpscope.text import counted, number
 from ulpscope.ui.follow.digits import Notation
 
 _SYMBOLS = "●▲"
-_USUAL_POWERS = -9, -2  # of errors, beside the size of the terms
+_LEAST_DRAWN, _USUAL_MOST = 1e-9, 2e-3  # errors, as shares of a sum's size
 _MOST_TICKS = 5
 _MOST_BOXES = 32
 _MOST_NOTCHES = 96
@@ -97,16 +97,17 @@ def stepper(followed: Followed) -> str:
 
 def _title(stage: Stage) -> str:
     terms = counted(stage.pauses[-1], _noun(stage))
-    which = f" (one of {stage.feeding:,} such sums)" * (stage.feeding > 1)
-    return f"<b>{escape(stage.name)}</b>: {terms}{which}"
+    words = f"one of {stage.feeding:,} sums" if stage.feeding > 1 else terms
+    return f"<b>{escape(stage.name)}</b>: {words}"
 
 
 def _plot(followed: Followed, steps: list[Step], places: list[float]) -> str:
     """Each side's error on a log scale, whose usual range no flag changes. Zero is at the foot."""
-    size = round(math.log10(max(stage.size for stage in followed.stages) or 1))
-    errors = [abs(each.error) for step in steps for each in step.moments if each and each.error]
-    low, high = (size + power for power in _USUAL_POWERS)
-    high = max(high, math.ceil(math.log10(max(errors, default=10.0**high))))
+    size = max(stage.size for stage in followed.stages) or 1
+    largest = max(size, *(abs(stage.exact) for stage in followed.stages))
+    errors = [abs(each.error) for step in steps for each in step.moments if each]
+    low = round(math.log10(size * _LEAST_DRAWN))
+    high = math.ceil(math.log10(max(largest * _USUAL_MOST, *errors)))
 
     def height(error: float) -> float:
         return 100 * (1 - max(math.log10(abs(error)) - low, 0) / (high - low)) if error else 100
