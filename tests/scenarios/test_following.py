@@ -139,6 +139,12 @@ def test_an_order_that_is_not_known_or_is_guessed_says_so(monkeypatch):
     assert "order not known" in panels(followed)
 
 
+def test_an_error_that_both_sides_share_is_not_in_the_gap():
+    followed = followed_on("h100", "batch-size", "many-channels")
+    assert followed.answers[0].from_shortening == followed.answers[1].from_shortening != 0
+    assert "TF32 moved both alike" in panels(followed)
+
+
 def test_a_long_sum_takes_few_steps():
     assert len(steps_of(followed_on("h100", "tf32", m=2, n=2, k=16384))) <= 33
 

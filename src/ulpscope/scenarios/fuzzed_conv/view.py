@@ -66,6 +66,8 @@ def _main(page: Page[Params]) -> None:
 
 
 def _trial_box(page: Page[Params]) -> None:
+    if page.presenting:  # a slide has no room for it
+        return
     numbers, chosen = _trial_numbers(page), _chosen_trial(page)
     st.number_input(
         "Click a trial, or type its number",

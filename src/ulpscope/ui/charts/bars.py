@@ -49,7 +49,7 @@ def worded_bars(bars: Sequence[Bar], x: dict[str, Any], figures: Sequence[str]) 
             dy=-14,
             align="left",
             color=theme.INK,
-            fontSize={"expr": "clamp(width / 26, 13, 20)"},
+            fontSize={"expr": "clamp(width / 21, 13, 22)"},
             fontWeight={"expr": "datum.is_main ? 'bold' : 'normal'"},
         )
         .encode(y=y, text="words:N"),

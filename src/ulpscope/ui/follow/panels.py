@@ -106,13 +106,14 @@ def _bill(followed: Followed) -> str:
 
 def _verdict(followed: Followed, parts: dict[str, float]) -> str:
     first, second = followed.answers
-    shortening, adding, *_ = map(abs, parts.values())
+    shortening, adding, *_ = sizes = [abs(part) for part in parts.values()]
     if first.value == second.value:
-        shared = " Both are off by the same amount." * (first.value != followed.exact)
-        return f"The two sides agree here.{shared}"
-    if shortening > adding:
-        share = percent(shortening / sum(map(abs, parts.values())))
-        return f"TF32 accounts for {share} of the bill."
-    if not adding:
-        return "The sums agree, so only the last step differs."
-    return "Each addition rounds, so adding another way gives another answer."
+        words = "The two sides agree here."
+    elif shortening > sum(sizes) / 2:
+        words = f"TF32 accounts for {percent(shortening / sum(sizes))} of the bill."
+    elif adding:
+        words = "Each addition rounds, so adding another way gives another answer."
+    else:
+        words = f"The {followed.last_function} rounds its result."
+    shared = " TF32 moved both alike, so its error is not in the gap."
+    return words + shared * bool(first.from_shortening and not shortening)
