@@ -156,7 +156,7 @@ def main(draw=0, *models):
                 report = ulpscope.diff(backward if has_gradients else forward, other)
                 is_right = report.culprit == at_fault
                 (harmless if at_fault is None else bugs).append((is_right, report.certain))
-                shares = [x.gap / x.allowed for x in report.layers if x.verdict != "identical"]
+                shares = [x.gap / x.allowed for x in report.layers if x.allowed]
                 print(
                     f"{'right' if is_right else 'WRONG'}  {name}, {title}: {report.verdict}"
                     f"{'' if report.certain else '?'}, {report.culprit}, {report.cause}, "
@@ -169,7 +169,7 @@ def main(draw=0, *models):
         ("`diff`: harmless changes with no culprit", harmless, 1),
     ):
         right, unsure = sum(x for x, _ in results), sum(not x for _, x in results)
-        result = f'{right} of {len(results)} ({unsure} as "Can\'t tell")'
+        result = f'{right} of {len(results)} ({unsure} not sure)'
         table.row(measure, result, f"at least {least:.0%}", right >= least * len(results))
     return int(not table.all_met)
 

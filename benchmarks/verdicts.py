@@ -1,4 +1,4 @@
-"""How often `compare` is right about bugs and harmless changes in pretrained models.
+"""How often `compare` and `noise` are right about bugs and harmless changes in pretrained models.
 
 Run `python -m benchmarks.verdicts` from the clone's root. It exits 1 if a target is missed. With
 `--held-out`, it uses models, outputs and bugs that the rules were not tuned on.
@@ -16,10 +16,11 @@ from benchmarks import held_out, planted, pretrained
 from benchmarks.measuring import Table
 from ulpscope.analysis.compare import Comparison
 from ulpscope.analysis.measures import is_as_exact_as_cpu, relative_l2
+from ulpscope.analysis.verdicts import is_fault
 
 BUG, TINY_BUG = "Bugs", "Bugs within float32 rounding"
 FLOAT32, NARROW = "Harmless, in float32", "Harmless, in TF32, FP16 or BF16"
-ANSWERS = ("Rounding", "Can't tell", "Not rounding")
+ANSWERS = ("Rounding", "Probably rounding", "Can't tell", "Probably a bug", "Not rounding")
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,24 @@ class Case:
     truth: str
     told: Comparison  # given the precision
     untold: Comparison
+    is_refused: bool | None  # by `check`, for a case in float32
 
 
 def answer(comparison):
-    is_fault = comparison.verdict in ("not-rounding", "non-finite")
-    return ANSWERS[2 * is_fault if comparison.certain else 1]
+    return ANSWERS[4 * is_fault(comparison.verdict)] if comparison.certain else comparison.title
+
+
+def is_refused(floor, output):
+    try:
+        floor.check(output)
+    except AssertionError:
+        return True
+    return False
 
 
 def cases_of(model, subject, bugs, harmless, views):
     plain = subject.run()
+    floors = {name: ulpscope.noise(lambda x, view=view: view(x.run()), subject, precision="fp32") for name, view in views.items()}
     exact = planted.Change(model, "float64", "", torch.nn.Module.double).output(subject)
     for change in (*bugs, *harmless):
         changed = change.output(subject)
@@ -48,7 +58,9 @@ def cases_of(model, subject, bugs, harmless, views):
                 errors = (relative_l2(each, view(exact)) for each in (b, a))
                 truth = TINY_BUG if is_as_exact_as_cpu(*errors) else BUG
             told = ulpscope.compare(a, b, precision=change.precision)
-            yield Case(f"{model}, {view_name}: {change.name}", truth, told, ulpscope.compare(a, b))
+            refused = is_refused(floors[view_name], b) if change.precision == "fp32" else None
+            name = f"{model}, {view_name}: {change.name}"
+            yield Case(name, truth, told, ulpscope.compare(a, b), refused)
 
 
 def tuned_cases():
@@ -87,7 +99,7 @@ def tolerances_that_pass(cases):
 
 
 def print_confusion(cases):
-    print(f"| Truth | `precision` | {' | '.join(ANSWERS)} |\n|---|---|---|---|---|")
+    print(f"| Truth | `precision` | {' | '.join(ANSWERS)} |\n|{'---|' * 7}")
     for label, field in (("given", "told"), ("not given", "untold")):
         counts = Counter((case.truth, answer(getattr(case, field))) for case in cases)
         for truth in (BUG, TINY_BUG, FLOAT32, NARROW):
@@ -95,8 +107,8 @@ def print_confusion(cases):
                 print(f"| {truth} | {label} | {' | '.join(map(str, row))} |")
     print()
     for case in cases:
-        if answer(case.told) != ANSWERS[2 * (case.truth == BUG)]:
-            print(f"{case.name} ({case.truth}): {case.told.headline}")
+        if is_fault(case.told.verdict) != (case.truth == BUG) or case.is_refused == (case.truth != BUG):
+            print(f"{case.name} ({case.truth}): {case.told.headline} Refused: {case.is_refused}")
     print()
 
 
@@ -109,17 +121,21 @@ def main():
     passed, offered = (0, 0) if is_held_out else tolerances_that_pass(cases)
 
     table = Table()
-    cleared = sum(case.truth == BUG and answer(case.told) == "Rounding" for case in cases)
-    table.row('Bugs cleared with `precision="fp32"`', cleared, "0", not cleared)
+    bugs = [case for case in cases if case.truth == BUG]
+    harmless = [case for case in cases if case.truth in (FLOAT32, NARROW)]
     for label, field in (("given", "told"), ("not given", "untold")):
-        answers = [(case.truth, answer(getattr(case, field))) for case in cases]
-        accused = sum(each in ((FLOAT32, ANSWERS[2]), (NARROW, ANSWERS[2])) for each in answers)
-        table.row(f"Harmless changes called a bug, precision {label}", accused, "0", not accused)
-        unsure = sum(each == "Can't tell" for _, each in answers)
-        # Most held-out bugs are small enough for BF16 rounding, so only the precision can decide.
-        has_target = field == "told" or not is_held_out
-        target, met = "at most a fifth" * has_target, 5 * unsure <= len(cases) or not has_target
-        table.row(f"Can't tell, precision {label}", f"{unsure} of {len(cases)}", target, met)
+        found = [getattr(case, field) for case in bugs]
+        cleared = sum(answer(each) == "Rounding" or each.atol is not None for each in found)
+        table.row(f"Bugs cleared or given a tolerance, precision {label}", cleared, "0", not cleared)
+        accused = sum(answer(getattr(case, field)) == "Not rounding" for case in harmless)
+        table.row(f"Harmless changes surely faulted, precision {label}", accused, "0", not accused)
+    right = sum(is_fault(case.told.verdict) == (case.truth == BUG) for case in (*bugs, *harmless))
+    total = len(bugs) + len(harmless)
+    table.row("The likelier reading is right, precision given", f"{right} of {total}", "at least 95%", right >= 0.95 * total)
+    refused = sum(case.is_refused for case in bugs)
+    table.row("Bugs that a noise floor refuses", f"{refused} of {len(bugs)}", "at least 95%", refused >= 0.95 * len(bugs))
+    in_float32 = [case.is_refused for case in harmless if case.truth == FLOAT32]
+    table.row("Harmless float32 changes that it refuses", f"{sum(in_float32)} of {len(in_float32)}", "0", not any(in_float32))
     if offered:
         result = f"{passed} of {offered}"
         table.row("Tolerances that hold on other inputs", result, "all", passed == offered)

@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from tests.browser.controls import box_of, unfold
 from tests.browser.harness import CHART, MAIN_MARKS, settle
 
 pytestmark = pytest.mark.browser
@@ -15,17 +14,23 @@ def mark(page, label):
     return page.locator(CHART).get_by_label(re.compile(label)).first
 
 
-def test_a_trial_as_a_servers_first_click_and_then_one_of_its_outputs(visit, fresh_server):
+def test_a_trial_as_a_servers_first_click(visit, fresh_server):
     page = visit("fuzzed_conv?trials=1&first_trial=3", on=fresh_server)
     page.locator(MAIN_MARKS).first.click()
     page.get_by_role("dialog").get_by_text("Plan: ").wait_for()
     assert "&trial=3" in page.url
     page.keyboard.press("Escape")
     page.wait_for_url(lambda url: "&trial=" not in url)
-    unfold(page, "The kernels that ran")
-    mark(page, r"index: 2\b").click()
-    page.get_by_text("Output [0, 0, 0, 2] is a sum of").wait_for()
-    assert page.get_by_label(re.compile("Click an output")).input_value() == "2"
+
+
+def test_a_trial_of_a_run_that_was_stopped(new_tab, server):
+    page = new_tab(f"{server.url}/fuzzed_conv?preset=as-reported&trials=20000&seed=21")
+    page.locator(MAIN_MARKS).first.wait_for()
+    page.locator(".st-key-status").get_by_role("button", name="Stop").click()
+    page.get_by_text("Stopped at").wait_for()
+    settle(page)
+    mark(page, r"trial: \d").click(force=True)
+    page.get_by_role("dialog").get_by_text("The worst gap is").wait_for()
 
 
 def test_a_cell_of_the_batch_map(visit):
@@ -33,26 +38,3 @@ def test_a_cell_of_the_batch_map(visit):
     mark(page, r"Batch size: 24; Input size: 8; kernel").click()
     page.wait_for_url(re.compile("batch=24&size=8&"))
     assert "size=8" in page.url
-
-
-def test_a_bit_flips(visit):
-    page = visit("mantissa?number=1")
-    page.locator(MAIN_MARKS).first.click(force=True)  # a clear layer on top takes the click
-    page.get_by_text("TF32 holds -1 exactly").wait_for()
-    assert "number=0xbf800000" in page.url
-
-
-def test_a_click_is_forgotten_with_the_number_that_it_changed(visit):
-    page = visit("mantissa?number=1")
-    for flipped in ("-1", "1"):
-        page.locator(MAIN_MARKS).first.click(force=True)
-        page.get_by_text(f"TF32 holds {flipped} exactly").wait_for()
-        settle(page)
-    box = box_of(page, "mantissa:number")
-    box.fill("4096")
-    box.press("Enter")
-    page.get_by_text("TF32 holds 4096 exactly").wait_for()
-    # The browser keeps the number line and swaps its data, so its axis must follow by itself.
-    page.locator(f"{CHART} .role-axis-label").get_by_text("4100", exact=True).wait_for()
-    settle(page)
-    assert "number=4096" in page.url

@@ -64,21 +64,56 @@ def test_a_deep_link_shows_a_chart_that_follows_a_control(visit, path):
 
 def test_a_copied_link_and_the_back_button_bring_a_result_back(visit, new_tab):
     page = visit("")
-    first = page.locator(".ulp-figures").inner_text()
+    first = wait_for_new_chart(page)
     type_in(page, "home:seed", "5")
-    expect(page.locator(".ulp-figures")).not_to_have_text(first, use_inner_text=True)
-    second = page.locator(".ulp-figures").inner_text()
+    second = wait_for_new_chart(page, first)
     assert query(page) == {"v": "1", "conv_tf32": "true", "seed": "5", "device": "h100"}
-    expect(new_tab(page.url).locator(".ulp-figures")).to_have_text(second, use_inner_text=True)
+    assert wait_for_new_chart(new_tab(page.url)) == second
 
     page.go_back()
-    expect(page.locator(".ulp-figures")).to_have_text(first, use_inner_text=True)
+    wait_for_new_chart(page, second)
     expect(widget(page, "home:seed").locator("input")).to_have_value("0")
+
+
+@pytest.mark.parametrize(
+    ("path", "link"),
+    [
+        (f"tour?slide={SLIDES[-1].name}", "Judge your own outputs"),
+        ("reduction_order", "Tour"),
+        ("reduction_order", "Home"),
+        ("", "Two runs on one GPU"),
+    ],
+)
+def test_one_press_of_back_returns_from_a_link_and_forward_follows_it_again(visit, path, link):
+    page = visit(path)
+    if path == "reduction_order":
+        type_in(page, TYPED[path], "7")
+        page.wait_for_url("**&c=7&*")
+        settle(page)
+
+    def place():
+        settle(page)
+        expect(page.get_by_test_id("stAlertContentWarning")).to_have_count(0)
+        return page.url
+
+    left, title = place(), page.title()
+    page.get_by_role("link", name=link).first.click()
+    expect(page).not_to_have_title(title)
+    page.wait_for_url("**v=1*")
+    arrived = place()
+    page.go_back()
+    expect(page).to_have_title(title)
+    assert place() == left
+    if path == "reduction_order":
+        expect(box_of(page, TYPED[path])).to_have_value("7")
+    page.go_forward()
+    expect(page).not_to_have_title(title)
+    assert place() == arrived
 
 
 def test_a_symptom_leads_to_its_preset_on_the_same_device(visit):
     page = visit("?device=a100&seed=4")
-    page.get_by_role("link", name="Two runs on one GPU differ").click()
+    page.get_by_role("link", name="a different answer every time").click()
     page.wait_for_url("**/other_causes?*cause=atomics*")
     assert (query(page)["device"], query(page)["seed"]) == ("a100", "0")
 
@@ -116,9 +151,9 @@ def test_a_live_run_streams_and_stops_and_lets_others_through(visit, new_tab, se
 
 def test_the_last_runs_words_are_dimmed_while_a_slow_run_goes_on(visit):
     page = visit("training_drift")
-    claim = page.locator(".st-key-claim").get_by_test_id("stElementContainer")
+    finding = page.locator(".st-key-finding").get_by_test_id("stElementContainer").first
     widget(page, "training-drift:live").locator("label").first.click()
-    expect(claim).to_have_css("opacity", "0.33")
+    expect(finding).to_have_css("opacity", "0.33")
     page.locator("[class*=st-key-stop-] button").click()
     settle(page)
     expect(page.locator("[data-stale=true]")).to_have_count(0)
@@ -195,7 +230,7 @@ def test_a_visitor_can_load_a_recording(visit):
     expect(page.locator(FAILURES)).to_contain_text("recording")
     upload.set_input_files(SHIPPED_PATH)
     page.wait_for_url("**device=recording*")
-    page.get_by_test_id("stFileChipDeleteBtn").get_by_role("button").click()
+    page.get_by_role("button", name="Forget the recording").click()
     page.wait_for_url("**device=h100*")
     again = {"name": "b.json", "mimeType": "application/json", "buffer": SHIPPED_PATH.read_bytes()}
     upload.set_input_files(again)
@@ -208,6 +243,7 @@ def test_a_visitor_can_load_a_recording(visit):
 
 def test_a_phone_keeps_a_tables_words_whole(visit):
     page = visit("mantissa")
+    unfold(page, "In figures")
     page.set_viewport_size({"width": 390, "height": 844})
     lines = """cell => {
         const text = document.createRange();

@@ -68,6 +68,7 @@ ALWAYS = {
     ],
     "fuzzed-conv": [
         {"trials": 12},
+        {"trials": 12, "atol": 1e-9},
         {"trials": 12, "atol": 1},
         {"trials": 12, "atol": 1e-9, "conv_tf32": False},
         {"trials": 3, "min_channels": 3, "max_channels": 5, "atol": 10},
@@ -143,7 +144,7 @@ def assert_sound(scenario, run):
         assert "bit for bit" not in result.finding
     if not run.device.has_tf32:
         assert not any(used for name, used in result.metrics.items() if "used_tf32" in name)
-    assert scenario.story(run.params).rows
+    assert scenario.story(run.params).problem
     compile(scenario.script(run.params), scenario.name, "exec")
     json.loads(to_json(with_tables(summary(scenario.name, run.params, result, {}), result)))
     return words

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ulpscope.devices.base import Device
 from ulpscope.errors import InputError
+from ulpscope.lab.fixes import MATMUL_TF32_OFF
 from ulpscope.lab.parameters import Value, build, values_of
 from ulpscope.lab.story import Story
 from ulpscope.steps import Steps
@@ -46,6 +47,7 @@ class Preset:
     values: Mapping[str, Value]
     claim: str  # what it teaches, on an H100
     holds: Callable[[Result], bool]
+    show_claim: bool = False  # under the finding, for a claim that says more than the finding does
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,8 @@ class Fix:
 
     @property
     def short_code(self) -> str:
-        return self.line or self.code.strip().splitlines()[0].partition("  #")[0]
+        first = self.code.strip().splitlines()[0]
+        return self.line or (first if first == MATMUL_TF32_OFF else first.partition("  #")[0])
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class Scenario(Generic[P]):
     details: Mapping[str, Experiment[P]] = field(default_factory=dict)
     # The code whose kernels and plans the page lists.
     workloads: Callable[[P], tuple[Workload, ...]] | None = None
-    # A standalone program that needs only torch and numpy, and prints the page's figures.
+    # A standalone program that prints the page's figures.
     script: Callable[[P], str] | None = None
     # Groups of parameters. Every combination of a group's slider stops is recorded.
     recorded_stops: tuple[tuple[str, ...], ...] = ()

@@ -3,17 +3,16 @@
 import html
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from typing import Any, Generic, TypeVar
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from ulpscope.devices.base import Device
-from ulpscope.lab.running import experiment_job
 from ulpscope.lab.scenario import Result
 from ulpscope.registry import module_name
-from ulpscope.ui import below_fold, controls, drawing, plain, state, waiting
+from ulpscope.ui import below_fold, controls, drawing, fixing, plain, state, waiting
 from ulpscope.ui.charts.specs import Spec, to_spec
 from ulpscope.ui.page import Frame, Page
 from ulpscope.ui.view import Figure, View, names_for
@@ -21,7 +20,6 @@ from ulpscope.ui.view import Figure, View, names_for
 P = TypeVar("P")
 
 _HEAD_START_SECONDS = 0.2
-_PREPARED = "prepared-charts"
 
 
 def load_view(name: str) -> View[Any]:
@@ -36,8 +34,6 @@ def show_scenario(view: View[P], frame: Frame) -> None:
         return
     with st.container():
         below_fold.show_controls(view, params)
-    if view.scenario.story:
-        below_fold.show_story(view.scenario.story(params))
     # While a long run streams, the last run's reasons must not stand under its chart.
     reasons = _Slot(st.container())
     if page := stage.show(on_partial=reasons.clear):
@@ -46,7 +42,10 @@ def show_scenario(view: View[P], frame: Frame) -> None:
 
 
 def let_the_browser_draw() -> None:
-    """Other charts would go ahead of the main one, and other work would compete for the CPU."""
+    """Pause, so that the main chart is drawn first.
+
+    The browser draws all the charts that it has together, so those out of sight would delay it.
+    """
     if st.runtime.exists():
         time.sleep(_HEAD_START_SECONDS)
 
@@ -60,26 +59,27 @@ def show_top(view: View[P], frame: Frame, tagline: str = "") -> tuple[P, Page[P]
 def _set_stage(view: View[P], frame: Frame, tagline: str = "") -> tuple["Stage[P]", P]:
     params, problems = state.current(view.scenario)
     heading = title_row(view.scenario.question)
-    with st.container():
+    with st.container(key="problem"):
         if tagline:
             plain.paragraph(tagline)
+        elif view.scenario.story and not frame.presenting:
+            plain.prose([view.scenario.story(params).problem])
         for problem in problems:
             plain.warning(problem)
-    claim = None
     if view.scenario.presets:
-        with st.container(key="presets", gap="xxsmall"):
+        with st.container(key="presets"):
             controls.preset_control(view.scenario, params)
-            claim = None if frame.presenting else st.container(key="claim")
-    return Stage(view, frame, params, heading, claim), params
+    return Stage(view, frame, params, heading), params
 
 
 def _claim_for(page: Page[Any]) -> str:
+    """The preset's point, if it adds to the finding or this run does not bear it out."""
     preset = page.scenario.preset_showing(page.params)
-    if preset is None:
-        return "Your own settings. A preset above sets them all to show one thing."
-    if preset.holds(page.result):
-        return f"This preset's point: {preset.claim}"
-    return f"On an H100, but not in this run: {preset.claim}"
+    if preset is None or page.presenting:
+        return ""
+    if not preset.holds(page.result):
+        return f"On an H100, but not in this run: {preset.claim}"
+    return preset.claim if preset.show_claim else ""
 
 
 def title_row(title: str) -> DeltaGenerator:
@@ -92,15 +92,7 @@ def title_row(title: str) -> DeltaGenerator:
 class Stage(Generic[P]):
     """The finding, the main chart and the key controls."""
 
-    def __init__(
-        self,
-        view: View[P],
-        frame: Frame,
-        params: P,
-        source: DeltaGenerator,
-        claim: DeltaGenerator | None = None,
-    ) -> None:
-        self._claim = claim
+    def __init__(self, view: View[P], frame: Frame, params: P, source: DeltaGenerator) -> None:
         self._view, self._frame, self._params = view, frame, params
         self._source = _Slot(source)
         self._finding = _Slot(st.container(key="finding"))
@@ -115,50 +107,62 @@ class Stage(Generic[P]):
     def show(self, on_partial: Callable[[], None] = lambda: None) -> Page[P] | None:
         """The page, if the run gave a result."""
         scenario = self._view.scenario
+        so_far: Result | None = None
 
         def draw_partial(result: Result) -> None:
+            nonlocal so_far
+            so_far = result
             on_partial()
             self._draw_words(result, _Slot.fill)
             self._chart.fill(lambda: drawing.show(self._charts(result), self._frame.presenting))
 
         if obstacle := state.obstacle_to(scenario, self._params):
             self._finding.finish(lambda: plain.error(f"This can't be run: {obstacle}."))
+            if tell := self._view.without_running:
+                self._chart.finish(lambda: tell(self._frame, self._params))
             return None
         with self._status:
             result = waiting.run_experiment(
                 scenario, self._params, self._frame.device, on_partial=draw_partial
             )
         if result is None:
+            if so_far and self._view.main:  # a stopped run's marks can be clicked too
+                self._chart.finish(partial(self._view.main, self._page(so_far)))
             return None
 
-        page = Page(self._frame.device, self._frame.presenting, scenario, self._params, result)
+        page = self._page(result)
         # The chart takes longest to make. Sent first, it reaches the browser along with the words,
         # and the page is laid out once for both.
         self._chart.finish(lambda: (self._view.main or self._draw_main)(page))
-        self._draw_words(result, _Slot.finish)
-        if self._claim:
-            with self._claim:
-                plain.paragraph(_claim_for(page), "claim")
+        self._draw_words(result, _Slot.finish, _claim_for(page))
         if self._view.custom_controls:
             with self._side:
                 self._view.custom_controls(page)
         return page
 
+    def _page(self, result: Result) -> Page[P]:
+        frame = self._frame
+        return Page(frame.device, frame.presenting, self._view.scenario, self._params, result)
+
     def _draw_controls(self) -> None:
         scenario = self._view.scenario
-        fix = self._view.fix_for(self._params)
+        fix = fixing.offered(self._view, self._params)
         for name in names_for(self._view.controls, self._params):
-            if name != controls.mirrored_by(fix):
-                also = controls.unfixed(scenario, fix) if fix and name in self._view.topics else {}
+            if name != fixing.mirrored_by(fix):
+                also = fixing.unfixed(scenario, fix) if fix and name in self._view.topics else {}
                 controls.parameter_control(scenario, self._params, name, slide=True, also=also)
         if fix and fix.values:
-            controls.fix_control(scenario, self._params, fix)
+            fixing.show_switch(scenario, self._params, fix)
+        if self._view.inputs:
+            self._view.inputs(self._frame, self._params)
 
     def _draw_words(
-        self, result: Result, into: Callable[["_Slot", Callable[[], None]], None]
+        self, result: Result, into: Callable[["_Slot", Callable[[], None]], None], claim: str = ""
     ) -> None:
         def draw() -> None:
             plain.paragraph(result.finding, "finding")
+            if claim:
+                plain.paragraph(claim, "claim")
             if self._view.figures and not self._frame.presenting:
                 show_figures(self._view.figures(result, self._params))
 
@@ -174,20 +178,8 @@ class Stage(Generic[P]):
         page.charts(self._charts(page.result), self._view.scenario.name)
 
     def _charts(self, result: Result) -> Sequence[Spec]:
-        prepared, specs = st.session_state.get(_PREPARED, (None, ()))
-        return specs if prepared is result else _main_specs(self._view, result, self._params)
-
-
-def prepare(view: View[P], params: P, device: Device) -> None:
-    """Run an experiment and make its main charts, for a visitor who will soon ask for them."""
-    result = waiting.prepare(device, *experiment_job(view.scenario, params, device))
-    if result and not view.main:
-        st.session_state[_PREPARED] = result, _main_specs(view, result, params)
-
-
-def _main_specs(view: View[P], result: Result, params: P) -> list[Spec]:
-    made = view.chart(result, params)
-    return [to_spec(chart) for chart in (made if isinstance(made, Sequence) else [made])]
+        made = self._view.chart(result, self._params)
+        return [to_spec(chart) for chart in (made if isinstance(made, Sequence) else [made])]
 
 
 class _Slot:

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Flags, ParameterError, Workload, normal
+from ulpscope.lab import Device, Flags, ParameterError, Workload, normal
+from ulpscope.lab.following import Pair, cpu_and_device
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits
 
@@ -43,8 +44,12 @@ class Params:
     max_padding: int = integer(5, 0, 8, "Most padding", "Width of the constant border.")
     min_kernel: int = integer(1, 1, 7, "Smallest filter", "The filter's height and width.")
     max_kernel: int = integer(5, 1, 7, "Largest filter", "The filter's height and width.")
-    min_dilation: int = integer(1, 1, 8, "Least dilation", "Spacing between the filter's taps.")
-    max_dilation: int = integer(4, 1, 8, "Most dilation", "Spacing between the filter's taps.")
+    min_dilation: int = integer(
+        1, 1, 8, "Least dilation", "Spacing between the pixels that it reads."
+    )
+    max_dilation: int = integer(
+        4, 1, 8, "Most dilation", "Spacing between the pixels that it reads."
+    )
     min_stride: int = integer(1, 1, 8, "Least stride", "The filter's step.")
     max_stride: int = integer(5, 1, 8, "Most stride", "The filter's step.")
     max_fill: float = real(10, 0, 1000, "Largest border value", "Drawn from 0 up to this.")
@@ -57,11 +62,11 @@ class Params:
     max_weight: float = real(10, 0.001, 1000, "Largest weight", "No weight's size passes this.")
     tolerance: str = choice(
         "absolute",
-        {"absolute": "Absolute", "scaled": "Scale-aware"},
+        {"absolute": "Fixed", "scaled": "Scaled to each sum"},
         "Tolerance",
         "A fixed limit on the gap, or the most that float32 rounding could do to that trial.",
     )
-    atol: float = real(1e-3, 1e-9, 100, "Absolute tolerance", "A gap of this size fails.")
+    atol: float = real(1e-3, 1e-9, 100, "Fixed tolerance", "A gap of this size fails.")
     conv_tf32: bool = switch(True, "Allow TF32 in convs", "torch.backends.cudnn.allow_tf32")
     seed: int = random_seed()
 
@@ -146,6 +151,10 @@ def work(params: Params) -> int:
     terms = float(np.mean(channel_counts(params))) * mean_of_power("kernel", 2)
     outputs = params.out_channels * side**2 * mean_of_power("stride", -2)
     return round(params.trials * terms * outputs)
+
+
+def followed_pair(params: Params, device: Device) -> Pair:
+    return cpu_and_device(device, workloads(params)[0], "Conv")
 
 
 def workloads(params: Params) -> tuple[Workload, ...]:

@@ -1,21 +1,9 @@
 """A lesson: what TF32 and the other short formats do to a number, and to a sum of products."""
 
-from ulpscope.arithmetic.architectures import core_of_gpu
-from ulpscope.lab import (
-    Data,
-    Device,
-    Fix,
-    Operation,
-    Preset,
-    Progress,
-    Result,
-    Scenario,
-    Steps,
-    Story,
-)
+from ulpscope.lab import Device, Fix, Preset, Progress, Result, Scenario, Steps, Story
 from ulpscope.lab.typed_numbers import read_number
 from ulpscope.scenarios.mantissa import one_number, one_step
-from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
+from ulpscope.scenarios.mantissa.parameters import Params
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
@@ -29,30 +17,12 @@ def check(params: Params) -> None:
         one_step.core_of(params)
 
 
-def _story(params: Params) -> Story:
-    format = ALL_FORMATS[params.format]
-    rounding = Operation(f"Round to {format.label}", f"{format.fraction_bits} fraction bits", True)
-    row: list[Data | Operation] = [
-        Data("Your number", params.number),
-        Operation("Store"),
-        Data("float32", "23 fraction bits"),
-    ]
-    row += [rounding, Data("What is multiplied")] if params.format != "fp32" else []
-    ending = "This lesson shows which bits each short format keeps."
-    if params.topic == "step":
-        ending = "Adding up the products can then lose more bits, as this step shows."
-        core = None if params.format == "fp32" else core_of_gpu(params.gpu, format)
-        row = [Data("float32 factors", (2, core.block if core else one_step.CHAIN_LENGTH))]
-        row += [rounding, Data("Exact products")] if core else []
-        adding = "all at once, cutting bits off" if core else "one by one, rounding each time"
-        row += [Operation(f"Add to {params.total}", adding, marked=True), Data("New total")]
-    return Story(
-        "With TF32 allowed, a float32 matmul on a GPU can multiply 1024.5 by 1 and give 1024. The "
-        "GPU's matrix units, its *tensor cores*, work on shortened numbers, so the half was lost "
-        f"before anything was multiplied or added. {ending}",
-        [row],
-        "A dashed step can lose bits." * any(getattr(each, "marked", False) for each in row),
-    )
+_PROBLEMS = {
+    "number": "A GPU can multiply 1024.5 by 1 and get 1024: to go faster, it may first shorten "
+    "float32 inputs to a format called TF32.",
+    "step": "A GPU's matrix unit, its *tensor core*, is fast because it shortens its inputs and "
+    "adds many products in one step.",
+}
 
 
 def _dwarfs(result: Result, large: str, small: str) -> bool:
@@ -108,12 +78,10 @@ SCENARIO = Scenario(
         "torch.backends.cudnn.allow_tf32 = False        # convolutions and RNNs: on by default\n"
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: off by default",
         "Float32 work then stays off the tensor cores, so large matmuls and convolutions can take "
-        "several times as long. FP16, BF16 and FP8 are dtypes, which these flags don't change: "
-        "make the tensor float32 from the start. A later cast can't bring lost bits back.",
-        summary="use FP32",
-        line="torch.backends.cuda.matmul.allow_tf32 = False",
+        "several times as long.",
+        summary="use float32",
     ),
-    story=_story,
+    story=lambda params: Story(_PROBLEMS[params.topic], []),
     check=check,
     script=lambda params: (one_step if params.topic == "step" else one_number).script(params),
 )

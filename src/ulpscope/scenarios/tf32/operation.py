@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Flags, ParameterError, Workload
+from ulpscope.lab import Device, Flags, ParameterError, Workload
+from ulpscope.lab.following import Pair, cpu_and_device
 from ulpscope.lab.parameters import choice, integer, random_seed, switch
 from ulpscope.lab.sizes import conv_output_size, require_fits, require_short_call
 
@@ -31,7 +32,7 @@ class Params:
         "matmul", {"matmul": "Matmul", "conv": "Conv"}, "Operation", "What to compute."
     )
     m: int = integer(128, 1, 4096, "Rows (M)", "Rows of the matmul's output.", _POWERS[:13])
-    k: int = integer(512, 1, 16384, "Terms per sum (K)", "Products in each output.", _POWERS)
+    k: int = integer(512, 1, 16384, "Products in each output", "The inner size, K.", _POWERS)
     n: int = integer(128, 1, 4096, "Columns (N)", "Columns of the matmul's output.", _POWERS[:13])
     channels: int = integer(64, 1, 1024, "Input channels", "Of the conv.", _POWERS[:11])
     out_channels: int = integer(64, 1, 1024, "Output channels", "Of the conv.", _POWERS[:11])
@@ -43,13 +44,13 @@ class Params:
         {
             "normal": "Normal",
             "positive": "Uniform, 0 to 1",
-            "wide": "Spread over decades",
+            "wide": "Tiny to large, mixed",
             "large": "Normal × 50",
             "tiny": "Normal × 1e-5",
             "integers": "Integers, −8 to 8",
         },
         "Inputs",
-        "What both operands are drawn from.",
+        "What the input and the weight are drawn from.",
     )
     allow_tf32: bool = switch(True, "Allow TF32", "The flag for this operation.")
     seed: int = random_seed()
@@ -105,6 +106,11 @@ def workloads(params: Params) -> tuple[Workload, ...]:
     inputs = make_inputs(params)
     formats = dict.fromkeys(("TF32" if params.allow_tf32 else "FP32", *FORMATS))
     return tuple(workload(params, format, inputs) for format in formats)
+
+
+def followed_pair(params: Params, device: Device) -> Pair:
+    job = workload(params, "TF32" if params.allow_tf32 else "FP32", make_inputs(params))
+    return cpu_and_device(device, job, params.operation.capitalize())
 
 
 def work(params: Params) -> int:
