@@ -169,7 +169,7 @@ def main(draw=0, *models):
         ("`diff`: harmless changes with no culprit", harmless, 1),
     ):
         right, unsure = sum(x for x, _ in results), sum(not x for _, x in results)
-        result = f'{right} of {len(results)} ({unsure} not sure)'
+        result = f"{right} of {len(results)} ({unsure} not sure)"
         table.row(measure, result, f"at least {least:.0%}", right >= least * len(results))
     return int(not table.all_met)
 

@@ -46,7 +46,10 @@ def is_refused(floor, output):
 
 def cases_of(model, subject, bugs, harmless, views):
     plain = subject.run()
-    floors = {name: ulpscope.noise(lambda x, view=view: view(x.run()), subject, precision="fp32") for name, view in views.items()}
+    floors = {
+        name: ulpscope.noise(lambda x, view=view: view(x.run()), subject, precision="fp32")
+        for name, view in views.items()
+    }
     exact = planted.Change(model, "float64", "", torch.nn.Module.double).output(subject)
     for change in (*bugs, *harmless):
         changed = change.output(subject)
@@ -107,7 +110,9 @@ def print_confusion(cases):
                 print(f"| {truth} | {label} | {' | '.join(map(str, row))} |")
     print()
     for case in cases:
-        if is_fault(case.told.verdict) != (case.truth == BUG) or case.is_refused == (case.truth != BUG):
+        if is_fault(case.told.verdict) != (case.truth == BUG) or case.is_refused == (
+            case.truth != BUG
+        ):
             print(f"{case.name} ({case.truth}): {case.told.headline} Refused: {case.is_refused}")
     print()
 
@@ -126,16 +131,33 @@ def main():
     for label, field in (("given", "told"), ("not given", "untold")):
         found = [getattr(case, field) for case in bugs]
         cleared = sum(answer(each) == "Rounding" or each.atol is not None for each in found)
-        table.row(f"Bugs cleared or given a tolerance, precision {label}", cleared, "0", not cleared)
+        table.row(
+            f"Bugs cleared or given a tolerance, precision {label}", cleared, "0", not cleared
+        )
         accused = sum(answer(getattr(case, field)) == "Not rounding" for case in harmless)
         table.row(f"Harmless changes surely faulted, precision {label}", accused, "0", not accused)
     right = sum(is_fault(case.told.verdict) == (case.truth == BUG) for case in (*bugs, *harmless))
     total = len(bugs) + len(harmless)
-    table.row("The likelier reading is right, precision given", f"{right} of {total}", "at least 95%", right >= 0.95 * total)
+    table.row(
+        "The likelier reading is right, precision given",
+        f"{right} of {total}",
+        "at least 95%",
+        right >= 0.95 * total,
+    )
     refused = sum(case.is_refused for case in bugs)
-    table.row("Bugs that a noise floor refuses", f"{refused} of {len(bugs)}", "at least 95%", refused >= 0.95 * len(bugs))
+    table.row(
+        "Bugs that a noise floor refuses",
+        f"{refused} of {len(bugs)}",
+        "at least 95%",
+        refused >= 0.95 * len(bugs),
+    )
     in_float32 = [case.is_refused for case in harmless if case.truth == FLOAT32]
-    table.row("Harmless float32 changes that it refuses", f"{sum(in_float32)} of {len(in_float32)}", "0", not any(in_float32))
+    table.row(
+        "Harmless float32 changes that it refuses",
+        f"{sum(in_float32)} of {len(in_float32)}",
+        "0",
+        not any(in_float32),
+    )
     if offered:
         result = f"{passed} of {offered}"
         table.row("Tolerances that hold on other inputs", result, "all", passed == offered)

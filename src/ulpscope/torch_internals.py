@@ -353,3 +353,8 @@ def unseen_by_functions() -> AbstractContextManager[object]:
     """In the block, no function mode sees this thread's calls."""
     guard: AbstractContextManager[object] = torch._C.DisableTorchFunction()
     return guard
+
+
+def as_subclass(tensor: torch.Tensor, kind: type[torch.Tensor]) -> torch.Tensor:
+    """The public method would give a view, and a model's weights are not views."""
+    return torch.Tensor._make_subclass(kind, tensor)

@@ -46,6 +46,8 @@ class Judgement:
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
 def judge(gaps: Gaps, allowance: Allowance) -> Judgement:
+    if allowance.floor is not None:  # it is infinite where rounding alone can give NaN or infinity
+        gaps.clashes = gaps.clashes[np.isfinite(allowance.floor[gaps.clashes])]
     if len(gaps.clashes) or not gaps.finite.any():
         return Judgement("non-finite", None, formats.overflow(gaps), np.inf, sizes=_UNRELATED)
     if not gaps.differing and gaps.print_error is None:
@@ -53,7 +55,7 @@ def judge(gaps: Gaps, allowance: Allowance) -> Judgement:
     if gaps.is_whole:
         return replace(_integers(gaps, allowance), gap=1.0, sizes=_UNRELATED)
     local = LocalSizes(gaps, allowance.scale)
-    sizes = relative(gaps, local)
+    sizes = relative(gaps, local, limits.LARGEST_GAP)
     gap = replace(sizes, worst=max(sizes.worst - allowance.inherited_worst, 0.0)).gap
     found = Judgement(
         _kind_of_rounding(local, sizes, allowance),

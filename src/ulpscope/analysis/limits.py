@@ -49,6 +49,8 @@ MASK = -9_900
 WORST_OVER_OVERALL = 8
 # An element with more than this many typical gaps is not one of that crowd, and counts in full.
 OUTLIER = 64
+# An element this far off has no digit right either way. One side may even be all zeros.
+LARGEST_GAP = 16
 # Float32 leaves remainders up to this size when terms of everyday size cancel.
 NEAR_ZERO = 2.0**-13
 

@@ -43,9 +43,13 @@ class Relative:
         return max(self.evenly, self.worst - limits.OUTLIER * min(self.typical, self.worst, 1.0))
 
 
-def relative(gaps: Gaps, yardstick: Callable[[Sample], NDArray[Any]]) -> Relative:
+def relative(
+    gaps: Gaps, yardstick: Callable[[Sample], NDArray[Any]], most: float = math.inf
+) -> Relative:
+    """No element counts for more than `most`."""
+
     def of(part: Sample) -> Doubles:
-        return ratio(gaps.unexplained(part), yardstick(part))
+        return np.minimum(ratio(gaps.unexplained(part), yardstick(part)), most)
 
     worst, worst_at, length = 0.0, 0, 0.0
     for piece in pieces(gaps.gap.size):
@@ -71,7 +75,7 @@ class LocalSizes:
         """How far each value is from its row's middle, and how far its neighbours are."""
         rows, columns = np.divmod(part.index, self.gaps.width)
         level = np.fmax(self._row_levels[rows], self._column_levels[columns])
-        level[np.isnan(level)] = self.spread
+        level[~(level > 0)] = self.spread
         own = np.abs(self._deviation(part)) + limits.OFFSET_WEIGHT * np.abs(part.common)
         return np.asarray(own + level + limits.TOTAL_OVER_TERM * self.scale)
 

@@ -20,7 +20,7 @@ def nudge(
     `fraction` has a one in each bit of the fraction, and `infinity` in each bit of the exponent.
 
     The move depends on the value and the seed alone, as real rounding does. So equal values stay
-    equal, and `x - x` stays zero. Zero, powers of two, infinity, NaN and the largest number stay
+    equal, and ties stay ties. Zero, powers of two, infinity, NaN and the largest number stay
     as they are: they are bounds and masks, and no rounding crosses them.
     """
     scale, shift = np.float32(reach / 2**31), np.float32(least / 2)

@@ -94,8 +94,8 @@ def _against_floor(gaps: Gaps, judgement: Judgement, allowance: Allowance) -> st
     assert floor is not None
     if floors.evenly <= limits.FLOORS:
         return (
-            f"The gap is {number(floors.overall)} times the measured noise floor, and up to "
-            f"{limits.FLOORS} times is rounding."
+            f"The gap, {number(gaps.gap.max())} at most, is within the {limits.FLOORS} measured "
+            "noise floors that rounding can reach."
         )
     count = np.count_nonzero(gaps.gap > limits.FLOORS * floor)
     return (

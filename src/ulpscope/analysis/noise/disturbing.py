@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, Protocol
 from zlib import crc32
 
@@ -34,6 +35,7 @@ _HALF_REACH = 2 / 3
 _TENSOR_CORE_BLOCK = 8
 # A value within this many steps of a whole number is taken to mean it, as in a bucket's index.
 _NEAR_WHOLE = 16
+_ODD = 0x9E3779B1  # any large odd number spreads a count over all the bits of a seed
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _LEAVING_PYTORCH = ("numpy", "__array__", "__dlpack__", "data_ptr")
 
@@ -87,7 +89,7 @@ class _Functions(TorchFunctionMode):
 class _Operations(torch_internals.DispatchMode):
     def __init__(self, run: Disturbance) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._run = run
+        self._run, self._calls = run, count(1)
 
     def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
         if kernel := torch_internals.kernel_made_of_parts(operation, args, with_layers=False):
@@ -194,7 +196,8 @@ class _Operations(torch_internals.DispatchMode):
             size += STEP[working] / 2
         for result in results:
             if not _is_whole(result):
-                self._nudged(result, size, seed)
+                # With one seed for every call, a value could be nudged back after each update.
+                self._nudged(result, size, seed + next(self._calls) * _ODD)
         return output
 
     def _may_use_tf32(self, name: str) -> bool:

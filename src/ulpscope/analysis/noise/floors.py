@@ -48,7 +48,7 @@ class Deviations:
         else:
             gap = np.asarray(np.subtract(other.values, plain, dtype=np.float64) / self._unit)
             gap[np.isnan(gap)] = np.inf
-            gap[(other.values == plain) | ~np.isfinite(plain)] = 0
+            gap[(other.values == plain) | (np.isnan(other.values) & np.isnan(plain))] = 0
             self._squares += np.square(gap, out=gap)
 
     @np.errstate(all="ignore")

@@ -22,6 +22,7 @@ from ulpscope.analysis.report import (
     some_of,
 )
 from ulpscope.analysis.verdicts import Precision
+from ulpscope.errors import InputError
 from ulpscope.storage import StoredFormat
 from ulpscope.text import number
 
@@ -104,7 +105,12 @@ class Noise(NoiseReport):
         __tracebackhide__ = True  # pytest then points at the caller's line
         if self.measured.is_untestable:
             raise AssertionError(self.summary)
-        found = compare(self.output, actual, noise=self)
+        try:
+            found = compare(self.output, actual, noise=self)
+        except InputError as error:
+            raise AssertionError(
+                f"The result (a) can't be compared with the actual one (b): {error}"
+            ) from None
         if found.verdict == "non-finite" and not found.worst:
             raise AssertionError(f"Nothing can be tested. {found.summary}")
         if found.verdict in ("not-rounding", "non-finite") or not found.certain:

@@ -23,6 +23,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from ulpscope.analysis.runs.closures import stateful_globals
 from ulpscope.torch_internals import (
+    as_subclass,
     compiled_original,
     gradient_hooks,
     is_scripted,
@@ -139,7 +140,7 @@ class Copier:
     def _tensor(self, item: Tensor) -> Tensor:
         fresh: Any = self._copy_values(item)
         if type(fresh) is not type(item):
-            fresh = fresh.as_subclass(type(item))
+            fresh = as_subclass(fresh, type(item))
         fresh.requires_grad_(item.requires_grad)
         if not item.is_leaf:  # unlike a leaf, it may be written to in place
             with torch.enable_grad():

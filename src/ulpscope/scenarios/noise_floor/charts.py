@@ -1,0 +1,50 @@
+"""Each result's error, against the band that rounding can reach."""
+
+import altair as alt
+import pandas as pd
+
+from ulpscope.lab import Result
+from ulpscope.scenarios.noise_floor.problems import Params
+from ulpscope.ui.charts import theme
+from ulpscope.ui.charts.errors import error_y, layered
+from ulpscope.ui.charts.labels import end_labels
+from ulpscope.ui.charts.plot import Plot, quantitative
+
+_DOMAIN = (1e-9, 10.0)
+
+
+def errors_and_band(result: Result, params: Params) -> theme.Chart:
+    errors, band = result.tables["errors"], result.tables["band"]
+    names = list(dict.fromkeys(errors["series"]))
+    points = errors.assign(error=errors["error"].fillna(_DOMAIN[1]).clip(*_DOMAIN))
+    band = (
+        band[["low", "high"]]
+        .clip(*_DOMAIN)
+        .assign(left=band["place"] - 0.5, right=band["place"] + 0.5)
+    )
+    title = "Step" if params.problem in ("rollout", "updates") else "Output"
+    scale = {"domain": [0.5, len(band) + 0.5], "nice": False, "zero": False}
+    x, left = (
+        quantitative(at, title=title, scale=scale, axis={"grid": False}) for at in ("place", "left")
+    )
+    y, high = (error_y(at, "Error", _DOMAIN, 6) for at in ("error", "high"))
+    colours = theme.CPU_COLOUR, theme.GPU_COLOUR, theme.GREEN
+    cues = theme.series("series", names, colours=colours, shapes=True, legend=False)
+    # The CPU's marks are larger and go underneath, so that they show where the device's are equal.
+    size = alt.condition(alt.datum.series == names[0], alt.value(130), alt.value(55))
+    notes = ["Errors beyond the axis are drawn on its edge"] * (
+        not points["error"].equals(errors["error"])
+    )
+    label = pd.DataFrame({"text": ["Grey band: where rounding alone can put a result"]})
+    return layered(
+        Plot(band)
+        .mark_rect(color=theme.GREY, opacity=0.3, **theme.SILENT)
+        .encode(x=left, x2="right", y=high, y2="low"),
+        Plot(label)
+        .mark_text(x=6, y=-9, align="left", color=theme.INK, **theme.SILENT)
+        .encode(text="text:N"),
+        Plot(points).mark_point(filled=True, opacity=1).encode(x=x, y=y, size=size, **cues),
+        *end_labels(points, x, y, cues),
+        height=theme.MAIN_HEIGHT,
+        notes=notes,
+    )
