@@ -38,6 +38,11 @@ def test_a_tie_shows_the_rounding_rule(rounding, stored):
     assert run("lost-half", rounding=rounding).metrics["stored_tf32"] == stored
 
 
+@pytest.mark.parametrize("number", ["1024.5", "1024.25", "1024", "nan"])
+def test_only_a_half_is_called_halfway(number):
+    assert ("halfway" in run(number=number).explanation[-1]) == (number == "1024.5")
+
+
 @pytest.mark.parametrize(
     ("number", "format", "words"),
     [

@@ -8,6 +8,8 @@ from ulpscope.lab.story import Data, Operation, Story
 
 
 def show_picture(story: Story) -> None:
+    if not story.rows:
+        return
     rows = "".join(f'<ol class="ulp-flow">{"".join(map(_item, row))}</ol>' for row in story.rows)
     caption = f"<figcaption>{html.escape(story.caption)}</figcaption>" * bool(story.caption)
     st.html(f'<figure class="ulp-picture">{rows}{caption}</figure>')

@@ -45,5 +45,5 @@ def marked_digits(result: Result) -> theme.Chart:
         .encode(**place, text="text:N")
     ).properties(
         height=220,
-        title=footnote(["Underlined: wrong. “Exact” is worked out in float64."]),
+        title=footnote(["Underlined: wrong. “Exact” is worked out to 16 digits."]),
     )

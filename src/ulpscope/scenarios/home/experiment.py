@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from ulpscope.analysis.measures import doubles, in_float64, measure_gap
-from ulpscope.lab import Device, Flags, Progress, Result, Scenario, Steps, normal, on_cpu
+from ulpscope.lab import Device, Fix, Flags, Progress, Result, Scenario, Steps, normal, on_cpu
 from ulpscope.lab.guesses import guess_notes, tf32_use
 from ulpscope.lab.parameters import random_seed, switch
 from ulpscope.text import correct_digits, counted
@@ -85,4 +85,16 @@ def _answers(sides: dict[str, float], exact: float) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["side", "text", "right", "digits", "remark"])
 
 
-SCENARIO = Scenario("home", "Same input, different answer. Why?", Params, experiment, presets=())
+SCENARIO = Scenario(
+    "home",
+    "Same input, different answer. Why?",
+    Params,
+    experiment,
+    presets=(),
+    fix=Fix(
+        {"conv_tf32": False},
+        "torch.backends.cudnn.allow_tf32 = False",
+        "Large convolutions can then take several times as long.",
+        summary="turn TF32 off",
+    ),
+)

@@ -25,6 +25,8 @@ _STYLE = """<style>
 .ulp-orders span { background: #1b7fc438; border: 1.5px solid #1b7fc4; border-radius: 1rem;
   padding: 0.05rem 0.4rem; }
 .ulp-orders u { background: #d55e004d; padding: 0 0.3rem; text-decoration: underline 3px #d55e00; }
+[data-testid="stPageLink"] :is(a, span, div, p) { line-height: 1.3; white-space: normal; }
+[data-testid="stPageLink"] a { padding-block: 0.25rem; }
 </style>"""
 
 VIEW = View(SCENARIO, lambda result, _: marked_digits(result), ("conv_tf32", "seed"))

@@ -10,6 +10,7 @@ from ulpscope.ui.charts.errors import layered, marked_lines
 from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _HEIGHT = 310  # the two texts take the rest of the main chart's place
+_MOST_WORDS = 20  # that fit along the axis
 _SERIES = {
     "margin": "Top choice's lead",
     "gap": "Taken off it by rounding",
@@ -28,8 +29,8 @@ def margin_and_gap(steps: pd.DataFrame, tokens: int) -> theme.Chart:
         axis={
             "values": list(steps["token"]),
             "labelExpr": f"{json.dumps([text.strip() for text in steps['text']])}[datum.value - 1]",
-            "labelOverlap": "greedy",
-            "labelAngle": -35,
+            "labelOverlap": tokens > _MOST_WORDS and "greedy",
+            "labelAngle": -45,
             "grid": False,
         },
     )

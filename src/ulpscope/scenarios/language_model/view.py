@@ -31,7 +31,7 @@ _STYLE = """<style>
 .ulp-texts > div { border: 1px solid #8589954d; border-radius: 0.4rem; padding: 0.3rem 0.6rem; }
 .ulp-texts dt { font-size: 0.85rem; font-weight: 600; }
 .ulp-texts dd { font-size: 0.95rem; line-height: 1.35; margin: 0; overflow-wrap: anywhere; }
-.ulp-texts i { opacity: 0.7; }
+.ulp-texts i { margin-right: 0.2em; opacity: 0.7; }
 .ulp-texts mark { background: #d55e0033; border: 1.5px solid #d55e00; border-radius: 0.25rem;
   color: inherit; font-weight: 700; padding: 0 0.15rem; }
 @media (max-width: 640px) { .ulp-texts { grid-template-columns: 1fr; } }

@@ -17,12 +17,23 @@ def check(params: Params) -> None:
         one_step.core_of(params)
 
 
-_PROBLEMS = {
-    "number": "A GPU can multiply 1024.5 by 1 and get 1024: to go faster, it may first shorten "
-    "float32 inputs to a format called TF32.",
-    "step": "A GPU's matrix unit, its *tensor core*, is fast because it shortens its inputs and "
-    "adds many products in one step.",
-}
+def _story(params: Params) -> Story:
+    """The charts show the numbers, so there is no other picture."""
+    if params.topic == "step":
+        problem = (
+            "A GPU's matrix unit, its *tensor core*, is fast because it shortens its inputs and "
+            "adds many products in one step."
+        )
+    elif params.format in ("tf32", "fp32"):
+        problem = (
+            "A GPU can multiply 1024.5 by 1 and get 1024: to go faster, it may first shorten "
+            "float32 inputs to a format called TF32."
+        )
+    else:
+        problem = (
+            "Short dtypes save memory and time, but keep fewer of a number's bits than float32."
+        )
+    return Story(problem, rows=[])
 
 
 def _dwarfs(result: Result, large: str, small: str) -> bool:
@@ -81,7 +92,7 @@ SCENARIO = Scenario(
         "several times as long.",
         summary="use float32",
     ),
-    story=lambda params: Story(_PROBLEMS[params.topic], []),
+    story=_story,
     check=check,
     script=lambda params: (one_step if params.topic == "step" else one_number).script(params),
 )

@@ -17,7 +17,7 @@ from ulpscope.ui.charts.plot import Plot, bare, shrinking
 from ulpscope.ui.charts.rulers import ruler_chart
 
 _FIELD_GAP = 0.3  # between sign, exponent and fraction, in cells
-_MOST_COLUMNS = 34
+_COLUMNS = 34  # always as many, so that formats can be compared
 _MOST_PRODUCTS = 8  # an FP8 step has 32, which no screen has room for
 _CAPTIONED = ["format", "text", "error", "fate"]
 _FATE_WORDS = {
@@ -77,7 +77,7 @@ def step_bits(bits: pd.DataFrame, error: float) -> theme.Chart:
     """Terms lined up by the weight of their bits, as in a written sum."""
     bits = _with_few_rows(bits)
     highest = bits["power"].max()
-    lowest = max(bits["power"].min(), highest - _MOST_COLUMNS + 1)
+    lowest = highest - _COLUMNS + 1
     shown = bits[bits["power"] >= lowest].astype({"bit": int})
     rows = bits.drop_duplicates("row")
     last = int(rows["row"].max())

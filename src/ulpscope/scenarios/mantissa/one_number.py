@@ -12,6 +12,7 @@ from ulpscope.arithmetic.formats import (
     FORMATS,
     FP8_FORMATS,
     FP32,
+    TF32,
     Format,
     Rounding,
     round_to,
@@ -205,6 +206,11 @@ def _explanation(single: float, chosen: Format) -> tuple[str, ...]:
         "read them. Your tensors still say float32. PyTorch allows it in convolutions by default, "
         "and in matmuls if you ask.",
     ]
+    if chosen is TF32 and abs(round_to(single, TF32, "even")) < abs(round_to(single, TF32, "away")):
+        paragraphs.append(
+            "**This number is exactly halfway** between two of TF32's. On an H100, most routines "
+            "pick the one whose last bit is 0, and some the one further from zero."
+        )
     if chosen.name in _OTHER_FORMATS:
         paragraphs.append(_OTHER_FORMATS[chosen.name])
     if 0 < abs(single) < 2.0**chosen.min_exponent:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import streamlit as st
 
+from ulpscope.arithmetic.formats import FP32
 from ulpscope.lab import Fix
 from ulpscope.scenarios.mantissa import SCENARIO, Params
 from ulpscope.scenarios.mantissa.charts import format_bits, format_name, main_charts
@@ -47,7 +48,14 @@ def _strips(page: Page[Params]) -> None:
     shown = bit_strips.strip(roles, names, columns)
     if chosen != "FP32":
         counts = own["role"].value_counts()
-        labels = {"fraction": f"{counts['Fraction']} kept", "lost": f"{counts.get('Lost')} dropped"}
+        single, stored = formats["stored"][["FP32", chosen]].abs()
+        labels = {
+            "exponent": f"only {counts['Exponent']} bits"
+            * int(counts["Exponent"] < FP32.exponent_bits),
+            "fraction": f"{counts['Fraction']} kept"
+            + ", rounded up" * (single < stored < math.inf),
+            "lost": f"{counts.get('Lost')} dropped",
+        }
         cells = list(zip(own["column"], own["role"].str.lower(), own["bit"], strict=True))
         shown += title(chosen) + bit_strips.strip(cells, labels, columns)
     st.html(shown)

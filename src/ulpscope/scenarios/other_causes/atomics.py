@@ -69,8 +69,8 @@ def run(params: Params, device: Device) -> Result:
         finding = f"No GPU ran this. Imitating one, {params.runs} runs on the CPU in {orders} gave "
     if distinct > 1:
         finding += (
-            f"{distinct} different answers, as the order of adding keeps changing. The total "
-            f"drawn here took {counted(len(set(totals)), 'value')}."
+            f"{distinct} different answers, as the order of adding keeps changing. Of each "
+            f"answer's 16 totals, the one drawn here took {counted(len(set(totals)), 'value')}."
         ) + " Deterministic mode does not cure it on this device." * params.fixed
     elif params.fixed:
         finding += "the same bits, in deterministic mode."

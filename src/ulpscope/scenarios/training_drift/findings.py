@@ -234,6 +234,6 @@ def _device_or_seed(histories: Sequence[History]) -> str:
     else:
         verdict = "So this change acts like another seed."
     return (
-        f"**Does it matter more than the seed?** It moves the final score by {number(twins)} on "
-        f"average, and another seed moves it by {number(seeds)}. {verdict}"
+        "**Does it matter more than the seed?** It moves the script's final score by "
+        f"{number(twins)} on average, and another seed moves it by {number(seeds)}. {verdict}"
     )
