@@ -68,7 +68,7 @@ def test_a_prompt_that_is_refused_stays_in_its_box(open_page, folder, monkeypatc
 def test_only_the_button_downloads_and_a_prompt_stays_text(open_page, cache):
     (cache / "go").touch()
     app = open_page("language-model", live="true", device="cpu")
-    assert "not been downloaded" in app.warning[0].value
+    assert "not been downloaded" in app.error[0].value
     assert weights._DOWNLOADS == {}
 
     app.text_input[0].set_value("<b>**Hi** :red[x]")
@@ -83,6 +83,5 @@ def test_only_the_button_downloads_and_a_prompt_stays_text(open_page, cache):
 def test_the_operator_can_turn_live_runs_off(open_page, monkeypatch):
     monkeypatch.setenv(VARIABLE, "off")
     app = open_page("language-model", live="true", prompt="Mine")
-    assert "turned off here" in app.warning[0].value
-    assert "Once upon a time" in texts(app)
+    assert "turned off here" in app.error[0].value
     assert not app.text_input

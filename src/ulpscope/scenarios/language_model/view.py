@@ -98,20 +98,20 @@ def _own_prompt(frame: Frame, params: Params) -> None:
         st.text_input(declared.label, key=_PROMPT, max_chars=int(declared.high))
         label = "Run it live" if is_here else f"Download the model ({megabytes:,} MB) and run"
         st.form_submit_button(label, key="language-model:run", on_click=ask, width="stretch")
+    if _DOWNLOADING in st.session_state:
+        _download(frame, source)
 
 
-def _download(page: Page[Params]) -> None:
-    if _DOWNLOADING not in st.session_state:
-        return
-    source = weights.model_source()
+def _download(frame: Frame, source: str) -> None:
     key = ("download", source)
-    folder = page.compute(key, lambda: weights.fetch(source), "Downloading the model")
-    if waiting.is_stopped(key, page.device):
+    folder = frame.compute(key, lambda: weights.fetch(source), "Downloading the model")
+    if waiting.is_stopped(key, frame.device):
         weights.stop_download(source)
         return  # the prompt goes on waiting, for "Run it again"
     prompt = st.session_state.pop(_DOWNLOADING)
     if folder:
-        page.set(prompt=prompt, live=True)
+        state.store(SCENARIO, {"prompt": prompt, "live": True})
+        st.rerun()
 
 
 def _cost(page: Page[Params]) -> None:
@@ -200,7 +200,6 @@ VIEW = View(
     main=_texts_and_chart,
     controls=lambda params: ("change", "dtype" if params.live else "stored"),
     inputs=_own_prompt,
-    custom_controls=_download,
     sections=(
         Section("The cost of batch_invariant(), beside float32", _cost, folded=True),
         Section("The first operation whose bits differ", _first_operation, folded=True),
