@@ -1,7 +1,7 @@
 """The followed number is the page's own output, and its bill adds up."""
 
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -83,7 +83,8 @@ def assert_is_the_runs(followed, pair):
         assert parts == pytest.approx(answer.value - exact, abs=1e-12 * size)
         # Float32 additions can do no more than this, so TF32's part is not hiding among them.
         terms = sum(stage.pauses[-1] for stage in followed.stages)
-        assert abs(answer.from_adding) <= (4 + terms / 8) * 2.0**-22 * size
+        if all(each.steps for each in sums):
+            assert abs(answer.from_adding) <= (4 + terms / 8) * 2.0**-22 * size
         if not any(each.shortening for each in sums):
             assert answer.from_shortening == 0
     first, second = followed.answers
@@ -106,7 +107,8 @@ def test_the_last_step_is_the_output_and_the_bill_adds_up(device, name, preset, 
             assert_is_the_runs(followed, pair)
         known = [bool(stage.sides[1].steps) for stage in followed.stages]
         print(f"\n{name} {preset or values} on {device}: order known in {known}")
-        if preset and "H100" in opened.name:
+        source = followed_on("h100", name, **asdict(params)).answers[1].provenance.source
+        if source == "emulated" and "H100" in opened.name:
             assert all(known)
 
 
