@@ -18,6 +18,7 @@ class Slide:
     prediction: str | None = None  # put to the audience before the result is shown
     with_fix: bool = False
     title: str | None = None  # in place of the scenario's question
+    shows_mechanism: bool = False  # in place of the finding and the main chart
 
     def params(self) -> Any:
         scenario = load_scenario(self.scenario)
@@ -85,6 +86,14 @@ SLIDES = (
         "A user's report: CPU and GPU agree at batch 1, yet differ in a larger batch.",
         "Send one sample through a conv on a GPU, in batches of 1 to 64. "
         "Does its error grow, stay the same, or come and go?",
+    ),
+    Slide(
+        "follow-one-number",
+        "batch-size",
+        "shows-it",
+        "One output of that sample, from its inputs to its last addition.",
+        title="Where did the digits go?",
+        shows_mechanism=True,
     ),
     Slide(
         "no-threshold",

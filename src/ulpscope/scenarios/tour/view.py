@@ -1,6 +1,7 @@
 """The guided tour: one preset and one caption at a time."""
 
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
@@ -9,9 +10,10 @@ from ulpscope.registry import load_scenario
 from ulpscope.scenarios.tour.slides import SLIDES, Slide
 from ulpscope.ui import plain, state, waiting
 from ulpscope.ui.navigation import link_to
-from ulpscope.ui.page import Frame
+from ulpscope.ui.page import Frame, Page
 from ulpscope.ui.scripting import run_in_browser
 from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, title_row
+from ulpscope.ui.view import View
 
 _KEYS = Path(__file__).with_name("keys.js")
 _NAMES = [slide.name for slide in SLIDES]
@@ -38,12 +40,21 @@ def show(frame: Frame) -> None:
 
     if is_asking:
         plain.paragraph(slide.prediction or "", "prediction")
+    elif slide.shows_mechanism:
+        _show_mechanism(view, frame, params)
     else:
         Stage(view, frame, params, source).show()
         let_the_browser_draw()
     for coming in SLIDES[index + (not is_asking) :][:1]:
         job = experiment_job(load_scenario(coming.scenario), coming.params(), frame.device)
         waiting.prepare(frame.device, *job)
+
+
+def _show_mechanism(view: View[Any], frame: Frame, params: Any) -> None:
+    if obstacle := state.obstacle_to(view.scenario, params):
+        plain.error(f"This can't be run: {obstacle}.")
+    elif view.mechanism and (result := waiting.run_experiment(view.scenario, params, frame.device)):
+        view.mechanism.draw(Page(frame.device, frame.presenting, view.scenario, params, result))
 
 
 def _arrive() -> int:
