@@ -108,6 +108,10 @@ def time_tour(browser, url):
                 page.get_by_text("What do you predict?").wait_for()
             settle(page)
             page.wait_for_timeout(1000)
+            if slide.follows:  # it has no main chart
+                forward.click()
+                page.get_by_text(slide.caption).wait_for()
+                continue
             forward.evaluate(_START_CLOCK)
             readings.append(time_enter(page))
     return readings

@@ -81,7 +81,7 @@ def test_a_copied_link_and_the_back_button_bring_a_result_back(visit, new_tab):
         (f"tour?slide={SLIDES[-1].name}", "Judge your own outputs"),
         ("reduction_order", "Tour"),
         ("reduction_order", "Home"),
-        ("", "Two runs on one GPU"),
+        ("", "a different answer every time"),
     ],
 )
 def test_one_press_of_back_returns_from_a_link_and_forward_follows_it_again(visit, path, link):
@@ -200,6 +200,28 @@ def use_the_controls(page, turn):
     return kind
 
 
+# Of a slide's own text. A chart may write its result larger still.
+LARGEST_WORDS = """() => {
+    const size = each => parseFloat(getComputedStyle(each).fontSize);
+    return [...document.querySelectorAll('h1, p:not(.st-key-main-chart p)')]
+        .reduce((largest, each) => size(each) > size(largest) ? each : largest).textContent;
+}"""
+
+
+def assert_the_slide_fits(page):
+    for part in page.get_by_test_id("stMain").get_by_test_id("stElementContainer").all():
+        if box := part.bounding_box():
+            assert box["y"] + box["height"] <= 720, (query(page)["slide"], part.inner_text())
+
+
+def test_the_result_of_a_search_fits_on_its_slide(visit):
+    page = visit("tour?present=1&slide=no-threshold")
+    page.get_by_role("button", name="Find a batch size").click()
+    expect(page.locator(".st-key-key-controls").get_by_text("(emulated)")).to_be_visible()
+    settle(page)
+    assert_the_slide_fits(page)
+
+
 def test_page_down_moves_the_slide_after_its_controls_are_used(visit):
     page, last_used = visit("tour?present=1"), set()
     for index, slide in enumerate(SLIDES):
@@ -208,9 +230,15 @@ def test_page_down_moves_the_slide_after_its_controls_are_used(visit):
             page.keyboard.press("PageDown")
         expect(page.get_by_text(slide.caption)).to_be_visible()
         settle(page)
-        wait_for_new_chart(page)
-        assert_above_the_fold(page)
-        last_used.add(use_the_controls(page, index))
+        if slide.follows:
+            expect(page.locator(".ulp-follow > section:visible")).to_have_count(2)
+            assert_the_slide_fits(page)
+            page.locator(".ulp-follow input").focus()
+        else:
+            wait_for_new_chart(page)
+            assert_the_slide_fits(page)
+            assert page.evaluate(LARGEST_WORDS) == page.locator(".ulp-finding").text_content()
+            last_used.add(use_the_controls(page, index))
         page.keyboard.press("PageUp" if slide is SLIDES[-1] else "PageDown")
     expect(page.get_by_text(SLIDES[-2].caption)).to_be_visible()
     assert last_used >= CONTROLS.keys() - {"stNumberInput"}

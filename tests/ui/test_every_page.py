@@ -1,5 +1,6 @@
 import re
 import time
+from importlib import import_module
 
 import pytest
 
@@ -10,6 +11,7 @@ from ulpscope.devices.catalog import open_device
 from ulpscope.registry import NAMES, load_scenario
 from ulpscope.scenarios.home import experiment as first_look
 from ulpscope.scenarios.tour.slides import SLIDES
+from ulpscope.text import number
 
 AppTest = pytest.importorskip("streamlit.testing.v1").AppTest
 
@@ -67,12 +69,28 @@ def test_the_whole_tour_asks_reveals_and_shows_each_preset(open_page):
         if slide.prediction:
             assert (words(app, "prediction"), words(app, "finding")) == ([slide.prediction], [])
             app.button(key="tour-next").click().run()
-        assert_whole(app)
+        if slide.follows:
+            assert [*app.exception, *app.error] == []
+            assert any("-badge[" in each.value for each in app.markdown)
+        else:
+            assert_whole(app)
         assert words(app, "caption") == [slide.caption]
         if slide is not SLIDES[-1]:
             app.button(key="tour-next").click().run()
     assert "tour-next" not in [button.key for button in app.button]
     assert words(app.button(key="tour-back").click().run(), "caption") == [SLIDES[-2].caption]
+
+
+def test_a_slide_does_not_draw_the_answer_to_the_next_ones_question():
+    scenario = load_scenario("linear-vs-conv")
+    view = import_module("ulpscope.scenarios.linear_vs_conv.view").VIEW
+    drawn = []
+    for slide in (each for each in SLIDES if each.scenario == scenario.name):
+        result = finish(scenario.experiment(slide.params(), open_device("h100")))
+        drawn.append((str(view.chart(result, slide.params()).to_dict()), result))
+    (before, _), (after, answer) = drawn
+    gap = number(answer.metrics["max_abs"])
+    assert (gap in before, gap in after) == (False, True)
 
 
 def test_a_link_opens_a_slide_and_a_bad_one_is_reported(open_page):

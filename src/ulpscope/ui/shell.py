@@ -96,7 +96,8 @@ class Stage(Generic[P]):
         self._view, self._frame, self._params = view, frame, params
         self._source = _Slot(source)
         self._finding = _Slot(st.container(key="finding"))
-        main, self._side = st.columns((3, 1), gap="medium")
+        main, side = st.columns((3, 1), gap="medium")
+        self._side = side.container(key="key-controls")
         with main:
             self._chart = _Slot(st.container(key="main-chart"))
             self._status = st.container(key="status")

@@ -4,7 +4,7 @@ So each caption stays true on every device.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ulpscope.registry import load_scenario
 
@@ -18,7 +18,9 @@ class Slide:
     prediction: str | None = None  # put to the audience before the result is shown
     with_fix: bool = False
     title: str | None = None  # in place of the scenario's question
-    shows_mechanism: bool = False  # in place of the finding and the main chart
+    # Half of "Follow one number", in place of the finding and the main chart. The whole of it is
+    # too much to read across a room.
+    follows: Literal["inputs", "sum"] | None = None
 
     def params(self) -> Any:
         scenario = load_scenario(self.scenario)
@@ -38,7 +40,7 @@ SLIDES = (
         "three-numbers",
         "reduction-order",
         "three-numbers",
-        "PyTorch's float32 keeps about seven digits, so a 1 is lost beside a hundred million.",
+        "PyTorch's usual format, float32, keeps fewer digits than Python's. Watch the 1.",
     ),
     Slide(
         "tree",
@@ -63,21 +65,20 @@ SLIDES = (
         "tf32-bits",
         "mantissa",
         "one-tenth",
-        "The second cause: to go faster, a GPU may round its inputs to TF32, with 13 fewer bits.",
+        "The second cause: to go faster, a GPU may shorten its inputs to a format called TF32.",
     ),
     Slide(
         "lost-half",
         "mantissa",
         "lost-half",
-        "TF32 keeps about three digits, so 1024.5 becomes 1024 or, in some kernels, 1025.",
+        "The half is lost before the multiplication starts. Some GPU routines round it up instead.",
         "A GPU multiplies 1024.5 by 1 in TF32. Does the half survive?",
     ),
     Slide(
         "tf32-matmul",
         "tf32",
         "matmul",
-        "Now a whole matmul, scored against float64. Each step to the right is more error.",
-        title="What does TF32 cost in accuracy?",
+        "Now a whole matrix multiplication, scored against the exact answer.",
     ),
     Slide(
         "batch-size",
@@ -91,15 +92,24 @@ SLIDES = (
         "follow-one-number",
         "batch-size",
         "shows-it",
-        "One output of that sample, from its inputs to its last addition.",
+        "Follow one of that sample's outputs: first its digits, and the numbers that went into it.",
         title="Where did the digits go?",
-        shows_mechanism=True,
+        follows="inputs",
+    ),
+    Slide(
+        "follow-the-sum",
+        "batch-size",
+        "shows-it",
+        "Now replay its additions, and split the gap between the two causes.",
+        title="Where did the digits go?",
+        follows="sum",
     ),
     Slide(
         "no-threshold",
         "batch-size",
         "gone-again",
-        "cuDNN picks a kernel for each shape, and only some kernels use TF32.",
+        "The GPU picks a routine for each shape, and only some routines use TF32.",
+        title="Is a larger batch always worse?",
     ),
     Slide(
         "fuzzed-conv",
@@ -117,7 +127,7 @@ SLIDES = (
         "agree-but-wrong",
         "linear-vs-conv",
         "both-on",
-        "Agreeing with each other is not being right. The diamond scores them against float64.",
+        "Agreeing with each other is not being right: two layers can share one error.",
         "With TF32 allowed in both layers, they nearly agree. Are they nearer the exact answer?",
         title="If two layers agree, are they right?",
     ),
@@ -125,7 +135,7 @@ SLIDES = (
         "one-ulp",
         "training-drift",
         "one-ulp",
-        "Training can amplify one ULP, the last bit of a weight, with no GPU and no bug.",
+        "Training can amplify the smallest possible change, with no GPU and no bug.",
         "Train one network twice on a CPU, but change the last bit of one weight. "
         "Can you tell the runs apart after 2,000 epochs?",
         title="Can two runs on one CPU drift apart?",
@@ -134,7 +144,7 @@ SLIDES = (
         "language-model",
         "language-model",
         "padded-batch",
-        "With sampling off, a model takes its top choice. Rounding in BF16 can turn a close call.",
+        "With sampling off, a model takes its top choice. Rounding can turn a close call.",
         "With sampling off, a language model continues “Once upon a time there was a”: "
         "alone, and then in a padded batch. Is it the same story?",
     ),
@@ -142,21 +152,24 @@ SLIDES = (
         "fix-the-flag",
         "batch-size",
         "shows-it",
-        "The first fix, when the digits matter: torch.backends.cudnn.allow_tf32 = False.",
+        "When the digits matter: torch.backends.cudnn.allow_tf32 = False.",
+        title="The first fix: turn TF32 off",
         with_fix=True,
     ),
     Slide(
         "fix-the-test",
         "fuzzed-conv",
         "quick-look",
-        "The second fix: with TF32 off, order still differs, so scale the tolerance to the sums.",
+        "With TF32 off, the order of adding still differs, and larger sums round by more.",
+        title="The second fix: let the tolerance grow with the sum",
         with_fix=True,
     ),
     Slide(
         "fix-the-batch",
         "language-model",
         "padded-batch",
-        "The third fix, when runs must repeat: add in an order that the batch can't change.",
+        "When runs must repeat, add in an order that the batch can't change.",
+        title="The third fix: keep to one order of adding",
         with_fix=True,
     ),
     Slide(

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from ulpscope.lab.running import experiment_job
 from ulpscope.registry import load_scenario
@@ -16,6 +17,7 @@ from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, title_row
 from ulpscope.ui.view import View
 
 _KEYS = Path(__file__).with_name("keys.js")
+_FOLLOWING_STYLE = Path(__file__).with_name("following.css")
 _NAMES = [slide.name for slide in SLIDES]
 
 
@@ -40,8 +42,10 @@ def show(frame: Frame) -> None:
 
     if is_asking:
         plain.paragraph(slide.prediction or "", "prediction")
-    elif slide.shows_mechanism:
-        _show_mechanism(view, frame, params)
+    elif slide.follows:
+        st.html(_FOLLOWING_STYLE)
+        with st.container(key=f"follows-{slide.follows}"):
+            _follow(view, frame, params, source)
     else:
         Stage(view, frame, params, source).show()
         let_the_browser_draw()
@@ -50,11 +54,16 @@ def show(frame: Frame) -> None:
         waiting.prepare(frame.device, *job)
 
 
-def _show_mechanism(view: View[Any], frame: Frame, params: Any) -> None:
+def _follow(view: View[Any], frame: Frame, params: Any, source: DeltaGenerator) -> None:
     if obstacle := state.obstacle_to(view.scenario, params):
         plain.error(f"This can't be run: {obstacle}.")
     elif view.mechanism and (result := waiting.run_experiment(view.scenario, params, frame.device)):
-        view.mechanism.draw(Page(frame.device, frame.presenting, view.scenario, params, result))
+        # As a presenting page it draws only its panels, and leaves their source to the title row.
+        page = Page(frame.device, True, view.scenario, params, result)
+        view.mechanism.draw(page)
+        with source:
+            for shown in page.details_shown.values():
+                plain.badge(shown.provenance)
 
 
 def _arrive() -> int:

@@ -67,7 +67,7 @@ def error_y(
     channel = log_axis(field, title, domain, most_ticks)
     size = channel["axis"]["labelExpr"]
     label = f"datum.value < 0.5 ? {_digits_left(relative)} + ' · ' + ({size}) : {size}"
-    channel["axis"]["labelExpr"] = label
+    channel["axis"] |= {"labelExpr": label, "labelLimit": 0}  # 0 never cuts a label short
     return channel | {"title": [title, "(lower is better)"]}
 
 
