@@ -222,6 +222,17 @@ def test_the_result_of_a_search_fits_on_its_slide(visit):
     assert_the_slide_fits(page)
 
 
+def test_a_slides_smaller_controls_still_follow_the_pointer(visit):
+    page = visit("tour?present=1&slide=no-threshold")
+    slider = widget(page, "batch-size:batch")
+    start, box = slider.get_by_test_id("stSliderThumbValue").bounding_box(), slider.bounding_box()
+    page.mouse.move(start["x"] + start["width"] / 2, start["y"] + start["height"] + 5)
+    page.mouse.down()
+    page.mouse.move(box["x"], start["y"], steps=4)
+    page.mouse.up()
+    page.wait_for_url("**&batch=1&*")
+
+
 def test_page_down_moves_the_slide_after_its_controls_are_used(visit):
     page, last_used = visit("tour?present=1"), set()
     for index, slide in enumerate(SLIDES):

@@ -26,7 +26,7 @@ _CROSS = "M-1-.2h.8v-.8h.4v.8h.8v.4h-.8v.8h-.4v-.8h-.8z"  # Vega's own is as plu
 # By whether a trial ran in TF32 and whether it failed: its name, colour, shape and area.
 _KINDS = {
     (False, False): ("passed", theme.GREY, "circle", 30),
-    (False, True): ("failed, no TF32", theme.BLUE, _CROSS, 520),
+    (False, True): ("failed, no TF32", theme.BLUE, _CROSS, 400),
     (True, False): ("passed, in TF32", theme.ORANGE, "square", 45),
     (True, True): ("failed, in TF32", theme.RED, "triangle-up", 100),
 }
@@ -79,7 +79,8 @@ def _cues(field: str, names: Sequence[str], looks: Sequence[Sequence[Any]]) -> d
             "field": field,
             "type": "nominal",
             "legend": None,
-            "scale": {"domain": list(names), "range": list(look)},
+            # Unless told that it is ordinal, a scale of sizes spreads them between the first two.
+            "scale": {"type": "ordinal", "domain": list(names), "range": list(look)},
         }
         for channel, look in zip(("color", "shape", "size"), looks, strict=True)
     }
