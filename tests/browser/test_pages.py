@@ -217,7 +217,7 @@ def assert_the_slide_fits(page):
 def test_the_result_of_a_search_fits_on_its_slide(visit):
     page = visit("tour?present=1&slide=no-threshold")
     page.get_by_role("button", name="Find a batch size").click()
-    expect(page.locator(".st-key-key-controls").get_by_text("(emulated)")).to_be_visible()
+    expect(page.locator(".st-key-key-controls").get_by_text("switches the")).to_be_visible()
     settle(page)
     assert_the_slide_fits(page)
 
