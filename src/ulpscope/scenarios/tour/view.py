@@ -1,19 +1,23 @@
 """The guided tour: one preset and one caption at a time."""
 
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from ulpscope.lab.running import experiment_job
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.tour.slides import SLIDES, Slide
 from ulpscope.ui import plain, state, waiting
 from ulpscope.ui.navigation import link_to
-from ulpscope.ui.page import Frame
+from ulpscope.ui.page import Frame, Page
 from ulpscope.ui.scripting import run_in_browser
 from ulpscope.ui.shell import Stage, let_the_browser_draw, load_view, title_row
+from ulpscope.ui.view import View
 
 _KEYS = Path(__file__).with_name("keys.js")
+_FOLLOWING_STYLE = Path(__file__).with_name("following.css")
 _NAMES = [slide.name for slide in SLIDES]
 
 
@@ -38,12 +42,28 @@ def show(frame: Frame) -> None:
 
     if is_asking:
         plain.paragraph(slide.prediction or "", "prediction")
+    elif slide.follows:
+        st.html(_FOLLOWING_STYLE)
+        with st.container(key=f"follows-{slide.follows}"):
+            _follow(view, frame, params, source)
     else:
         Stage(view, frame, params, source).show()
         let_the_browser_draw()
     for coming in SLIDES[index + (not is_asking) :][:1]:
         job = experiment_job(load_scenario(coming.scenario), coming.params(), frame.device)
         waiting.prepare(frame.device, *job)
+
+
+def _follow(view: View[Any], frame: Frame, params: Any, source: DeltaGenerator) -> None:
+    if obstacle := state.obstacle_to(view.scenario, params):
+        plain.error(f"This can't be run: {obstacle}.")
+    elif view.mechanism and (result := waiting.run_experiment(view.scenario, params, frame.device)):
+        # As a presenting page it draws only its panels, and leaves their source to the title row.
+        page = Page(frame.device, True, view.scenario, params, result)
+        view.mechanism.draw(page)
+        with source:
+            for shown in page.details_shown.values():
+                plain.badge(shown.provenance)
 
 
 def _arrive() -> int:
