@@ -24,7 +24,10 @@ from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied
 ADMITTED, REFUSED, UNTESTABLE, NOT_RUN = "admitted", "refused", "nothing can be tested", "not run"
 SAMPLES_OF_EACH = 6
 # A GPU draws other random numbers, and leaves other junk in memory that was never written.
-NOT_FUNCTIONS = "rand empty dropout normal uniform bernoulli multinomial cauchy exponential geometric rrelu lowrank fractional"
+NOT_FUNCTIONS = (
+    "rand empty dropout normal uniform bernoulli multinomial cauchy exponential geometric rrelu "
+    "lowrank fractional"
+)
 
 
 def outcome_of(function, inputs):
@@ -128,7 +131,8 @@ def main():
         is_float32 = case.precision == "fp32" and "autocast" not in case.name
         ratios[case.group] += [ratio] * bool(ratio and is_float32)
         print(
-            f"{case.group}, {case.name}, {case.precision}: {outcome} {ratio or 0:.1f} {message[:400]}",
+            f"{case.group}, {case.name}, {case.precision}: "
+            f"{outcome} {ratio or 0:.1f} {message[:400]}",
             flush=True,
         )
     for group, count in counts.items():

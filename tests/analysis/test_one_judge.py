@@ -1,4 +1,4 @@
-"""The entry points share one judge, so they may differ in how sure they are, but never contradict."""
+"""The entry points share one judge: they may differ in how sure they are, but never contradict."""
 
 import copy
 

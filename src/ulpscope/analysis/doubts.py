@@ -22,7 +22,8 @@ BORDERLINE = Doubt(
     is_likelier=False,
 )
 UNEVEN = Doubt(
-    "Most elements agree far better than the worst, which a bug in a few of them would explain too.",
+    "Most elements agree far better than the worst, "
+    "which a bug in a few of them would explain too.",
     _MEASURE,
     is_likelier=False,
 )
@@ -45,7 +46,8 @@ NEAR_ZERO = Doubt(
 )
 FEW_VALUES = Doubt(
     "If the values are unrelated quantities, a small one is too far off.",
-    "To settle it, compare each by itself, or give scale: the size of the numbers that were summed.",
+    "To settle it, compare each by itself, or give scale: "
+    "the size of the numbers that were summed.",
 )
 PRINTING = Doubt(
     "The printed digits could hide a larger gap.",

@@ -30,7 +30,7 @@ BY_CAUSE: dict[str | None, Lesson] = {
 
 
 def lesson_for(verdict: Verdict, cause: str | None, summary: str, *, is_half: bool) -> Lesson:
-    """`is_half` says that the rounding is FP16's or BF16's, which the lesson on TF32 is not about."""
+    """`is_half` means FP16's or BF16's rounding, which the lesson on TF32 is not about."""
     if cause in BY_CAUSE:
         return BY_CAUSE[cause]
     if "amplifie" in summary:

@@ -19,7 +19,7 @@ from ulpscope.arithmetic.schedule import schedule_of
 from ulpscope.ops import tensors
 from ulpscope.ops.tensors import DTYPES, Shape, to_array
 from ulpscope.traces import calls
-from ulpscope.traces.calls import Clues, Entry, Fit, KnownGpu, Match, Outputs, Planned, Terms
+from ulpscope.traces.calls import Clues, Entry, Fit, KnownGpu, Match, Outputs, Planned
 
 # From this length PyTorch may share one sum between threads, in an order that no plan describes.
 _LONG_SUM = 64
@@ -67,10 +67,6 @@ class SumCall(calls.RecordedCall):
 
         fits = (fit(SumPlan(self.shape[1], splits=order)) for order in _ORDERS)
         return max(fits, key=lambda each: each.matched)
-
-    def terms_of(self, operands: Any, index: int) -> Terms:
-        outer, inner = divmod(index, self.shape[2])
-        return Terms(to_array(operands[0][outer, None, :, inner]))
 
     @property
     def is_recordable(self) -> bool:

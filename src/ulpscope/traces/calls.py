@@ -12,8 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ulpscope.arithmetic.formats import Floats
-
 # A call's tensors, in an order that its operation defines. They may differ in dtype.
 Operands = tuple[Tensor | None, ...]
 Outputs = tuple[Tensor, ...]
@@ -65,13 +63,6 @@ class Fit(NamedTuple):
     matched: int
 
 
-class Terms(NamedTuple):
-    """What one output adds up. Term i is the product of column i of `factors`."""
-
-    factors: Floats  # two rows for a dot product, and one for a plain sum
-    bias: float = 0.0
-
-
 class Call(ABC):
     @abstractmethod
     def __str__(self) -> str:
@@ -103,10 +94,6 @@ class Call(ABC):
 
     def fit_plan(self, operands: Operands, outputs: Outputs, clues: Clues) -> Fit | None:
         """The plan behind a real device's outputs. None if the operation has none to try."""
-        return None
-
-    def terms_of(self, operands: Operands, index: int) -> Terms | None:
-        """Those of the output at this flat index. None if an output is not one sum."""
         return None
 
 

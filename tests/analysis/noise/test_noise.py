@@ -1,4 +1,4 @@
-"""A floor must admit real rounding, from a GPU or another order of adding, and refuse planted bugs."""
+"""A floor must admit real rounding, from a GPU or another order of adding, and refuse bugs."""
 
 import copy
 import math

@@ -123,7 +123,10 @@ def _lean(gaps: Gaps) -> Iterator[str]:
         count, balance = np.count_nonzero(votes), float(votes.sum())
         if abs(balance) > max(count / 2, CHANCE * math.sqrt(count)):
             share = (1 + abs(balance) / count) / 2
-            yield f"The gap is one-sided: A is {words[balance < 0]} in {share:.0%} of the elements that differ."
+            yield (
+                "The gap is one-sided: "
+                f"A is {words[balance < 0]} in {share:.0%} of the elements that differ."
+            )
             return
 
 

@@ -99,7 +99,8 @@ def _against_floor(gaps: Gaps, judgement: Judgement, allowance: Allowance) -> st
         )
     count = np.count_nonzero(gaps.gap > limits.FLOORS * floor)
     return (
-        f"{count:,} of {gaps.gap.size:,} elements are more than {limits.FLOORS} noise floors apart. "
+        f"{count:,} of {gaps.gap.size:,} elements are more than {limits.FLOORS} "
+        "noise floors apart. "
         f"The worst gap is {number(gaps.gap[floors.worst_at])}, at index "
         f"{list(gaps.position(floors.worst_at))}: {number(floors.worst)} floors."
     )

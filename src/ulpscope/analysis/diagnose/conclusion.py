@@ -129,7 +129,10 @@ def _rounding(found: Evidence, bench: Bench, fix: Changes) -> Conclusion:
     if first:
         count = len({layer.name for layer in found.layers.rows if beyond_fp32(layer.verdict)})
         others = f", the first of {count} such layers" if count > 1 else ""
-        text = f"{first.title} adds an error of {number(first.added)}, as TF32, FP16 or BF16 would{others}."
+        text = (
+            f"{first.title} adds an error of {number(first.added)}, as TF32, "
+            f"FP16 or BF16 would{others}."
+        )
         text += grown or " The model amplifies that." * is_fault(found.output)
         if not bench.has_gap and not fix:
             text += " The device is about as close to float64 as the CPU is, so no fix is needed."

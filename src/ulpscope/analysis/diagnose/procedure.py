@@ -44,7 +44,7 @@ def diagnose(
     Keyword inputs that are themselves called device, timings or kwargs go in `kwargs`.
 
     Only copies are run: the model, its buffers, the inputs, the random state and the flags are
-    left as they were. The model is a module or any function. Raises `InputError` if it cannot be run.
+    left as they were. The model is a module or any function. Raises `InputError` if it can't run.
     """
     model, given = as_module(model, Inputs(inputs, {**(kwargs or {}), **keyword_inputs}))
     return diagnose_on(open_device(str(device)), model, given, timings, announcer("diagnose"))
@@ -147,7 +147,7 @@ def _examine(bench: Bench, timed: bool, has_fast_path: bool) -> Diagnosis:
 
 
 def _in_hindsight(trial: Trial, conclusion: Conclusion, bench: Bench) -> Trial:
-    """A trial sees only outputs, which can't tell amplified rounding from a fault. The layers can."""
+    """A trial's outputs can't tell amplified rounding from a fault, but the layers can."""
     if not trial.verdict or trial.verdict == "non-finite":
         return trial
     gravest: Verdict = conclusion.verdict

@@ -99,7 +99,7 @@ class Steps:
                 self._visit(keys, author, reader, backward=True)
             for keys, weight in () if moment.a.leaving else weights.get(own, {}).items():
                 if last[keys] == own and (gaps := pairing.gaps(keys)):
-                    # A weight's gradient is a sum, whose error follows its terms even if they cancel.
+                    # A weight's gradient is a sum, whose error follows the size of its terms.
                     terms = self._expected_size(weight, moment) / limits.TOTAL_OVER_TERM
                     self.found.append(self._judged(gaps, keys, own, True, terms))
 
@@ -180,7 +180,7 @@ class Steps:
             difference = "settings"
         growth = limits.AMPLIFICATION_IF_CHANGED if difference else AMPLIFICATION
         a, b = pairing.facts(author)
-        # Two devices or formats round otherwise in the very same code, and that code may amplify it.
+        # Two devices or formats round the same code differently, and it may amplify that.
         rounds_alike = (pairing.a.contents.device, a.precision) == (
             pairing.b.contents.device,
             b.precision,

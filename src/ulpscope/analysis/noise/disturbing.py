@@ -65,7 +65,7 @@ class Disturbance:
 
 
 class _Functions(TorchFunctionMode):
-    """Sees what the low-level operations do not show. It also turns off fused transformer layers."""
+    """Sees what the low-level operations do not show, and turns off fused transformer layers."""
 
     def __init__(self, run: Disturbance) -> None:
         super().__init__()

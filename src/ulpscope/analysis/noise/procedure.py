@@ -117,7 +117,10 @@ def measure(
     lost = (
         f"In half precision, most of the updates to {quoted_names(plain.lost_updates)} were lost."
     )
-    unseen = f"It could not disturb the inside of {quoted_names(watched.unseen)}, so the floor may be too low."
+    unseen = (
+        f"It could not disturb the inside of {quoted_names(watched.unseen)}, "
+        "so the floor may be too low."
+    )
     remarks = [amplified, left_out, lost * bool(plain.lost_updates), unseen * bool(watched.unseen)]
     remarks += [describing.format_in_words(working, precision is not None), subject.assumption]
     test = describing.plain_test(floors, sides)
@@ -169,7 +172,10 @@ class _Subject:
     def assumption(self) -> str:
         if not self._autocast:
             return ""
-        return f"This takes the autocast block around the call for CUDA's, enabled, in {self._autocast}."
+        return (
+            "This takes the autocast block around the call for CUDA's, enabled, "
+            f"in {self._autocast}."
+        )
 
     def run(self, disturbance: Disturbance | None = None) -> Any:
         copies = isolated(
@@ -211,9 +217,11 @@ def _check_repeat(first: Sides, second: Sides) -> None:
             side.values, second[name].values, equal_nan=True
         ):
             raise InputError(
-                f"two plain runs of fn differ{f' in {name!r}' * bool(name)}, so its rounding can't be "
+                f"two plain runs of fn differ{f' in {name!r}' * bool(name)}, "
+                "so its rounding can't be "
                 "measured. It may keep state, as in a global variable or a file; or draw from an "
-                "unseeded generator; or use atomic adds on a GPU. Pass that state as an input, seed "
+                "unseeded generator; or use atomic adds on a GPU. Pass that state as an input, "
+                "seed "
                 "the generator, or run it on the CPU"
             )
 
@@ -233,4 +241,7 @@ def _notes(floors: Mapping[str, Floor], sides: Sides, subject: _Subject) -> Iter
             "PyTorch. It is allowed its dtype's usual rounding."
         )
     if subject.draws_random:
-        yield "It draws random numbers, and a GPU draws others. To compare the two, pass them as inputs."
+        yield (
+            "It draws random numbers, and a GPU draws others. To compare the two, "
+            "pass them as inputs."
+        )

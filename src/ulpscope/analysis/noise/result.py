@@ -116,7 +116,8 @@ class Noise(NoiseReport):
         if found.verdict in ("not-rounding", "non-finite") or not found.certain:
             cause = f"\nCause: {found.cause}" if found.cause else ""
             raise AssertionError(
-                f"Rounding can't explain the gap between the function's result (A) and the actual one (B)."
+                "Rounding can't explain the gap between the function's result (A) and "
+                "the actual one (B)."
                 f"\n\n{found.summary}{cause}"
             )
         if self.measured.left_out:

@@ -19,7 +19,7 @@ from ulpscope.ops.dot.geometry import GEOMETRIES, Geometry, Linear
 from ulpscope.ops.dot.search import Search
 from ulpscope.ops.tensors import DTYPES, shape_text, to_array, to_tensor
 from ulpscope.traces import calls
-from ulpscope.traces.calls import Clues, Entry, Fit, KnownGpu, Outputs, Planned, Terms
+from ulpscope.traces.calls import Clues, Entry, Fit, KnownGpu, Outputs, Planned
 from ulpscope.traces.flags import Flags, applied
 
 # How the operands lie in memory. "" is the usual way, and "mv" and "dot" are those operations'.
@@ -155,11 +155,6 @@ class DotCall(calls.RecordedCall):
         arrays = *_arrays(operands), output
         search = Search(self.geometry, self.format, *arrays, clues.architecture, clues.kernels)
         return search.best([*filter(self._can_follow, clues.likely)][:4])
-
-    def terms_of(self, operands: Any, index: int) -> Terms:
-        shape, (input, weight, bias) = self.geometry, _arrays(operands)
-        factors = np.concatenate(shape.terms_at(shape.lower(input, weight), np.array([index])))
-        return Terms(factors, 0.0 if bias is None else float(shape.spread_bias(bias).flat[index]))
 
     @property
     def is_recordable(self) -> bool:

@@ -25,7 +25,8 @@ _WHY = {
     ),
     "cancellation": (
         "Far from zero, the mean of x² and the square of the mean share their first digits. "
-        "Subtracting them removes the digits that were right, and keeps the ones that were rounded. "
+        "Subtracting them removes the digits that were right, "
+        "and keeps the ones that were rounded. "
         "The stable formula subtracts the mean first, while the numbers are still exact enough."
     ),
     "solve": (
@@ -34,7 +35,8 @@ _WHY = {
     ),
     "rollout": (
         "At a chaotic rate, each step multiplies any gap by about the same factor. So a gap in the "
-        "7th digit soon reaches the first. More precision only delays that, so test the early steps."
+        "7th digit soon reaches the first. More precision only delays that, "
+        "so test the early steps."
     ),
     "updates": (
         "Between 1 and 2, BF16's numbers are 0.008 apart. An update of under half that rounds back "
@@ -81,9 +83,10 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         {"errors": table, "band": band},
         explanation=(
             _WHY[params.problem],
-            f"The band was measured on this machine's CPU. ulpscope ran the computation {floor.runs} "
+            f"The band was measured on the CPU alone. ulpscope ran the computation {floor.runs} "
             "more times, and nudged every rounded result up or down by a hair, as another device "
-            f"might. How far the result moves is its *noise floor*, and the band is {FLOORS} floors "
+            "might. How far the result moves is its *noise floor*, "
+            f"and the band is {FLOORS} floors "
             "wide on each side of the CPU's result. A gap inside it proves nothing. A gap far "
             "outside it is a bug.",
         ),
@@ -102,10 +105,16 @@ def _finding(
         return "Rounding alone can change every digit here, so no test can tell it from a bug."
     reach = f"Rounding leaves about {counted(correct_digits(metrics['floor']), 'digit')} to test."
     if floor.lost_updates:
-        reach = f"Most updates are lost, on every device alike: the CPU is off by {percent(metrics['cpu_error'])}."
+        reach = (
+            "Most updates are lost, on every device alike: "
+            f"the CPU is off by {percent(metrics['cpu_error'])}."
+        )
     elif params.problem == "rollout" and untestable[-1]:
         start = len(untestable) - untestable[::-1].index(False)
-        reach = f"After step {start}, rounding alone can change every digit, so only the steps before it can be tested."
+        reach = (
+            f"After step {start}, rounding alone can change every digit, "
+            "so only the steps before it can be tested."
+        )
     elif not correct_digits(metrics["floor"]):
         reach = "Rounding leaves under one digit to test."
     other = f"The {device.word}" if device.is_gpu else "A second CPU run"

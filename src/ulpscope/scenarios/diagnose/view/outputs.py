@@ -97,7 +97,8 @@ def _show_own(
         return
     if answer is None:
         st.info(
-            "First say what the two sides computed in. The same gap can be rounding in one format, and a bug in another."
+            "First say what the two sides computed in. "
+            "The same gap can be rounding in one format, and a bug in another."
         )
         return
     sides = [each for each in given if each]
