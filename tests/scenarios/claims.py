@@ -30,6 +30,11 @@ class Run:
         return self.formats.set_index("format").loc[self.params.format.upper(), "stored"]
 
     @property
+    def share_of_bug_outside_band(self):
+        bug, band = self.errors.query("series == 'Planted bug'").error.to_numpy(), self.band
+        return ((bug > band.high) | (bug < band.low)).mean()
+
+    @property
     def first_distance(self):
         distances = self.distances.query(f"seed == {self.params.seed}").distance
         return distances[distances > 0].iloc[0]
@@ -143,5 +148,16 @@ CLAIMS = {
             np.count_nonzero(r.steps.query("function == 'exp'").ulps) == int(count)
         ),
         "both layers repeat": lambda r: r.params.fixed and r.dropout_gap == 0,
+    },
+    "noise-floor": {
+        r"leaves about (\d+) digit": lambda r, digits: (
+            0.1 < r.floor * 10 ** int(digits) < 1.5 and r.cpu_error < 4 * r.floor
+        ),
+        "stays inside the band": lambda r: r.device_error < r.cpu_error + 4 * r.floor,
+        "so a test catches it": lambda r: r.share_of_bug_outside_band > 0,
+        "hides in the rounding": lambda r: r.share_of_bug_outside_band < 0.5,
+        "Most updates are lost": lambda r: not r.params.stable and r.cpu_error > 1e-3,
+        r"After step (\d+)": lambda r, step: r.band.high.iloc[int(step)] > 0.3,
+        "no test can tell": lambda r: r.floor > 0.2,
     },
 }

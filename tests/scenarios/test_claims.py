@@ -55,6 +55,10 @@ VALUES = {
         "batch": (2, 5),
         "dropout": (0, 0.5),
     },
+    "noise-floor": {
+        **{"terms": (2, 128), "offset": (0, 30, 3000), "condition": (1, 100, 10_000)},
+        **{"rate": (0.6, 0.97), "learning_rate": (0.0001, 0.1), "bug": (0.0001, 0.1, 10)},
+    },
 }
 
 # Settings whose words were once false, or that chance would seldom draw. All are on the H100.
@@ -100,6 +104,10 @@ ALWAYS = {
         ),
         {"cause": "atomics"},
         {"cause": "functions"},
+    ],
+    "noise-floor": [
+        *({"problem": name} for name in ("matmul", "cancellation", "rollout", "updates")),
+        {"problem": "cancellation", "offset": 3000},
     ],
 }
 

@@ -1,13 +1,15 @@
 import re
 from pathlib import Path
 
+import pytest
 
-def test_the_worked_examples_run(tmp_path, monkeypatch):
+
+@pytest.mark.parametrize(("name", "count"), [("verdicts", 3), ("noise", 2)])
+def test_the_worked_examples_run(name, count, tmp_path, monkeypatch):
     """They hold their own assertions."""
-    page = (Path(__file__).parents[3] / "docs/traces.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / f"docs/{name}.md").read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     monkeypatch.chdir(tmp_path)
 
     exec("\n".join(examples), {})
-    assert len(examples) == 3
-    assert (tmp_path / "server.trace").exists()
+    assert len(examples) == count

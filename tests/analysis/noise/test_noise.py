@@ -20,7 +20,9 @@ from ulpscope.traces.flags import NO_TF32, applied, current_flags
 
 
 @pytest.mark.parametrize(
-    "case", [x for x in CASES if x.get("data") != "special"], ids=lambda case: case["name"]
+    "case",
+    [x for x in CASES if x.get("data") not in ("special", "huge")],
+    ids=lambda case: case["name"],
 )
 def test_outputs_from_a_real_gpu_are_admitted(case):
     given = arguments_of(case)

@@ -173,6 +173,13 @@ SLIDES = (
         with_fix=True,
     ),
     Slide(
+        "noise-floor",
+        "noise-floor",
+        "rollout",
+        "Nudge every rounding, and see how far the result moves. That is the right tolerance.",
+        title="The fourth fix: measure the tolerance",
+    ),
+    Slide(
         "a-real-bug",
         "other-causes",
         "planted-bug",
