@@ -32,6 +32,12 @@ def finding(page):
     return page.locator(".ulp-finding")
 
 
+def computed_in(page, words):
+    widget(page, "diagnose:precision").get_by_text(words).click()
+    settle(page)
+    return page
+
+
 def test_two_files_with_a_choice_of_key(visit):
     page = visit("diagnose?input=files")
     a, b = (PAIRS[f"conv_tf32/{side}"] for side in "ab")
@@ -39,8 +45,10 @@ def test_two_files_with_a_choice_of_key(visit):
     upload(
         page, "diagnose:file:b", "b.pt", saved({"same": torch.tensor(a), MARKUP: torch.tensor(b)})
     )
-    expect(finding(page)).to_contain_text("Identical.")
+    expect(page.get_by_text("First say what the two sides computed in")).to_be_visible()
+    expect(finding(page)).to_have_count(0)
 
+    computed_in(page, "TF32 allowed")
     page.get_by_label("Which tensor?").click()
     page.get_by_role("option", name=MARKUP).click()
     expect(finding(page)).to_contain_text("Reduced precision.")
@@ -51,14 +59,16 @@ def test_two_files_with_a_choice_of_key(visit):
 
 
 def test_tensors_pair_by_name_and_uploads_outlive_their_boxes(visit):
-    page = visit("diagnose?input=files")
-    a, b = (torch.tensor(PAIRS[f"conv_tf32/{side}"]) for side in "ab")
-    first = saved({"cpu": a, "gpu": b})
+    page = computed_in(visit("diagnose?input=files"), "I don't know")
+    hidden, logits = torch.randn(2, 30, 20)
+    first = saved({"hidden": hidden, "logits": logits})
     upload(page, "diagnose:file:a", "a.pt", first)
     upload(page, "diagnose:file:b", "again.pt", first)
-    expect(finding(page)).to_contain_text("Reduced precision.")  # its two tensors, not one twice
-    upload(page, "diagnose:file:b", "b.pt", saved({"gpu": b.flip(-1), "cpu": a}))
-    expect(finding(page)).to_contain_text("That is 'gpu', the worst of 2 tensors.")
+    expect(finding(page)).to_contain_text("Identical.")
+    upload(page, "diagnose:file:b", "b.pt", saved({"logits": logits, "hidden": hidden.flip(-1)}))
+    expect(finding(page)).to_contain_text("That is 'hidden', the worst of 2 tensors.")
+    upload(page, "diagnose:file:reference", "exact.pt", saved({"logits": logits.double()}))
+    expect(finding(page)).to_contain_text("That is 'hidden', the worst of 2 tensors.")
 
     page.get_by_text("Find a layer's plan").click()
     page.get_by_text("The layer's output").wait_for()
@@ -85,8 +95,15 @@ def test_a_layers_tensors_give_its_plan(visit):
     expect(page.get_by_text("reproduced bit for bit: inputs rounded to TF32")).to_be_visible()
 
 
+def test_one_file_gives_a_plan_its_tensors_by_name(visit):
+    page, layer = visit("diagnose?input=plan"), arguments_of(CASES[0])
+    whole = saved({name: layer[name] for name in ("input", "weight", "output")})
+    upload(page, "diagnose:file:output", "layer.pt", whole)
+    expect(page.get_by_text("reproduced bit for bit: inputs rounded to TF32")).to_be_visible()
+
+
 def test_two_printouts(visit):
-    page = visit("diagnose?input=paste")
+    page = computed_in(visit("diagnose?input=paste"), "TF32 allowed")
     a, b = (torch.tensor(PAIRS[f"conv_tf32/{side}"]).flatten()[:60].view(6, 10) for side in "ab")
     for slot, text in (("a", str(a)), ("b", str(b)[:-1] + ", device='cuda:0')")):
         box = widget(page, f"diagnose:text:{slot}").locator("textarea")
@@ -105,3 +122,12 @@ def test_a_report_replaces_the_example(visit):
     expect(page.get_by_text("recorded: NVIDIA H100").first).to_be_visible()
     assert wait_for_new_chart(page, example)
     assert page.locator(FAILURES).all_inner_texts() == []
+
+
+def test_a_saved_noise_floor_or_comparison_opens(visit):
+    page = visit("diagnose?input=report")
+    for name, words in (("noise_v1", "can be trusted"), ("comparison_v2", "Float32 rounding.")):
+        upload(page, "diagnose:report", "r.json", (ROOT / f"tests/data/{name}.json").read_bytes())
+        expect(finding(page)).to_contain_text(words)
+        assert wait_for_new_chart(page)
+        assert page.locator(FAILURES).all_inner_texts() == []

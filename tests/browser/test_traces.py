@@ -26,7 +26,7 @@ def test_two_traces_replace_the_example_and_a_click_shows_a_layer(visit):
     expect(page.locator(CHART)).to_have_count(2)
     unfold(page, "Downloads")
     with page.expect_download() as saved:
-        page.get_by_role("button", name="CSV").click()
+        page.get_by_test_id("stDownloadButton").get_by_text("CSV").click()
     assert "another-formula" in saved.value.path().read_text()
     assert page.locator(FAILURES).all_inner_texts() == []
 

@@ -153,7 +153,7 @@ CLAIMS = {
         r"leaves about (\d+) digit": lambda r, digits: (
             0.1 < r.floor * 10 ** int(digits) < 1.5 and r.cpu_error < 4 * r.floor
         ),
-        "stays inside the band": lambda r: r.device_error < r.cpu_error + 4 * r.floor,
+        "stays inside the grey band": lambda r: r.device_error < r.cpu_error + 4 * r.floor,
         "so a test catches it": lambda r: r.share_of_bug_outside_band > 0,
         "hides in the rounding": lambda r: r.share_of_bug_outside_band < 0.5,
         "Most updates are lost": lambda r: not r.params.stable and r.cpu_error > 1e-3,

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 
 from tests.browser.harness import ROOT
 from tests.ui.reading import words
@@ -35,9 +36,7 @@ def test_a_bad_link_is_reported_and_replaced(open_page):
     ("b", "cause"), [("[1.5, ..., 2.5]", "shortened"), ("[1.5]", "different shapes")]
 )
 def test_bad_text_is_named_and_stays_in_its_box(open_page, b, cause):
-    app = open_page("diagnose", input="paste")
-    app.text_area(key="diagnose:text:a").set_value("[1.5, 2.5]")
-    app.text_area(key="diagnose:text:b").set_value(b).run()
+    app = paste(open_page("diagnose", input="paste"), "[1.5, 2.5]", b)
     assert cause in app.error[0].value
     assert words(app.text_area(key="diagnose:text:b").set_value("1.5\n2.5").run(), "finding") == [
         "Identical. All 2 elements are equal."
@@ -59,7 +58,8 @@ def test_a_large_upload_never_reaches_the_disk(open_page):
     assert (form["f"].size, form["f"].file.name) == (3_000_000, None)
 
 
-def paste(app, a, b):
+def paste(app, a, b, precision="unknown"):
+    app.button_group(key="diagnose:precision").set_value(precision)
     app.text_area(key="diagnose:text:a").set_value(a)
     return app.text_area(key="diagnose:text:b").set_value(b).run()
 
@@ -68,14 +68,35 @@ def test_a_stated_precision_changes_the_verdict_and_a_paste_outlives_its_box(ope
     pairs = np.load(ROOT / "tests/data/pairs.npz")
     a, b = ("\n".join(map(repr, pairs[f"conv_tf32/{x}"].ravel()[:500].tolist())) for x in "ab")
     app = paste(open_page("diagnose", input="paste"), a, b)
+    assert words(app, "finding")[0].startswith("Can't tell.")
+    app.button_group(key="diagnose:precision").set_value("tf32").run()
     assert words(app, "finding")[0].startswith("Reduced precision.")
-    app.selectbox(key="diagnose:precision").set_value("fp32").run()
+    app.button_group(key="diagnose:precision").set_value("fp32").run()
     for way in ("example", "paste"):
         app.button_group(key="diagnose:input").set_value(way).run()
-    assert words(app, "finding")[0].startswith("Not rounding.")
+    assert words(app, "finding")[0].startswith("Probably a bug.")
 
 
 def test_cant_tell_comes_with_what_would_settle_it(open_page):
     app = paste(open_page("diagnose", input="paste"), "[5, 17, 2, 9]", "[5, 17, 3, 9]")
     assert words(app, "finding")[0].startswith("Can't tell")
-    assert words(app, "plain")[0].startswith("Best guess: ")
+    assert "To settle it, compare the floats" in " ".join(
+        words(app, "finding") + words(app, "plain")
+    )
+
+
+def test_printed_dicts_are_paired_by_name(open_page):
+    first, second = "'a': tensor([1., 2.])", "'b': tensor([7., 9.])"
+    app = open_page("diagnose", input="paste")
+    paste(app, f"{{{first}, {second}}}", f"{{{second}, {first}}}", "fp32")
+    assert "All 2 elements are equal" in words(app, "finding")[0]
+    assert "every other tensor is identical too" in words(app, "finding")[0]
+
+
+def test_a_bf16_verdict_links_to_the_lesson_on_its_bits(open_page):
+    exact = torch.randn(200)
+    a, b = (str(x.tolist()) for x in (exact, exact.bfloat16()))
+    app = paste(open_page("diagnose", input="paste"), a, b, "bf16")
+    assert words(app, "finding")[0].startswith("Reduced precision.")
+    links = [x.proto.page for x in app.get("page_link") if x.proto.label.startswith("Learn more")]
+    assert links == ["mantissa"]

@@ -29,9 +29,14 @@ def offered(view: View[P], params: P) -> Fix | None:
 
 
 def show_switch(scenario: Scenario[P], params: P, fix: Fix) -> None:
-    label = "**Apply the fix**" + f": {fix.summary}" * bool(fix.summary)
+    summary = f": {fix.summary}" * bool(fix.summary)
     with st.container(key="fix", gap="xxsmall"):
-        show_toggle(scenario, params, fix, label, f"fix:{scenario.name}")
+        if fix.values:
+            show_toggle(
+                scenario, params, fix, f"**Apply the fix**{summary}", f"fix:{scenario.name}"
+            )
+        else:  # it changes a test, and so nothing that this page runs
+            st.caption(f"**The fix**{summary}")
         plain.code_line(fix.short_code)
 
 

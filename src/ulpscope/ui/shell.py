@@ -152,7 +152,7 @@ class Stage(Generic[P]):
             if name != fixing.mirrored_by(fix):
                 also = fixing.unfixed(scenario, fix) if fix and name in self._view.topics else {}
                 controls.parameter_control(scenario, self._params, name, slide=True, also=also)
-        if fix and fix.values:
+        if fix:
             fixing.show_switch(scenario, self._params, fix)
         if self._view.inputs:
             self._view.inputs(self._frame, self._params)

@@ -67,6 +67,7 @@ ENTRIES = {
     "backward": lambda _, *call, **more: ulpscope.trace(*call, backward=True, **more),
     "emulated": lambda _, *call, **more: ulpscope.trace(*call, device="h100", **more),
     "diagnose": lambda _, *call, **more: ulpscope.diagnose(*call, device="cpu", **more),
+    "noise": lambda _, *call, **more: ulpscope.noise(*call, runs=2, **more),
     "record": lambda path, f, *args, **more: record_on(open_device("cpu"), path, f, args, more),
 }
 

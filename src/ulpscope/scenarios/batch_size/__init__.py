@@ -50,6 +50,7 @@ LINEAR_FIX = Fix(
     "torch.testing.assert_close(alone, in_batch[:1])  # a tolerance, and not ==",
     "Without TF32, the batch size can move only the last digits, and no flag stops that. Compare "
     "with a tolerance. " + _SAME_BITS,
+    "compare with a tolerance",
 )
 LINEAR_TF32_FIX = Fix(
     {"matmul_tf32": False},

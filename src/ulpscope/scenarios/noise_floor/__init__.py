@@ -24,6 +24,8 @@ MEASURE = Fix(
     "ulpscope.noise(fn, x).check(gpu_result)",
     "It runs your function about eight times on the CPU, and needs no GPU. Where nothing can be "
     "tested, it says so.",
+    summary="measure the band, and test against it",
+    line="band = ulpscope.noise(fn, x)\nband.check(gpu_result)",
 )
 _STABLE = Fix(
     {"stable": True},

@@ -1,6 +1,5 @@
 """Each result's error, against the band that rounding can reach."""
 
-import altair as alt
 import pandas as pd
 
 from ulpscope.lab import Result
@@ -30,10 +29,12 @@ def errors_and_band(result: Result, params: Params) -> theme.Chart:
     y, high = (error_y(at, "Error", _DOMAIN, 6) for at in ("error", "high"))
     colours = theme.CPU_COLOUR, theme.GPU_COLOUR, theme.GREEN
     cues = theme.series("series", names, colours=colours, shapes=True, legend=False)
-    # The CPU's marks are larger and go underneath, so that they show where the device's are equal.
-    size = alt.condition(alt.datum.series == names[0], alt.value(130), alt.value(55))
+    # Larger marks go underneath, so that all three show where the results are equal.
+    sizes = dict(zip(names, (170, 40, 70), strict=True))
+    points = points.assign(size=points["series"].map(sizes)).sort_values("size", ascending=False)
+    size = quantitative("size", scale=None)
     notes = ["Errors beyond the axis are drawn on its edge"] * (
-        not points["error"].equals(errors["error"])
+        not errors["error"].between(*_DOMAIN).all()
     )
     label = pd.DataFrame({"text": ["Grey band: where rounding alone can put a result"]})
     return layered(

@@ -103,7 +103,7 @@ def _finding(
 ) -> str:
     if floor.measured.is_untestable:
         return "Rounding alone can change every digit here, so no test can tell it from a bug."
-    reach = f"Rounding leaves about {counted(correct_digits(metrics['floor']), 'digit')} to test."
+    reach = f"Rounding leaves about {counted(correct_digits(metrics['floor']), 'digit')} to trust."
     if floor.lost_updates:
         reach = (
             "Most updates are lost, on every device alike: "
@@ -116,8 +116,8 @@ def _finding(
             "so only the steps before it can be tested."
         )
     elif not correct_digits(metrics["floor"]):
-        reach = "Rounding leaves under one digit to test."
+        reach = "Rounding leaves under one digit to trust."
     other = f"The {device.word}" if device.is_gpu else "A second CPU run"
-    inside = "stays inside the band" if metrics["device_admitted"] else "leaves the band"
+    inside = "stays inside" if metrics["device_admitted"] else "leaves"
     bug = "stands out, so a test catches it" if metrics["bug_caught"] else "hides in the rounding"
-    return f"{reach} {other} {inside}. A bug of {params.bug:g}% {bug}."
+    return f"{reach} {other} {inside} the grey band. A bug of {params.bug:g}% {bug}."

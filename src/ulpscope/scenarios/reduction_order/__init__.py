@@ -14,6 +14,7 @@ TOLERANCE_FIX = Fix(
     "torch.testing.assert_close((a + b) + c, a + (b + c))  # a tolerance, and never ==",
     "No precision makes every order agree, so compare with a tolerance. If large numbers cancel, "
     "pass `rtol=0` and an `atol` that suits their size.",
+    "compare with a tolerance",
 )
 # A running total is a loop, with no call to `sum` that could take a dtype.
 LOOP_FIX = Fix(
