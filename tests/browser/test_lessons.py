@@ -97,7 +97,6 @@ def test_the_prompt_box_outlasts_a_run_and_a_stop(new_tab, tmp_path):
         assert box.input_value() == "Typed meanwhile"
         page.get_by_role("button", name="Run it live").click()
         page.wait_for_url("**prompt=Typed*")
-        stop.wait_for()
         box.fill("And again")
         page.locator(".ulp-texts").wait_for(timeout=240_000)
         settle(page)

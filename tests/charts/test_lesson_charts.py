@@ -23,7 +23,9 @@ def charts_of(name, preset, **values):
     [(name, preset.name) for name in CHARTS for preset in load_scenario(name).presets],
 )
 def test_every_presets_chart_is_valid_and_has_data(name, preset):
-    assert any(charts_of(name, preset)[-1].to_dict()["datasets"].values())
+    charts = charts_of(name, preset)
+    assert all(any(chart.to_dict()["datasets"].values()) for chart in charts)
+    assert charts or preset == "overflow"  # infinity has no place on the ruler
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pandas as pd
@@ -40,7 +41,10 @@ def test_a_large_upload_stays_off_the_disk():
 
     uploads.keep_in_memory()
     headers = Headers({"content-type": "multipart/form-data; boundary=cut"})
-    form = asyncio.run(formparsers.MultiPartParser(headers, body()).parse())
+    with ThreadPoolExecutor(1) as apart:  # Playwright may be running a loop in this thread
+        form = apart.submit(
+            asyncio.run, formparsers.MultiPartParser(headers, body()).parse()
+        ).result()
     with form["a"].file as spooled:
         assert spooled.name is None, "Starlette no longer reads MultiPartParser.spool_max_size"
 

@@ -22,8 +22,8 @@ BORDERLINE = Doubt(
     is_likelier=False,
 )
 UNEVEN = Doubt(
-    "Most elements agree far better than the worst, "
-    "which a bug in a few of them would explain too.",
+    "Most elements agree far better than the worst, which a bug in a few of them would explain "
+    "too.",
     _MEASURE,
     is_likelier=False,
 )

@@ -2,7 +2,9 @@
 
 CONV_TF32_OFF = "torch.backends.cudnn.allow_tf32 = False"
 # Without its comment, the line would seem to change one of PyTorch's defaults.
-MATMUL_TF32_OFF = "torch.backends.cuda.matmul.allow_tf32 = False  # this run turned it on"
+MATMUL_TF32_OFF = (
+    "torch.backends.cuda.matmul.allow_tf32 = False  # the default, which this run changed"
+)
 
 
 def tf32_off(*, conv: bool, matmul: bool) -> str:

@@ -1,6 +1,6 @@
 """Words that several pages share."""
 
-TF32_IN_BRIEF = "TF32, a faster mode that shortens its inputs"
+TF32_IN_BRIEF = "TF32, a faster mode that rounds inputs to about 3 digits"
 LAST_BITS_ESTIMATED = (
     "**The last bits here are estimates.** This GPU's order of adding is assumed, so outputs that "
     "are equal here may differ on the real one."

@@ -19,12 +19,12 @@ class Source(StrEnum):
 _MEANINGS = {
     Source.MEASURED: "It ran on this machine's {}.",
     Source.EMULATED: (
-        "It ran on the CPU, by plans and rules that were checked in every bit on a real {}."
+        "It ran on the CPU, copying arithmetic that was checked in every bit on a real {}."
     ),
     Source.RECORDED: "These figures were taken earlier on a real {}.",
     Source.ESTIMATED: (
-        "It follows a model of the {}'s arithmetic, in which some of the kernels, or the order of "
-        "their sums, are assumed."
+        "It ran on the CPU, copying the {}'s arithmetic, but some of that GPU's routines, or their "
+        "order of adding, are assumed."
     ),
 }
 

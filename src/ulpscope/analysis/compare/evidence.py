@@ -69,7 +69,7 @@ def sentences(gaps: Gaps, worst: tuple[Element, ...]) -> Iterator[str]:
         f"{gaps.differing:,} of {gaps.gap.size:,} elements differ. The median of those gaps is "
         f"{number(median)}, 99% are within {number(high)}, and the largest is "
         f"{number(gaps.gap.max())}, on values that reach "
-        f"{number(np.abs(gaps.informative.common).max())} on both sides."
+        f"{number(np.abs(gaps.informative.common).max())}."
     )
     larger = np.flatnonzero(gaps.gap > gaps.gap.max() / WORST_OVER_OVERALL)
     if region := _region(larger, gaps.shape):
@@ -154,7 +154,10 @@ def closer(first: Side, second: Side, reference: Side) -> tuple[Closer, str]:
     truth, values = reference.values, (first.values, second.values)
     if not np.isfinite(truth).any():
         return "neither", "The reference has no finite value, so it cannot say which is closer."
-    measure, (a, b) = "relative L2 error", (relative_l2(each, truth) for each in values)
+    measure, (a, b) = (
+        "error, for the size of the values,",
+        (relative_l2(each, truth) for each in values),
+    )
     if not truth.any():
         measure = "largest error"
         a, b = (

@@ -90,12 +90,12 @@ def compare_with_gaps(
             unsure = Conclusion(whole.verdict, whole.summary, doubt=doubts.NOTHING_TO_TEST)
             whole = replace(whole, summary=unsure.summary, certain=False)
     devices = (" and ".join(sorted({str(x.device) for x in tensors_in(each)})) for each in (a, b))
-    places = {f"device_{side}": x or "not known" for side, x in zip("ab", devices, strict=True)}
+    places = {f"device_{side}": x for side, x in zip("ab", devices, strict=True) if x}
     return replace(
         whole,
         summary=" ".join([whole.summary, *remarks]),
         gap_sizes=tuple(log_bins(gaps.gap)) if gaps and gaps.differing else (),
-        environment=setup({"torch": str(torch.__version__), **places}),
+        environment=setup({"torch": str(torch.__version__), **(places or {"device": "CPU"})}),
         flags=flag_words(),
     ), gaps
 

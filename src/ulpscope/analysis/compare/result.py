@@ -120,6 +120,7 @@ class Comparison(Report):
         yield Section(
             some_of("A test that fits", len(shown), len(lines)),
             Code("\n".join(shown)) if shown else None,
+            "It leaves room, since other inputs give other gaps." if self.atol else None,
         )
         yield Section(
             "The run", f"{facts('Compared with', self.environment)} {facts('Flags', self.flags)}"

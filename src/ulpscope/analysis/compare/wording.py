@@ -12,6 +12,12 @@ from ulpscope.analysis.judge import Judgement
 from ulpscope.analysis.verdicts import FORMAT_NAMES, is_fault
 from ulpscope.text import counted, number
 
+_WHAT_IT_IS = {
+    "tf32": "a faster GPU mode that rounds inputs to about 3 digits",
+    "fp16": "which keeps about 3 digits",
+    "bf16": "which keeps 2 to 3 digits",
+}
+
 
 def bits_of(gaps: Gaps) -> float | None:
     """Of agreement in a typical element, or None if that shows no gap."""
@@ -66,7 +72,7 @@ def _finding(gaps: Gaps, judgement: Judgement, allowance: Allowance, bits: float
         )
     digits = round(bits * math.log10(2))
     subject = "Typical elements" if len(gaps.informative) >= limits.FEW else "The furthest values"
-    agreement = f"{subject} agree to about {counted(digits, 'digit')} ({bits:.0f} bits)"
+    agreement = f"{subject} agree to about {counted(digits, 'digit')}"
     if not digits:
         agreement = f"{subject} do not agree in their first digit"
     return f"{agreement}{_against_format(gaps, judgement, allowance)}."
@@ -80,7 +86,8 @@ def _against_format(gaps: Gaps, judgement: Judgement, allowance: Allowance) -> s
     if judgement.verdict == "fp32-rounding":
         return ", as float32 rounding allows"
     if precision and is_reduced(precision):
-        return f": too few for float32, but enough for {FORMAT_NAMES[precision]}"
+        name = f"{FORMAT_NAMES[precision]}, {_WHAT_IT_IS[precision]}"
+        return f": too few for float32, but just what rounding leaves in {name}"
     return (
         ", as the dtype that they are stored in allows"
         if is_narrow and judgement.certain
@@ -99,9 +106,8 @@ def _against_floor(gaps: Gaps, judgement: Judgement, allowance: Allowance) -> st
         )
     count = np.count_nonzero(gaps.gap > limits.FLOORS * floor)
     return (
-        f"{count:,} of {gaps.gap.size:,} elements are more than {limits.FLOORS} "
-        "noise floors apart. "
-        f"The worst gap is {number(gaps.gap[floors.worst_at])}, at index "
+        f"{count:,} of {gaps.gap.size:,} elements are more than {limits.FLOORS} noise floors "
+        f"apart. The worst gap is {number(gaps.gap[floors.worst_at])}, at index "
         f"{list(gaps.position(floors.worst_at))}: {number(floors.worst)} floors."
     )
 
@@ -128,7 +134,8 @@ def caveats(gaps: Gaps, judgement: Judgement) -> Iterator[str]:
     elif judgement.certain and judgement.verdict == "reduced-precision":
         yield (
             "A bug as small as the rounding, such as a wrong epsilon, would hide in it. To see "
-            "one, run both sides in float32 with TF32 off."
+            "one, run both sides in float32 with TF32 off: set torch.backends.cudnn.allow_tf32 = "
+            "False, and the same in torch.backends.cuda.matmul."
         )
     elif judgement.certain:
         yield "Agreement does not make either side right: both could share one error."

@@ -145,6 +145,10 @@ class Steps:
             self._terms[reader] = max(self._terms.get(reader, 0), size)
 
     def _pass_on(self, step: Step, gaps: Gaps) -> None:
+        # A gradient that has passed a ReLU or a maximum is zero in many places.
+        traces = zip((self.pairing.a, self.pairing.b), step.keys, strict=True)
+        if step.backward and any(x.contents.wholes[key].is_sampled for x, key in traces):
+            self._may_have_missed_a_tie |= bool(np.mean(gaps.sample.a == 0) > 1 / FEW)
         if step.excuse == "undone" or not gaps.differing:
             return
         sizes, factor = step.judgement.sizes, step.judgement.without_offset
@@ -152,10 +156,6 @@ class Steps:
         stored = gaps.step / limits.WORST_OVER_OVERALL * (gaps.step > STEP["fp32"])
         self._inherited = max(self._inherited, min((sizes.overall + stored) * factor, 1.0))
         self._inherited_worst = max(self._inherited_worst, sizes.worst * factor)
-        # A gradient that has passed a ReLU or a maximum is zero in many places.
-        traces = zip((self.pairing.a, self.pairing.b), step.keys, strict=True)
-        if step.backward and any(x.contents.wholes[key].is_sampled for x, key in traces):
-            self._may_have_missed_a_tie |= bool(np.mean(gaps.sample.a == 0) > 1 / FEW)
 
     def _expected_size(self, weight: Weight, entry: Moment) -> float:
         """Of an element of the weight's gradient, if its terms had random signs."""

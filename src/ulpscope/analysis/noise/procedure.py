@@ -217,12 +217,10 @@ def _check_repeat(first: Sides, second: Sides) -> None:
             side.values, second[name].values, equal_nan=True
         ):
             raise InputError(
-                f"two plain runs of fn differ{f' in {name!r}' * bool(name)}, "
-                "so its rounding can't be "
-                "measured. It may keep state, as in a global variable or a file; or draw from an "
-                "unseeded generator; or use atomic adds on a GPU. Pass that state as an input, "
-                "seed "
-                "the generator, or run it on the CPU"
+                f"two plain runs of fn differ{f' in {name!r}' * bool(name)}, so its rounding can't "
+                "be measured. It may keep state, as in a global variable or a file; or draw from "
+                "an unseeded generator; or use atomic adds on a GPU. Pass that state as an input, "
+                "seed the generator, or run it on the CPU"
             )
 
 

@@ -75,7 +75,7 @@ SCENARIO = Scenario(
         ),
         Preset(
             "as-reported",
-            "As first reported",
+            "A user's report",
             {"size": 4, "batch": 2},
             "A user saw it at this size, on an unnamed GPU. An H100 avoids TF32 here.",
             lambda result: _shows(result, alone=False, in_batch=False),

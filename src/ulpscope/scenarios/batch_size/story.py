@@ -6,8 +6,8 @@ from ulpscope.scenarios.batch_size.block import Params
 from ulpscope.text import counted
 
 _PROBLEM = (
-    "Samples in a batch never mix, so each should give the same output as it does alone. On a GPU, "
-    "it may not."
+    "Samples in a batch never mix, so each should give the same output as alone. But a GPU picks "
+    "its routine by the batch's shape."
 )
 
 

@@ -19,8 +19,8 @@ _UPLOAD = "recording-file"
 def show(frame: Frame) -> None:
     source = title_row("Is TF32 really in effect here?")
     plain.paragraph(
-        "TF32 is a faster GPU mode that shortens float32 inputs from about 7 digits to 3. "
-        "PyTorch's flags only allow it, so this page tests whether it is used."
+        "TF32 is a faster GPU mode that rounds float32 inputs from about 7 digits to 3. "
+        "PyTorch's allow_tf32 flags permit it but don't force it, so this page tests for it."
     )
     found = frame.compute(None, lambda: survey(frame.device), "Probing the device")
     if found is not None:
@@ -45,9 +45,11 @@ def finding(probes: tuple[Probe, ...], device: Device) -> str:
     using = [f"the {probe.operation.lower()}" for probe in probes if probe.by_default]
     if using:
         answer = "Probably" if is_guess else "Yes"
+        if device.is_emulated:
+            answer = f"No real GPU was tested here. On the chosen one, {answer.lower()}"
         return (
             f"{answer}. With the flags as they are, {who} used TF32 in {listed(using)} tested "
-            "below." + " That says nothing of this machine's own hardware." * device.is_emulated
+            "below."
         )
     if any(probe.when_allowed.value for probe in probes):
         rounds = "probably " * is_guess + "rounds"

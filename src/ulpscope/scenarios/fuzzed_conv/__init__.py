@@ -75,7 +75,7 @@ SCENARIO = Scenario(
         ),
         Preset(
             "as-reported",
-            "As first reported",
+            "A user's report",
             {"trials": 6000, "min_channels": 1, "max_channels": 1, "channel_steps": "every"},
             "A user reported failures, but their test tried only one channel, and then none fails.",
             lambda result: metric(result, "failed_trials") == metric(result, "tf32_trials") == 0,
@@ -105,7 +105,9 @@ SCENARIO = Scenario(
     fix=Fix(
         {"conv_tf32": False, "tolerance": "scaled"},
         _FIX,
-        "Large convs can run slower. This tolerance is a worst case, so a small bug can pass it.",
+        "Larger sums round by more, so no fixed `atol` suits them all. Each float32 addition can "
+        "lose about 1.2e-7 of its total, which is where that factor comes from. It is a worst "
+        "case, so a small bug can pass it. Large convs can run slower.",
         summary="TF32 off, and a scaled tolerance",
         line=_FIX_IN_BRIEF,
     ),

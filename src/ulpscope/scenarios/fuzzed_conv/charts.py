@@ -14,7 +14,7 @@ from ulpscope.ui.charts.labels import end_labels
 from ulpscope.ui.charts.plot import Plot
 
 ACROSS = {
-    "sum_size": "Size of the sum: its length × its total, ignoring signs",
+    "sum_size": "Size of an output's sum: number of products × their total, ignoring signs",
     "terms": "Products in each output",
     "largest": "Largest output",
     "outputs": "Number of outputs",

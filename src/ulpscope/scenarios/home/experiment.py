@@ -60,7 +60,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             else f"TF32 was {tf32.probably}not used{reason}: the two only add in different orders."
         )
         finding = (
-            f"Where they differ most, one convolution gets {counted(on_the_cpu, 'digit')} right on "
+            f"In its worst output, one convolution gets {counted(on_the_cpu, 'digit')} right on "
             f"the CPU, and {on_the_device} on the {word}. {cause}"
         )
     return Result(

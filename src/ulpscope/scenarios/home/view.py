@@ -58,8 +58,8 @@ def _shortening_picture() -> str:
     kept = TF32.fraction_bits
     cells = [(at, "fraction" if at < kept else "lost", bit) for at, bit in enumerate(bits)]
     labels = {
-        "fraction": f"TF32 keeps {kept} bits",
-        "lost": f"drops {len(bits) - kept}: {value!s} → {round_to(value, TF32):.7g}",
+        "fraction": f"TF32 keeps {kept} of π's bits",
+        "lost": f"and drops {len(bits) - kept}: {value!s} → {round_to(value, TF32):.7g}",
     }
     return bit_strips.STYLE + bit_strips.strip(cells, labels, len(bits))
 
@@ -67,11 +67,15 @@ def _shortening_picture() -> str:
 def _causes() -> None:
     causes = (
         (
-            "**Cause 1: each addition rounds, so the order matters**",
+            "**Cause 1: each addition rounds to about 7 digits, so the order matters**",
             _order_picture(),
             "reduction-order",
         ),
-        ("**Cause 2: a GPU may shorten its inputs to TF32**", _shortening_picture(), "mantissa"),
+        (
+            "**Cause 2: a GPU may round its inputs to TF32's 3 digits**",
+            _shortening_picture(),
+            "mantissa",
+        ),
     )
     for column, (label, picture, page) in zip(st.columns(2, border=True), causes, strict=True):
         with column, st.container(gap="xxsmall"):

@@ -172,9 +172,10 @@ SCENARIO = Scenario(
     fix=Fix(
         {"invariant": True},
         f"{_FIX_LINE}\n    output = model.generate(**inputs, do_sample=False)",
-        "A prompt then gets the same bits in any batch. **That makes results repeat, not more "
-        "accurate**, and it is slower. On a server, use `VLLM_BATCH_INVARIANT=1` in vLLM, or "
-        "`--enable-deterministic-inference` in SGLang.",
+        "`ulpscope` is this app's Python package. The block multiplies `tile_rows` rows at a time, "
+        "so a prompt gets the same bits in any batch. **That makes results repeat, not more "
+        "accurate**, and it is slower. The servers vLLM and SGLang have their own switches: "
+        "`VLLM_BATCH_INVARIANT=1` and `--enable-deterministic-inference`.",
         summary="add in a fixed order",
     ),
     story=_story,

@@ -12,8 +12,8 @@ from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 _HEIGHT = 310  # the two texts take the rest of the main chart's place
 _MOST_WORDS = 20  # that fit along the axis
 _SERIES = {
-    "margin": "Top choice's lead",
-    "gap": "Taken off it by rounding",
+    "margin": "Lead over the runner-up",
+    "gap": "Lead lost to rounding",
 }
 
 

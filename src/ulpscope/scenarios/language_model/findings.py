@@ -23,7 +23,7 @@ _QUOTED_TOKENS = 3
 _CAUSES = {
     "padding": (
         "Padding, the filler that gives a batch's prompts one length, adds only zeros. But it "
-        "shifts the real numbers within each sum, so they are added in another order."
+        "moves the other terms of each sum along, so they are added in another order."
     ),
     "batch": "A batch changes each matmul's shape, for which a library may add in another order.",
     "cache": (
@@ -118,7 +118,7 @@ def _cause(found: Comparison, params: Params) -> str:
     digits = "two or three" if params.dtype == "bf16" else "about seven"
     if params.change != "dtype":
         cause += f" {DTYPE_LABELS[params.dtype]}, the model's dtype, keeps {digits} digits."
-    cause += f" So the scores (*logits*) differ by up to {number(gap)}."
+    cause += f" So a token's score (its *logit*) differs by up to {number(gap)}, among all tokens."
     if params.change not in FIXABLE:
         cause += " This is more than an order of adding, so `batch_invariant()` is no fix for this."
     return cause

@@ -61,7 +61,7 @@ FIX = Fix(
     code=fix_code(Params()),
     cost=("Each transfer takes time. For speed, keep neighbouring layers on one device."),
     summary="add transfers",
-    line='x = x.to(device)  # to the GPU\nx = x.to("cpu")   # and back',
+    line='x = layer(x.to(device))  # there\nx = x.to("cpu")          # and back',
 )
 
 

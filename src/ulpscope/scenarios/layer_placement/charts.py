@@ -15,7 +15,7 @@ from ulpscope.ui.charts.plot import Plot, nominal
 
 _LANES = {"CPU": 0, "GPU": 1}
 _HALF_WIDTH, _HALF_HEIGHT = 0.27, 0.34  # of a box, in lanes and in rows
-_ERRORS = {"total_all_on_cpu": "All on the CPU", "total": "As placed"}
+_ERRORS = {"total_all_on_cpu": "All on the CPU", "total": "Your layout"}
 _STAGE_COLOURS = {
     "Layer on the CPU": theme.CPU_COLOUR,
     "Layer on the GPU": theme.GPU_COLOUR,
@@ -159,5 +159,5 @@ def stage_times(result: Result) -> theme.Chart:
 
 
 def outputs(result: Result) -> tuple[theme.Chart, ...]:
-    titles = {"cpu": "All on the CPU", "placed": "As placed"}
+    titles = {"cpu": "All on the CPU", "placed": "Your layout"}
     return compared_maps(result.tables["outputs"], titles, "column", "row", y_downward=True)

@@ -6,6 +6,7 @@ import pandas as pd
 
 from ulpscope.analysis.measures import Gap
 from ulpscope.lab import Device
+from ulpscope.lab.fixes import CONV_TF32_OFF
 from ulpscope.scenarios.layer_placement.params import Params
 from ulpscope.scenarios.layer_placement.route import Route, Stage
 from ulpscope.text import correct_digits, counted, listed, percent, right_to
@@ -50,13 +51,14 @@ def explanation(
     if worst.tf32:
         cause = (
             f"It {'probably ' * bool(worst.tf32_guessed)}used TF32, which keeps about 3 of "
-            "float32's 7 digits. Later layers inherit that error wherever they run."
+            "float32's 7 digits. Later layers inherit that error wherever they run. To keep the "
+            f"digits, set `{CONV_TF32_OFF}`."
         )
     else:
         cause = f"That is ordinary rounding: {_probably(layers)}no layer here used TF32."
     hidden = (
-        f"**The output can hide gaps.** The final sigmoid squashes {percent(saturated)} of the "
-        "pixels to nearly 0 or 1, and their gaps with them. So compare layer by layer."
+        f"**Some pixels can hide gaps.** The final sigmoid squashes {percent(saturated)} of them "
+        "to nearly 0 or 1, where both runs look alike. So compare layer by layer."
     )
     return (
         f"**Each change of device needs a transfer.** {_NO_AUTOMATIC_MOVES} {_transfers(route)}",

@@ -85,7 +85,7 @@ def story(params: Params) -> Story:
 
     return Story(
         "With the same weights, `Linear` layers and 1×1 `Conv2d` layers do the same arithmetic. "
-        "Yet on a GPU their outputs differ.",
+        "Yet by default, a GPU may round only the convs' inputs.",
         [row("Linear", params.matmul_tf32), row("1×1 conv", params.conv_tf32, 1, 1)],
         "A dashed step may use TF32.",
     )

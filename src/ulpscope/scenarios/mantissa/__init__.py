@@ -26,7 +26,7 @@ def _story(params: Params) -> Story:
         )
     elif params.format in ("tf32", "fp32"):
         problem = (
-            "A GPU can multiply 1024.5 by 1 and get 1024: to go faster, it may first shorten "
+            "A GPU can multiply 1024.5 by 1 and get 1024: to go faster, it may first round "
             "float32 inputs to a format called TF32."
         )
     else:
@@ -90,7 +90,7 @@ SCENARIO = Scenario(
         "torch.backends.cuda.matmul.allow_tf32 = False  # matmuls: off by default",
         "Float32 work then stays off the tensor cores, so large matmuls and convolutions can take "
         "several times as long.",
-        summary="use float32",
+        summary="keep all the bits",
     ),
     story=_story,
     check=check,

@@ -180,7 +180,7 @@ def _finding(
             f"This number is too small for {label}, whose least step above zero is "
             f"{number(float(ulp(0, chosen)))}, so it underflows to {written(value)}."
         )
-    opening = f"it stores this number as {written(value)}, which is {_accuracy(error, typed)}"
+    opening = f"it stores your number as {written(value)}, which is {_accuracy(error, typed)}"
     if subnormal:
         return f"{label} {opening.removeprefix('it ')}.{subnormal}"
     if chosen is FP32:
@@ -197,12 +197,12 @@ def _explanation(single: float, chosen: Format) -> tuple[str, ...]:
     example = ""
     if math.isfinite(single) and single:
         power = exponent_of(single, FP32)
-        example = f" This one is {single / 2.0**power:.9g} × 2^{power}."
+        example = f" Yours is {single / 2.0**power:.9g} × 2^{power}."
     paragraphs = [
         "**A float is scientific notation,** like 6.02 × 10²³, but in binary. The *mantissa* holds "
         f"its digits, and the *exponent* its size.{example} Ten bits are worth three decimal "
-        "digits, so TF32 has about 3 where float32 has 7.",
-        "**Short numbers multiply faster,** so GPUs from the A100 on can shorten inputs as they "
+        "digits, so TF32 usually gets about 3 right, and float32 about 7.",
+        "**Short numbers multiply faster,** so NVIDIA's GPUs since 2020 can round inputs as they "
         "read them. Your tensors still say float32. PyTorch allows it in convolutions by default, "
         "and in matmuls if you ask.",
     ]

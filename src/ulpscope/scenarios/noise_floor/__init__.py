@@ -22,10 +22,10 @@ report(
 MEASURE = Fix(
     {},
     "ulpscope.noise(fn, x).check(gpu_result)",
-    "It runs your function about eight times on the CPU, and needs no GPU. Where nothing can be "
-    "tested, it says so.",
+    "It runs your function several times on the CPU, and needs no GPU. If rounding swamps the "
+    "result, it says so.",
     summary="measure the band, and test against it",
-    line="band = ulpscope.noise(fn, x)\nband.check(gpu_result)",
+    line="floor = ulpscope.noise(fn, x)\nfloor.check(gpu_result)",
 )
 _STABLE = Fix(
     {"stable": True},
@@ -67,21 +67,21 @@ SCENARIO = Scenario(
         ),
         Preset(
             "cancellation",
-            "A cancellation",
+            "A close subtraction",
             {"problem": "cancellation"},
             "One subtraction costs most of the digits, and the same bug hides.",
             lambda r: bool(r.metrics["device_admitted"] and not r.metrics["bug_caught"]),
         ),
         Preset(
             "solve",
-            "An ill-conditioned solve",
+            "Touchy equations",
             {"problem": "solve"},
             "Both devices solve it as well as they can, and still disagree early.",
             lambda r: metric(r, "floor") > 1e-3 and bool(r.metrics["device_admitted"]),
         ),
         Preset(
             "rollout",
-            "A chaotic rollout",
+            "A chaotic loop",
             {"problem": "rollout"},
             "The band widens with each step, until nothing can be tested.",
             lambda r: (
@@ -91,7 +91,7 @@ SCENARIO = Scenario(
         ),
         Preset(
             "lost-updates",
-            "Updates lost in BF16",
+            "Updates lost in bfloat16",
             {"problem": "updates"},
             "The devices agree, and neither learns.",
             lambda r: bool(r.metrics["updates_lost"] and r.metrics["device_admitted"]),

@@ -27,10 +27,10 @@ def errors_and_band(result: Result, params: Params) -> theme.Chart:
         quantitative(at, title=title, scale=scale, axis={"grid": False}) for at in ("place", "left")
     )
     y, high = (error_y(at, "Error", _DOMAIN, 6) for at in ("error", "high"))
-    colours = theme.CPU_COLOUR, theme.GPU_COLOUR, theme.GREEN
+    colours = theme.CPU_COLOUR, theme.GPU_COLOUR, theme.PURPLE
     cues = theme.series("series", names, colours=colours, shapes=True, legend=False)
     # Larger marks go underneath, so that all three show where the results are equal.
-    sizes = dict(zip(names, (170, 40, 70), strict=True))
+    sizes = dict(zip(names, (170, 55, 80), strict=True))
     points = points.assign(size=points["series"].map(sizes)).sort_values("size", ascending=False)
     size = quantitative("size", scale=None)
     notes = ["Errors beyond the axis are drawn on its edge"] * (

@@ -25,9 +25,9 @@ _WHY = {
     ),
     "cancellation": (
         "Far from zero, the mean of x² and the square of the mean share their first digits. "
-        "Subtracting them removes the digits that were right, "
-        "and keeps the ones that were rounded. "
-        "The stable formula subtracts the mean first, while the numbers are still exact enough."
+        "Subtracting them removes the digits that were right, and keeps the ones that were "
+        "rounded. The stable formula subtracts the mean first, while the numbers are still exact "
+        "enough."
     ),
     "solve": (
         "A condition number of 1,000 costs about 3 of float32's 7 digits. Forming AᵀA squares it, "
@@ -83,12 +83,12 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         {"errors": table, "band": band},
         explanation=(
             _WHY[params.problem],
-            f"The band was measured on the CPU alone. ulpscope ran the computation {floor.runs} "
-            "more times, and nudged every rounded result up or down by a hair, as another device "
-            "might. How far the result moves is its *noise floor*, "
-            f"and the band is {FLOORS} floors "
-            "wide on each side of the CPU's result. A gap inside it proves nothing. A gap far "
-            "outside it is a bug.",
+            "The band was measured on the CPU alone, by this app's Python package, `ulpscope`. It "
+            f"ran the computation {floor.runs} more times, and nudged every rounded result up or "
+            "down by a hair, as another device might. How far the result moves is its *noise "
+            f"floor*. The band reaches {FLOORS} floors from the CPU's result, and the chart shows "
+            "each error against the exact answer. Rounding can explain any result inside it. Even "
+            "one far outside it means a bug.",
         ),
     )
 
@@ -119,5 +119,5 @@ def _finding(
         reach = "Rounding leaves under one digit to trust."
     other = f"The {device.word}" if device.is_gpu else "A second CPU run"
     inside = "stays inside" if metrics["device_admitted"] else "leaves"
-    bug = "stands out, so a test catches it" if metrics["bug_caught"] else "hides in the rounding"
+    bug = "shows, so a test catches it" if metrics["bug_caught"] else "hides in the rounding"
     return f"{reach} {other} {inside} the grey band. A bug of {params.bug:g}% {bug}."

@@ -11,10 +11,10 @@ from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 
 PROBLEMS = {
     "matmul": "A plain matmul",
-    "cancellation": "A cancellation",
-    "solve": "An ill-conditioned solve",
-    "rollout": "A chaotic rollout",
-    "updates": "Updates lost in BF16",
+    "cancellation": "A close subtraction",
+    "solve": "Touchy equations",
+    "rollout": "A chaotic loop",
+    "updates": "Updates lost in bfloat16",
 }
 
 
@@ -126,15 +126,15 @@ def compute(params: Any, first: torch.Tensor, second: torch.Tensor) -> torch.Ten
 def story(params: Params) -> Story:
     problem, given, work, result = {
         "matmul": (
-            "A CPU and a GPU seldom agree in every digit, "
-            "so a test needs to know how large a gap is harmless.",
+            "A CPU and a GPU seldom agree in every digit, so a test needs to know how large a gap "
+            "is harmless.",
             Data("Two matrices", f"4 × {params.terms:,} and {params.terms:,} × 12"),
             Operation("multiply", "48 long sums", marked=True),
             Data("Outputs", (48,)),
         ),
         "cancellation": (
             "The textbook variance subtracts two nearly equal numbers, "
-            "and little but their rounding is left.",
+            "and little but their rounding is left: a *cancellation*.",
             Data("Data", (48, 1024)),
             Operation(
                 "variance",
@@ -144,22 +144,22 @@ def story(params: Params) -> Story:
             Data("Variances", (48,)),
         ),
         "solve": (
-            "When equations say nearly the same thing, "
-            "a tiny change in them moves their solution a long way.",
+            "When equations say nearly the same thing, a tiny change in them moves their solution "
+            "a long way: they are *ill-conditioned*.",
             Data("Equations", (96, 48)),
             Operation("best fit", "by QR" if params.stable else "solve(AᵀA, Aᵀb)", marked=True),
             Data("Unknowns", (48,)),
         ),
         "rollout": (
-            "When each result is the next step's input, "
-            "every step can magnify the rounding of the last.",
+            "When each result is the next step's input, every step can magnify the rounding of "
+            "the last.",
             Data("One number", "between 0 and 1"),
             Operation("48 steps", f"x = {params.rate:g} · sin(πx)", marked=True),
             Data("Its history", (48,)),
         ),
         "updates": (
-            "BF16, a 16-bit format, keeps under three digits, "
-            "so a small update can leave a weight as it was.",
+            "bfloat16, or BF16, keeps under three digits, so a small update can leave a weight as "
+            "it was.",
             Data("Weights", (64,)),
             Operation(
                 "48 updates", f"toward 3, in {'float32' if params.stable else 'BF16'}", marked=True

@@ -10,7 +10,7 @@ from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 T = TypeVar("T")
 
 CAUSES = {
-    "seeds": "One seed, other numbers",
+    "seeds": "Same seed, different numbers",
     "atomics": "Atomic adds",
     "division": "Division by a number",
     "in-place": "In-place division",

@@ -28,7 +28,7 @@ GROUPINGS = {"(a + b) + c": "abc", "a + (b + c)": "bca", "(a + c) + b": "acb"}
 WHY_DEVICES_DIFFER = (
     "**That is why a CPU and a GPU disagree.** Both round by the same rule. But a CPU shares a "
     "long sum among a few workers and a GPU among thousands, so they add in different orders. "
-    "Neither order is the right one."
+    "Neither order is always the better one."
 )
 
 
@@ -111,9 +111,9 @@ def run(params: Params, device: Device) -> Steps[Result]:
             "ruler": ruler_of_sum(*roughest),
         },
         explanation=(
-            "Think of a calculator that shows 3 digits. On it, 1,000 + 1 is still 1,000. So "
-            "(1,000 + 1) − 1,000 gives 0, while (1,000 − 1,000) + 1 gives 1. A computer does the "
-            "same in binary, with more digits.",
+            "Think of a calculator that keeps 3 digits, not counting trailing zeros. On it, 1,000 "
+            "+ 1 is still 1,000. So (1,000 + 1) − 1,000 gives 0, while (1,000 − 1,000) + 1 gives "
+            "1. A computer does the same in binary, with more digits.",
             WHY_DEVICES_DIFFER,
         ),
     )

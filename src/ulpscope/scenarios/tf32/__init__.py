@@ -34,8 +34,8 @@ report(
 def _story(params: Params) -> Story:
     x, weight = ("×".join(map(str, shape)) for shape in operation.operand_shapes(params))
     return Story(
-        "NVIDIA's GPUs have a faster mode, *TF32*, that shortens float32 inputs before multiplying "
-        "them. PyTorch allows it in convs without asking.",
+        "NVIDIA's GPUs have a faster mode, *TF32*, that rounds float32 inputs to about 3 digits. "
+        "PyTorch allows it in convs by default, and in matmuls if you ask.",
         [
             [
                 Data("Input and weight", f"{x} and {weight}"),

@@ -65,7 +65,7 @@ SLIDES = (
         "tf32-bits",
         "mantissa",
         "one-tenth",
-        "The second cause: to go faster, a GPU may shorten its inputs to a format called TF32.",
+        "The second cause: to go faster, a GPU may round its inputs to a format called TF32.",
     ),
     Slide(
         "lost-half",

@@ -84,7 +84,12 @@ def _distances(
     layers = [
         unrelated.mark_rule(color=theme.GREY, opacity=0.6),
         unrelated.mark_text(
-            text="unrelated networks", align="left", x=12, dy=-12, color=theme.INK, opacity=0.8
+            text="unrelated networks, with any seed",
+            align="left",
+            x=12,
+            dy=-12,
+            color=theme.INK,
+            opacity=0.8,
         ),
         Plot(drawn).mark_line(strokeWidth=2).encode(x=x, y=y, **cues),
         *end_labels(drawn, x, y, cues),

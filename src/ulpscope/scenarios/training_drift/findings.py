@@ -196,7 +196,7 @@ def _cause(history: History, setting: Setting) -> str:
             "Both runs are on the CPU."
         )
     if second.tf32 and setting.has_tf32:
-        source = "With TF32 allowed, the GPU may shorten a matmul's inputs from about 7 digits to 3"
+        source = "With TF32 allowed, the GPU may round a matmul's inputs from about 7 digits to 3"
     elif second.float64:
         source = "float64 keeps about 16 digits but still rounds, and the runs add in other orders"
     elif second.repeat:
@@ -234,6 +234,7 @@ def _device_or_seed(histories: Sequence[History]) -> str:
     else:
         verdict = "So this change acts like another seed."
     return (
-        "**Does it matter more than the seed?** It moves the script's final score by "
-        f"{number(twins)} on average, and another seed moves it by {number(seeds)}. {verdict}"
+        "**Does this change matter more than the seed?** It moves the error that the script "
+        f"prints at the end, its *score*, by {number(twins)} on average, and another seed moves it "
+        f"by {number(seeds)}. {verdict}"
     )

@@ -9,7 +9,7 @@ from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
 LARGEST_SIZE = 80_000_000
 
 TWINS = {
-    "init-on-device": "Where the weights are drawn",
+    "init-on-device": "Who draws the first weights",
     "same-weights": "Device only",
     "tf32": "Device and TF32",
     "one-ulp": "The last bit of one weight",

@@ -14,7 +14,7 @@ def panels(followed: Followed) -> str:
         "The answer": _answer(followed),
         "What went in": _inputs(followed),
         "The sum": stepper(followed),
-        "The bill": _bill(followed),
+        "The bill: what made the gap": _bill(followed),
     }
     return "".join(
         f"<section><h3>{count}. {title}</h3>{body}</section>"
@@ -63,7 +63,7 @@ def _inputs(followed: Followed) -> str:
     words = "both sides use them all"
     if users:
         probably = "probably " * shown.is_assumed
-        words = f"TF32 {probably}rounds off <s>the last 13</s> on {_sides(users)}"
+        words = f"TF32 {probably}rounds off the last 13, struck out here, {_sides(users)}"
     return (
         f'<div class="scrolls"><table>{"".join(rows)}</table></div>'
         f"<p>Each product in the sum is an input times a weight. Float32 stores each in 32 bits, "
@@ -72,14 +72,14 @@ def _inputs(followed: Followed) -> str:
 
 
 def _sides(names: list[str]) -> str:
-    return "both sides" if len(names) > 1 else f"one side: {names[0]}"
+    return "on both sides" if len(names) > 1 else f"but only for {names[0]}"
 
 
 def gap_parts(followed: Followed) -> dict[str, float]:
     """What each cause adds to the second side's output, less what it adds to the first's."""
     first, second = followed.answers
     parts = {
-        "Shortened inputs (TF32)": second.from_shortening - first.from_shortening,
+        "Inputs rounded to TF32": second.from_shortening - first.from_shortening,
         "Order of adding": second.from_adding - first.from_adding,
     }
     if followed.last_function:
@@ -110,7 +110,7 @@ def _verdict(followed: Followed, parts: dict[str, float]) -> str:
     if first.value == second.value:
         words = "The two sides agree here."
     elif shortening > sum(sizes) / 2:
-        words = f"TF32 accounts for {percent(shortening / sum(sizes))} of the bill."
+        words = f"TF32 accounts for {percent(shortening / sum(sizes))} of it."
     elif adding:
         words = "Each addition rounds, so adding another way gives another answer."
     else:

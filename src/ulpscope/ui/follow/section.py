@@ -118,7 +118,7 @@ def _picker(choice: _Choice, shown: Followed, trials: range | None) -> None:
     outputs = range(int(np.prod(shown.shape)))
     if trials and choice.trial is not None:
         box("Trial", trials, choice.trial, lambda trial: choice.pick(trial, None))
-    box("Output", outputs, shown.index, lambda index: choice.pick(choice.trial, index))
+    box("Flat index", outputs, shown.index, lambda index: choice.pick(choice.trial, index))
     st.button("Random", on_click=lambda: choice.pick(choice.trial, random.choice(outputs)))
     st.button("Worst", on_click=choice.pick, args=(None, None))
 

@@ -97,7 +97,7 @@ def stepper(followed: Followed) -> str:
 
 def _title(stage: Stage) -> str:
     terms = counted(stage.pauses[-1], _noun(stage))
-    words = f"one of {stage.feeding:,} sums" if stage.feeding > 1 else terms
+    words = f"1 of {stage.feeding:,} sums behind it" if stage.feeding > 1 else terms
     return f"<b>{escape(stage.name)}</b>: {words}"
 
 
@@ -159,7 +159,7 @@ def _order_in_words(own: Sum) -> str:
     words = f"{tf32}adds {own.plan.core.block if own.plan.core else 1} at a time"
     if len(counts := own.steps.subtotals) > 1:
         is_dealt = any(split.lanes for split in own.plan.splits)
-        words += f", {'dealt to' if is_dealt else 'in'} {len(counts):,} subtotals"
+        words += f", into {len(counts):,} subtotals{' in turn' * is_dealt}"
     if own.plan.taps > 1 and own.plan.channels > 1:
         words += ", pixel by pixel" if own.plan.channel_tile > 1 else ", channel by channel"
     return words + " (a guess)" * own.is_assumed

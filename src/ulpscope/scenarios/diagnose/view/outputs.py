@@ -53,7 +53,7 @@ def _show_judged_example(
     device = frame.device
     where = "A ran on the CPU, and B on the GPU" if device.is_gpu else "Both ran on the CPU"
     lack = "" if device.has_tf32 else ", which has no TF32"
-    story = f"{EXAMPLES[name].story} {where}{lack}. The reference is in float64."
+    story = f"{EXAMPLES[name].story} {where}{lack}. The reference is the exact answer, in float64."
     verdict.show_top(frame, judged, story, made.provenance)
     if frame.presenting:
         return

@@ -22,7 +22,7 @@ def show_top(
         _show_gaps(frame, judged, source)
     with finding:  # after the charts, as on a scenario's page
         if story:
-            st.caption(plain.escape(story))
+            plain.paragraph(story)
         plain.paragraph(comparison.headline, "finding")
         if judged.differing and not frame.presenting:
             show_figures(_figures(judged))
@@ -45,7 +45,7 @@ def _figures(judged: Judged) -> list[Figure]:
     comparison = judged.comparison
     figures = [
         Figure(f"of {judged.total:,} elements differ", f"{judged.differing:,}"),
-        Figure("largest finite gap", number(comparison.max_abs)),
+        Figure("largest gap", number(comparison.max_abs)),
     ]
     if comparison.closer in ("a", "b"):
         figures.append(Figure("is closer to the reference", comparison.closer.upper()))
