@@ -72,7 +72,7 @@ CLAIMS = {
         ),
     },
     "linear-vs-conv": {
-        r"Both (?:probably )?ran in [^.]*inputs\.": lambda r: (
+        r"Both (?:probably )?ran in [^.]*digits\.": lambda r: (
             r.layers_in_tf32("Conv") == r.layers_in_tf32("Linear") == "both layers"
         ),
         "Only the conv": lambda r: r.conv_error > 5 * r.linear_error and not r.linear_used_tf32,

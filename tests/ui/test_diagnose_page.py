@@ -22,7 +22,7 @@ def test_every_example_is_whole(open_page, device, query):
 
 @pytest.mark.parametrize(("device", "has_tf32"), [("h100", True), ("t4", False)])
 def test_an_example_says_if_its_gpu_has_no_tf32(open_page, device, has_tf32):
-    captions = " ".join(each.value for each in open_page("diagnose", device=device).caption)
+    captions = " ".join(words(open_page("diagnose", device=device), "plain"))
     assert ("has no TF32" in captions) is not has_tf32
 
 

@@ -57,7 +57,13 @@ def test_homes_finding_follows_the_run(device, conv_tf32, source, cause):
     assert result.provenance.source == source
 
 
-@pytest.mark.parametrize(("device", "answer"), [("h100", "Yes."), ("cpu", "No: the CPU has no")])
+@pytest.mark.parametrize(
+    ("device", "answer"),
+    [
+        ("h100", "No real GPU was tested here. On the chosen one, yes."),
+        ("cpu", "No: the CPU has no"),
+    ],
+)
 def test_environment_answers_from_the_probe(open_page, device, answer):
     assert words(open_page("environment", device=device), "finding")[0].startswith(answer)
 

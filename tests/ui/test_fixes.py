@@ -57,7 +57,7 @@ def test_a_line_that_restates_a_default_says_why(name, preset):
     shell = pytest.importorskip("ulpscope.ui.shell")
     fix = shell.load_view(name).fix_for(load_scenario(name).params(preset))
     for line in fix.short_code.splitlines() if fix else ():
-        assert "matmul.allow_tf32" not in line or "turned it on" in line
+        assert "matmul.allow_tf32" not in line or "this run changed" in line
 
 
 def test_homes_way_to_the_tf32_page_meets_pytorchs_own_default():

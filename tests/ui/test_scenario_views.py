@@ -116,7 +116,7 @@ def test_the_fix_changes_the_story_of_the_same_output(open_page, name):
 def test_another_output_can_be_picked_and_the_worst_found_again(open_page):
     app = open_page("tf32", k=32, m=64, n=64)
     worst = followed(app)
-    labelled(app.number_input, "Output").set_value(65).run()
+    labelled(app.number_input, "Flat index").set_value(65).run()
     assert "Output [1, 1]." in words(app)
     assert followed(app) != worst
     labelled(app.button, "Worst").click().run()
