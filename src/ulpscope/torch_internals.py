@@ -35,6 +35,7 @@ _KEYS, _frames = _C.DispatchKey, _C._dynamo.eval_frame
 # Kernels that call other operations, though PyTorch does not count them as composite.
 _LAYERS = ("aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention")
 _NESTED_LAYERS = (*_LAYERS, "aten::linear")
+_DISTANCES = "aten::_euclidean_dist"  # cdist's matrix product
 
 Handler = Callable[[Any, Any, Any], Any]  # takes an operation, its args and its kwargs
 
@@ -234,11 +235,13 @@ def shares_memory(tensor: torch.Tensor, values: Iterable[Any]) -> bool:
 def kernel_made_of_parts(operation: Any, args: Any, with_layers: bool) -> Callable[..., Any] | None:
     """The operation's kernel, if it only calls other operations, which a mode can then see."""
     name = operation._name
-    if not (is_composite(operation) or name in _LAYERS):
+    if not (is_composite(operation) or name in (*_LAYERS, _DISTANCES)):
         return None
     tensors = [each for each in args if isinstance(each, torch.Tensor)]
     if not all(map(holds_own_values, tensors)):
         return None  # a subclass, such as a jagged tensor, has its own way with the operation
+    if name == _DISTANCES:
+        return partial(operation._op_dk, _KEYS.CompositeExplicitAutograd)
     if any(each.is_nested for each in tensors):
         key = _KEYS.NestedTensorCPU if with_layers and name in _NESTED_LAYERS else None
     elif name in _LAYERS:

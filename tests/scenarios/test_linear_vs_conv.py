@@ -9,7 +9,6 @@ from ulpscope.analysis.measures import in_float64
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.linear_vs_conv import SCENARIO
 from ulpscope.scenarios.linear_vs_conv.blocks import make_inputs, with_conv, with_linear
-from ulpscope.scenarios.linear_vs_conv.view import VIEW
 from ulpscope.traces.provenance import Labelled, Source
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -88,7 +87,8 @@ def test_a_flag_that_only_reorders_the_sums_is_explained(batch, is_said):
 @pytest.mark.parametrize("preset", ["as-reported", "matmul-only", "both-on"])
 def test_the_code_beside_the_switch_names_the_flags_that_are_on(preset):
     params = SCENARIO.params(preset)
-    code = VIEW.fix_for(params).short_code
+    view = pytest.importorskip("ulpscope.scenarios.linear_vs_conv.view")  # it needs Streamlit
+    code = view.VIEW.fix_for(params).short_code
     assert ("cudnn" in code, "matmul" in code) == (params.conv_tf32, params.matmul_tf32)
 
 

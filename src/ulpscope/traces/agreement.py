@@ -14,19 +14,19 @@ from ulpscope.torch_internals import holds_own_values, is_composite
 Finding = Literal["same", "may differ", "atomics"]
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # These make or move values, and are not worth an event.
-_PLUMBING = _names("""
+_PLUMBING = names("""
     empty empty_like empty_strided new_empty new_empty_strided zeros zeros_like new_zeros ones
     ones_like new_ones full full_like new_full scalar_tensor clone copy fill zero cat stack
     _unsafe_view constant_pad_nd unsafe_split unsafe_split_with_sizes lift_fresh lift_fresh_copy
     resize set _local_scalar_dense squeeze unsqueeze transpose t as_strided detach
 """)
 # These pick values, or change them in a way that has one right answer.
-_SELECTIONS = _names("""
+_SELECTIONS = names("""
     _to_copy abs neg sign sgn copysign relu hardtanh clamp clamp_min clamp_max floor ceil
     trunc maximum minimum max min amax amin aminmax where masked_fill masked_select masked_scatter
     tril triu eye flip roll repeat embedding index index_select index_fill gather take nan_to_num
@@ -36,9 +36,9 @@ _SELECTIONS = _names("""
     select_backward slice_backward slice_scatter select_scatter
 """)
 # IEEE 754 fixes the result of one addition, multiplication or division.
-_ARITHMETIC = _names("add sub rsub mul div reciprocal")
+_ARITHMETIC = names("add sub rsub mul div reciprocal")
 # A GPU's threads add into one place in whatever order they arrive.
-_ATOMICS = _names("""
+_ATOMICS = names("""
     index_add index_reduce scatter_add scatter_reduce bincount histc put _embedding_bag_backward
     upsample_bilinear2d_backward upsample_bicubic2d_backward upsample_linear1d_backward
     upsample_trilinear3d_backward grid_sampler_2d_backward grid_sampler_3d_backward
@@ -47,11 +47,11 @@ _ATOMICS = _names("""
     avg_pool3d_backward max_pool3d_with_indices_backward _ctc_loss_backward
 """)
 # Among equal values, or writes to one place, a GPU may choose another. That holds for integers too.
-_TIES = _names("topk sort kthvalue mode median scatter index_put index_copy")
+_TIES = names("topk sort kthvalue mode median scatter index_put index_copy")
 # To a GPU, −0 is less than +0. To a CPU they are equal, and either may be picked.
-_EXTREMES = _names("maximum minimum max min amax amin aminmax clamp clamp_min clamp_max hardtanh")
+_EXTREMES = names("maximum minimum max min amax amin aminmax clamp clamp_min clamp_max hardtanh")
 # The fast path of PyTorch's transformer layers, which a GPU cuts into other kernels.
-_FUSED = _names("_transformer_encoder_layer_fwd _native_multi_head_attention")
+_FUSED = names("_transformer_encoder_layer_fwd _native_multi_head_attention")
 
 
 @cache

@@ -16,7 +16,7 @@ import ulpscope
 from tests.analysis.explain.captured import CASES, arguments_of
 from tests.analysis.models import Encoder
 from ulpscope import InputError, compare, noise
-from ulpscope.traces.flags import NO_TF32, applied, current_flags
+from ulpscope.traces.flags import ALL_TF32, NO_TF32, applied, current_flags
 
 
 @pytest.mark.parametrize(
@@ -332,3 +332,24 @@ def test_a_function_that_is_on_a_gpu_can_be_measured_there():
     floor = noise(gradients, model, x)
     assert floor.digits > 5
     floor.check(gradients(model.cpu(), x.cpu()))
+
+
+@pytest.mark.filterwarnings("ignore:Nothing can be tested")
+def test_a_relu_that_tf32_tips_is_no_bug_in_a_gradient():
+    def gradient(model, x):
+        model(x).square().mean().backward()
+        return model[0].weight.grad
+
+    model, x = (
+        nn.Sequential(nn.Linear(256, 2048), nn.ReLU(), nn.Linear(2048, 64)),
+        torch.randn(24, 256),
+    )
+    with applied(ALL_TF32):
+        floor = noise(gradient, model, x)
+        with ulpscope.emulate("h100"):
+            floor.check(gradient(model, x))
+
+
+def test_a_distance_that_cancels_to_zero_may_be_the_root_of_a_rounding_error():
+    x = torch.randn(100, 64) + 2
+    noise(lambda x: torch.cdist(x, x), x).check(torch.cdist(x.flip(1), x.flip(1)))

@@ -57,6 +57,7 @@ class Disturbance:
     formats: set[Precision] = field(default_factory=set)  # that inexact operations worked in
     unseen: dict[str, None] = field(default_factory=dict)  # work whose inside can't be disturbed
     has_recurrence: bool = False
+    has_jumps: bool = False
 
     @contextmanager
     def applied(self) -> Iterator[None]:
@@ -98,6 +99,7 @@ class _Operations(torch_internals.DispatchMode):
         if operation.is_view:
             return operation(*args, **kwargs)
         save_before(operation, args, kwargs)
+        self._run.has_jumps |= operations.name_of(operation) in operations.WITH_JUMPS
         observer = self._run.observer
         with torch_internals.unseen_by_functions(), torch_internals.unseen_by_modes():
             if observer:

@@ -52,7 +52,7 @@ class Deviations:
             self._squares += np.square(gap, out=gap)
 
     @np.errstate(all="ignore")
-    def floor(self) -> Floor:
+    def floor(self, has_jumps: bool) -> Floor:
         shape, has_moved = self._squares.shape, bool(self._squares.any())
         squares = np.atleast_1d(self._squares) / self._runs
         if self._plain.is_whole:
@@ -71,6 +71,11 @@ class Deviations:
             floor[floor == 0] = np.median(moved[:: len(moved) // SAMPLE_SIZE | 1])
         else:
             floor[...] = rounding_gap(step) / FLOORS * root_mean_square(sizes)
+        # A jump is too rare for a few runs to show every place that it can reach. So where one may
+        # come, an element is allowed a share of the largest move in the whole tensor.
+        is_matrix = floor.ndim > 1 and self._plain.form != "list"
+        may_jump = (has_jumps and is_matrix) or (sizes == 0) & (np.atleast_1d(self._squares) == 0)
+        np.maximum(floor, floor.max() / FLOORS, out=floor, where=may_jump)
         np.maximum(floor, step / 2 * sizes + least / self._unit, out=floor)
         if self._plain.form == "list":  # the steps of a run, whose doubt never shrinks
             floor = np.maximum.accumulate(floor)

@@ -13,44 +13,21 @@ from ulpscope.traces import agreement
 # product: sums of products, in which a GPU may use tensor cores. compound: any other.
 Kind = Literal["exact", "one-step", "product", "compound"]
 
-_ONE_STEP = frozenset(
-    [
-        "add",
-        "sub",
-        "rsub",
-        "mul",
-        "div",
-        "reciprocal",
-        "sqrt",
-        "rsqrt",
-        "pow",
-        "exp",
-        "exp2",
-        "expm1",
-        "log",
-        "log2",
-        "log10",
-        "log1p",
-        "sin",
-        "cos",
-        "tan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "sigmoid",
-        "erf",
-        "silu",
-        "leaky_relu",
-        "leaky_relu_backward",
-    ]
-)
+_ONE_STEP = agreement.names("""
+    add sub rsub mul div reciprocal sqrt rsqrt pow exp exp2 expm1 log log2 log10 log1p sin cos tan
+    sinh cosh tanh sigmoid erf silu leaky_relu leaky_relu_backward
+""")
 # These jump at whole numbers. Like a cast to an integer, they round nothing themselves.
 TO_WHOLE = frozenset(("floor", "ceil", "trunc"))
 # Among equal values, a GPU may choose another.
 WITH_TIES = frozenset(("topk", "sort"))
+# A gradient jumps here, if rounding moves an input over a threshold or past a rival.
+WITH_JUMPS = agreement.names("""
+    threshold_backward leaky_relu_backward hardtanh_backward max_pool2d_with_indices_backward
+""")
 # The position of the first of the factors, and their number.
 _FACTORS = {
-    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "convolution", "_euclidean_dist"), (0, 2)),
+    **dict.fromkeys(("mm", "bmm", "mv", "dot", "vdot", "convolution"), (0, 2)),
     **dict.fromkeys(("addmm", "addmv", "addbmm", "baddbmm", "_addmm_activation"), (1, 2)),
     **dict.fromkeys(("convolution_backward", "_trilinear", "mkldnn_rnn_layer"), (0, 3)),
     "mkldnn_rnn_layer_backward": (0, 3),
@@ -59,8 +36,10 @@ _FACTORS = {
 _LONGEST_RUN = 64
 # A weight's gradient sums over the whole batch, but in parts of about this many terms.
 _LONGEST_PART = 4096
+_SWEEPS = 16
 
 
+@cache
 def name_of(operation: Any) -> str:
     return agreement.plain_name(operation).removeprefix("_foreach_")
 
@@ -106,6 +85,9 @@ def terms_of(operation: Any, args: Any) -> int:
         # Atomic adds arrive one by one.
         most = max(x.numel() for x in args if isinstance(x, Tensor))
         return max(math.ceil(most / max(first.numel(), 1)), _LONGEST_RUN)
+    if "eig" in name or "svd" in name:
+        # A GPU rotates each column with every other, in many sweeps, and those errors lean one way.
+        return int(_SWEEPS * max(first.shape[-2:]) ** 2)
     if "linalg" in name and "norm" not in name:
         return int(first.shape[-1])
     is_sum = name in ("sum", "nansum", "mean", "prod", "linalg_vector_norm") or "fft" in name

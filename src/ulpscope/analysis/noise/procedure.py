@@ -107,7 +107,7 @@ def measure(
         for name, side in sides.items():
             if run < runs or side.is_whole:
                 deviations[name].add(found.get(name))
-    floors = {name: deviations.pop(name).floor() for name in sides}
+    floors = {name: deviations.pop(name).floor(watched.has_jumps) for name in sides}
 
     growth = largest([*subject.growths, growing.in_numbers])
     is_amplified = bool(growth.place) and growth.gap > limits.BORDER * rounding_gap(STEP[working])
