@@ -93,13 +93,13 @@ class _Operations(torch_internals.DispatchMode):
         self._run, self._calls = run, count(1)
 
     def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
+        self._run.has_jumps |= operations.name_of(operation) in operations.WITH_JUMPS
         if kernel := torch_internals.kernel_made_of_parts(operation, args, with_layers=False):
             with self:  # under inference_mode, linear and conv2d arrive whole
                 return kernel(*args, **kwargs)
         if operation.is_view:
             return operation(*args, **kwargs)
         save_before(operation, args, kwargs)
-        self._run.has_jumps |= operations.name_of(operation) in operations.WITH_JUMPS
         observer = self._run.observer
         with torch_internals.unseen_by_functions(), torch_internals.unseen_by_modes():
             if observer:

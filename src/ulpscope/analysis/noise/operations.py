@@ -22,8 +22,10 @@ TO_WHOLE = frozenset(("floor", "ceil", "trunc"))
 # Among equal values, a GPU may choose another.
 WITH_TIES = frozenset(("topk", "sort"))
 # A gradient jumps here, if rounding moves an input over a threshold or past a rival.
+# So does a distance near zero, which is the root of a rounding error that was clamped.
 WITH_JUMPS = agreement.names("""
     threshold_backward leaky_relu_backward hardtanh_backward max_pool2d_with_indices_backward
+    _euclidean_dist
 """)
 # The position of the first of the factors, and their number.
 _FACTORS = {
