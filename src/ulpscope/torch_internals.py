@@ -1,5 +1,6 @@
 """Every private part of PyTorch that ulpscope needs. A new release should break this file alone."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -29,6 +30,10 @@ set_deterministic = torch._C._set_deterministic_algorithms
 
 SAFE_SOFTMAX = torch.ops.aten._safe_softmax.default
 LINEAR_WITH_ACTIVATION = torch.ops.aten._addmm_activation.default
+SOFTMAX_GRADIENT = torch.ops.aten._softmax_backward_data.default
+LOG_SOFTMAX_GRADIENT = torch.ops.aten._log_softmax_backward_data.default
+NORM_OF_EACH = torch.ops.aten._foreach_norm.Scalar
+copy_each = torch._foreach_copy_
 
 _C: Any = torch._C
 _KEYS, _frames = _C.DispatchKey, _C._dynamo.eval_frame
@@ -163,11 +168,12 @@ def allowing_tensor_subclasses() -> Iterator[None]:
                 del tensor_class.__new__
 
 
-def _new_tensor(cls: type, /, *args: Any, **kwargs: Any) -> Any:
+def _new_tensor(*args: Any, **kwargs: Any) -> Any:
+    """PyTorch's compiler, which an optimizer imports, refuses any narrower signature here."""
     with ExitStack() as undo:
         while isinstance(_get_current_dispatch_mode(), DispatchMode):
             undo.enter_context(_pop_mode_temporarily())
-        return _C.TensorBase.__new__(cls, *args, **kwargs)
+        return _C.TensorBase.__new__(*args, **kwargs)
 
 
 def awaits_a_subclass(types: Iterable[type]) -> bool:
@@ -219,6 +225,28 @@ def run_in_parts(composite: Any, *args: Any, **kwargs: Any) -> Any:
     return composite._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
 
 
+def run_portable_kernel(operation: Any, *args: Any, **kwargs: Any) -> Any:
+    """Run a kernel that all devices share, so that a mode sees the operations that it calls."""
+    has_alias = _has_kernel(operation, _KEYS.CompositeExplicitAutograd)
+    key = (
+        _KEYS.CompositeExplicitAutograd
+        if has_alias
+        else _KEYS.CompositeExplicitAutogradNonFunctional
+    )
+    return operation._op_dk(key, *args, **kwargs)
+
+
+@cache
+def let_optimizers_take_lists(on_the_cpu_too: Callable[[], bool]) -> None:
+    """By default an optimizer updates its weights as one list on a GPU, and singly on the CPU.
+
+    The public hook on `step` would miss the functional optimizers, so the choice is wrapped, once.
+    """
+    module: Any = sys.modules["torch.optim.optimizer"]
+    usual = module._get_foreach_kernels_supported_devices
+    module._get_foreach_kernels_supported_devices = lambda: usual() + ["cpu"] * on_the_cpu_too()
+
+
 def holds_own_values(tensor: torch.Tensor) -> bool:
     """False for stand-ins, such as the compiler's fake tensors and those inside `vmap`."""
     if _C._functorch.is_functorch_wrapped_tensor(tensor) or tensor._is_zerotensor():
@@ -241,7 +269,7 @@ def kernel_made_of_parts(operation: Any, args: Any, with_layers: bool) -> Callab
     if not all(map(holds_own_values, tensors)):
         return None  # a subclass, such as a jagged tensor, has its own way with the operation
     if name == _DISTANCES:
-        return partial(operation._op_dk, _KEYS.CompositeExplicitAutograd)
+        return partial(run_portable_kernel, operation)
     if any(each.is_nested for each in tensors):
         key = _KEYS.NestedTensorCPU if with_layers and name in _NESTED_LAYERS else None
     elif name in _LAYERS:

@@ -304,9 +304,3 @@ FAMILIES = {
     "batch_statistics": _batch_statistics,
     "attention": _attention,
 }
-
-
-def case(family, seed):
-    draws = Draws(seed)
-    made = FAMILIES[family](draws)
-    return made._replace(text=f"{family} {seed} {draws.dtype}: {made.text}")

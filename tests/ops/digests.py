@@ -5,7 +5,8 @@ from pathlib import Path
 
 import ulpscope
 from tests.ops import networks
-from tests.ops.cases import FAMILIES, case, digest
+from tests.ops.cases import digest
+from tests.ops.families import FAMILIES, case
 
 PATH = Path(__file__).parents[1] / "data" / "h100_digests.json"
 CASES = 90  # of each family

@@ -11,7 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import ulpscope
 from tests.ops import digests
-from tests.ops.cases import FAMILIES, Draws, case, digest
+from tests.ops.cases import Draws, digest
+from tests.ops.families import FAMILIES, case
 from ulpscope.devices.catalog import open_device
 
 DIGESTS = json.loads(digests.PATH.read_text())

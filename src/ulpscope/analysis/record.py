@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from ulpscope.analysis.runs.isolation import isolated
 from ulpscope.devices.base import Device
@@ -47,8 +48,7 @@ class Recorded:
             lines += ["Not explained:", *(f"- {each}" for each in self.unexplained)]
         elif self.matched < self.total:
             lines.append(
-                "Every operation has a plan, so the model may draw random numbers (is it in eval "
-                "mode?) or take another route on a GPU."
+                "Every operation has a plan, so the model may take another route on a GPU."
             )
         return "\n".join(lines)
 
@@ -60,7 +60,10 @@ def record(
     path: str | os.PathLike[str] = "ulpscope-recording.json",
     **keyword_inputs: Any,
 ) -> Recorded:
-    """On a CUDA GPU, save the plans of one forward pass, for `emulate(path)` on any machine.
+    """On a CUDA GPU, save the plans of one call, for `emulate(path)` on any machine.
+
+    A module runs without gradients. A function may be a whole training step, with its model and
+    optimizer among the inputs, and the weights that it leaves are then checked too.
 
     They hold for any weights and data of these shapes, under the PyTorch flags now set. A file
     of the same GPU and libraries is added to. A copy of the model runs on the GPU, and another
@@ -88,15 +91,21 @@ def record_on(
     keyword_inputs: dict[str, Any],
 ) -> Recorded:
     recording = recording_to_extend(path, gpu.architecture, gpu.environment())
+    has_gradients = torch.is_grad_enabled() and not isinstance(model, torch.nn.Module)
+    seed = torch.initial_seed()
 
     def run(device: Device) -> tuple[list[Tensor], Trace]:
         trace = Trace(device.name, device.is_emulated, keeps_repeats=False)
         place = device.torch_device
         copies = isolated(model, inputs, keyword_inputs, device=place, is_captured=True)
-        with randomness.preserved(place), copies as (function, args, kwargs):
-            with torch.no_grad(), device.active(current_flags(), trace):
+        with randomness.preserved(gpu.torch_device), copies as (function, args, kwargs):
+            torch.default_generator.manual_seed(seed)  # both runs must draw alike
+            torch.cuda.manual_seed(seed)
+            with torch.set_grad_enabled(has_gradients), device.active(current_flags(), trace):
                 output = function(*args, **kwargs)
-            return snapshot(output), trace
+            optimizers = (x for x in (*args, *kwargs.values()) if isinstance(x, Optimizer))
+            weights = [group["params"] for each in optimizers for group in each.param_groups]
+            return snapshot((output, weights)), trace
 
     def add_plans(trace: Trace) -> bool:
         """Whether the trace had any call that was new."""

@@ -55,6 +55,15 @@ GPUS = {
     "h100": "hopper",
     "b200": "hopper",
 }
+# That a card runs at once: its count of multiprocessors, or SMs, times the threads of each.
+MOST_THREADS = {
+    "v100": 80 * 2048,
+    "t4": 40 * 1024,
+    "a100": 108 * 2048,
+    "l40s": 142 * 1536,
+    "h100": 132 * 2048,
+    "b200": 148 * 2048,
+}
 
 
 def find_core(architecture: str, format: Format) -> TensorCore | None:

@@ -5,6 +5,7 @@ joined by halves: of four lanes, (0+2)+(1+3). A warp is 32 threads. Rows lie alo
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -22,26 +23,28 @@ def dealt(rows: Floats, lanes: int, run: int = 1) -> list[Floats]:
     return [rows[..., at + i : at + lanes * run : run] for at in starts for i in range(run)]
 
 
-def add_to_lanes(totals: Floats, rows: Floats, run: int = 1) -> Floats:
+def add_to_lanes(totals: Floats, rows: Floats, run: int = 1, *, of_squares: bool = False) -> Floats:
     """`totals` must be contiguous."""
     count = math.prod(rows.shape[:-1])
     flat = np.ascontiguousarray(rows).reshape(count, rows.shape[-1])
-    _add_to_lanes(totals.reshape(count, -1), flat, run)
+    _add_to_lanes(totals.reshape(count, -1), flat, run, of_squares)
     return totals
 
 
 @compiled
-def _add_to_lanes(totals: Floats, rows: Floats, run: int) -> None:
+def _add_to_lanes(totals: Floats, rows: Floats, run: int, of_squares: bool) -> None:
     for row in range(len(rows)):
         for start in range(0, rows.shape[1], totals.shape[1] * run):
             for step in range(run):
                 terms = rows[row, start + step : start + totals.shape[1] * run : run]
                 for lane in range(len(terms)):
-                    totals[row, lane] += terms[lane]
+                    factor = terms[lane] if of_squares else np.float32(1)
+                    totals[row, lane] = jit.fma(terms[lane], factor, totals[row, lane])
 
 
-def lane_totals(rows: Floats, lanes: int) -> Floats:
-    return add_to_lanes(np.zeros((*rows.shape[:-1], lanes), np.float32), rows)
+def lane_totals(rows: Floats, lanes: int, *, of_squares: bool = False) -> Floats:
+    totals = np.zeros((*rows.shape[:-1], lanes), np.float32)
+    return add_to_lanes(totals, rows, of_squares=of_squares)
 
 
 def in_order(values: Floats) -> Floats:
@@ -60,12 +63,14 @@ def by_warps(values: Floats) -> Floats:
     return by_halves(by_halves(values.reshape(*values.shape[:-1], -1, WARP)))
 
 
-def sum_of_squares(rows: Floats, lanes: int, run: int) -> Floats:
+def product_totals(rows: Floats, factors: Any, lanes: int, run: int) -> Floats:
+    """Each lane's sum of terms times their factors, by fused multiply-adds."""
     totals = np.zeros((*rows.shape[:-1], lanes), np.float32)
-    for terms in dealt(rows, lanes, run):
+    sides = (dealt(x, lanes, run) for x in np.broadcast_arrays(rows, np.float32(factors)))
+    for terms, their in zip(*sides, strict=True):
         active = totals[..., : terms.shape[-1]]
-        active[...] = fma(terms, terms, active)
-    return by_warps(totals)
+        active[...] = fma(terms, their, active)
+    return totals
 
 
 def mean_and_variance(rows: Floats, lanes: int, run: int = 1) -> tuple[Floats, Floats]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ulpscope.arithmetic.array_operations import fma
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.lanes import WARP, add_to_lanes, by_halves, in_order, lane_totals
 
@@ -75,13 +76,16 @@ def _merged(axes: list[Axis]) -> list[Axis]:
     return merged
 
 
-def row_sums(rows: Floats, sharing: Sharing, unaligned: int = 0) -> Floats:
+def row_sums(
+    rows: Floats, sharing: Sharing, unaligned: int = 0, *, of_squares: bool = False
+) -> Floats:
     """`unaligned` is how far each row's start lies past the start of a vector."""
     across, down, blocks, vector = sharing
     if vector:
-        totals = _vector_totals(rows, sharing.threads, vector, unaligned)
+        totals = _vector_totals(rows, sharing.threads, vector, unaligned, of_squares)
     else:
-        totals = lane_totals(rows, _TOTALS * sharing.threads).reshape(len(rows), _TOTALS, -1).mT
+        totals = lane_totals(rows, _TOTALS * sharing.threads, of_squares=of_squares)
+        totals = totals.reshape(len(rows), _TOTALS, -1).mT
     totals = by_halves(by_halves(in_order(totals).reshape(-1, blocks, down, across)))
     if blocks == 1:
         return totals[:, 0]
@@ -89,11 +93,18 @@ def row_sums(rows: Floats, sharing: Sharing, unaligned: int = 0) -> Floats:
     return by_halves(by_halves(lane_totals(totals, down * across).reshape(-1, down, across).mT))
 
 
-def _vector_totals(rows: Floats, threads: int, vector: int, unaligned: int) -> Floats:
+def _vector_totals(
+    rows: Floats, threads: int, vector: int, unaligned: int, of_squares: bool
+) -> Floats:
     """As (row, thread, total). Terms outside whole vectors go to threads' first totals."""
     totals, start = np.zeros((len(rows), threads, vector), np.float32), -unaligned % vector
     end = rows.shape[1] - (rows.shape[1] - start) % vector
-    totals[:, unaligned : unaligned + start, 0] += rows[:, :start]
-    add_to_lanes(totals.reshape(len(rows), -1), rows[:, start:end])
-    totals[:, : rows.shape[1] - end, 0] += rows[:, end:]
+
+    def add_singly(first: int, terms: Floats) -> None:
+        firsts = totals[:, first : first + terms.shape[1], 0]
+        firsts[...] = fma(terms, terms if of_squares else 1, firsts)
+
+    add_singly(unaligned, rows[:, :start])
+    add_to_lanes(totals.reshape(len(rows), -1), rows[:, start:end], of_squares=of_squares)
+    add_singly(0, rows[:, end:])
     return totals

@@ -1,8 +1,8 @@
-"""The GPU's special-function unit, which gives 2^x, 1/x and 1/√x in one instruction each.
+"""The GPU's special-function unit, which gives 2^x, log₂x, 1/x, 1/√x and sines in one instruction.
 
 Its results are not correctly rounded. The mantissa's top bits pick a segment, and the other bits
 go into that segment's parabola, in integers. `special_unit.json` holds the three coefficients of
-each. They were fitted to an H100's result for every mantissa, and give all of those.
+each. They were fitted to a Hopper GPU's result for every mantissa, and give all of those.
 """
 
 import json
@@ -24,6 +24,8 @@ _LEAST_NORMAL = np.float32(2.0**-126)
 _PLACE_BITS = 17  # of a place within a segment
 _LEAST_SQUARE_BIT = 19
 _GUARD_BITS = 16  # that a parabola has below the result's last bit
+_UNIT = 2.0 ** -(23 + _GUARD_BITS)
+_LG2_DROPPED_BITS = 3
 
 
 def ex2(x: Floats) -> Floats:
@@ -38,6 +40,35 @@ def rcp(x: Floats) -> Floats:
 
 def rsqrt(x: Floats) -> Floats:
     return _applied(_rsqrt, "rsqrt", x)
+
+
+def sine(x: Floats, quarter_turns: int = 0) -> Floats:
+    """Of an angle that is not negative, plus that many quarter turns."""
+    turns = _cut(x.astype(np.float64) * np.float32(1 / (2 * np.pi)))
+    quarters, places = np.divmod((turns * (4 << 23)).astype(np.int64), 1 << 23)
+    quarters += quarter_turns
+    sizes = _cut(_fixed("sine", np.where(quarters & 1, _MANTISSA - places, places)) * _UNIT)
+    return np.where(quarters & 2, -sizes, sizes)
+
+
+def lg2(x: Floats) -> Floats:
+    """Right for normal numbers above zero."""
+    exponents, fractions = np.divmod(x.view(np.int32) - _ONE, 1 << 23)
+    kept = _fixed("lg2", fractions) * (fractions > 0) >> _LG2_DROPPED_BITS
+    # A negative result's size is the complement of its bits, which is one step short.
+    return _cut(exponents + (kept + (exponents < 0) << _LG2_DROPPED_BITS) * _UNIT)
+
+
+def _fixed(name: str, mantissas: Integers) -> Integers:
+    """The parabola's value with all its bits, as a count of `_UNIT`."""
+    segments, places = np.divmod(mantissas, 1 << _PLACE_BITS)
+    constant, slope, bend = _parabolas(name).T[:, segments]
+    return np.asarray(constant + slope * places + bend * _squares()[places])
+
+
+def _cut(values: Any) -> Floats:
+    """To float32, toward zero."""
+    return np.asarray(values.view(np.int64) & -1 << 52 - 23).view(np.float64).astype(np.float32)
 
 
 @cache

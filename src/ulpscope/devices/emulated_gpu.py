@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ulpscope.arithmetic.architectures import find_core
+from ulpscope.arithmetic.architectures import MOST_THREADS, find_core
 from ulpscope.arithmetic.formats import TF32
 from ulpscope.devices.autocast import as_on_cuda
 from ulpscope.devices.base import Device, T, Timing
@@ -39,7 +39,8 @@ class EmulatedGpu(Device):
         self.recording = recording if own else Recording(name, architecture, {})
         release = self.recording.versions.get("torch", "")
         is_tested = name == _TESTED_GPU and release.startswith(_TESTED_RELEASE)
-        self._known = KnownGpu(architecture, recording.calls, is_tested)
+        threads = MOST_THREADS.get(key, MOST_THREADS["h100"])
+        self._known = KnownGpu(architecture, recording.calls, is_tested, threads)
 
     @classmethod
     def of(cls, recording: Recording) -> "EmulatedGpu":

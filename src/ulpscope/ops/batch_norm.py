@@ -103,7 +103,8 @@ def _trained(x: Any, parameters: list[Any], momentum: np.float32, eps: float) ->
     count, threads = rows.shape[1], _THREADS
     share = np.float32(1 / count)
     mean = lanes.by_warps(lanes.lane_totals(rows, threads)) * share
-    variance = lanes.sum_of_squares(rows - mean[:, None], threads, 1) * share
+    gaps = rows - mean[:, None]
+    variance = lanes.by_warps(lanes.product_totals(gaps, gaps, threads, 1)) * share
     if running_mean is not None:
         unbiased, kept = count / (count - 1), 1 - momentum
         running_mean[...] = fma(kept, running_mean, momentum * mean)

@@ -25,7 +25,7 @@ from ulpscope.traces.capture import Reader
 aten = torch.ops.aten
 _CHUNK = 1 << 14  # values at a time, so that a formula's temporary arrays stay in the cache
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
-_OWN_FORMULA = "CUDA's own formula, in float32"
+OWN_FORMULA = "CUDA's own formula, in float32"
 _FUSED = "one fused multiply-add in float32"
 
 
@@ -43,14 +43,22 @@ def _softplus(x: Floats, beta: float = 1, threshold: float = 20) -> Floats:
     return where(x * beta > threshold, x, log1p(exp(x * beta)) / beta)
 
 
-def _lerp(start: Floats, end: Floats, weight: float) -> Floats:
+def lerp(start: Floats, end: Floats, weight: float) -> Floats:
     if abs(np.float32(weight)) < 0.5:
         return fma(weight, end - start, start)
     return fma(start - end, 1 - np.float32(weight), end)
 
 
-def _add_product(x: Floats, a: Floats, b: Floats, value: float = 1) -> Floats:
+def add_product(x: Floats, a: Floats, b: Floats, value: float = 1) -> Floats:
     return fma(a, b, x) if value == 1 else fma(value, a * b, x)
+
+
+def add_quotient(x: Floats, a: Floats, b: Floats, value: float = 1) -> Floats:
+    return fma(value, a / b, x)
+
+
+def times_reciprocal(x: Floats, divisor: float) -> Floats:
+    return x * np.float32(1 / np.float64(divisor))
 
 
 def _power(x: Any, y: Any, dtype: torch.dtype) -> Floats:
@@ -84,13 +92,13 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     aten.leaky_relu.default: lambda x, slope=0.01: where(x > 0, x, x * slope),
     aten.hardsigmoid.default: lambda x: np.clip(x + 3, 0, 6) * (1 / 6),
     aten.hardswish.default: lambda x: x * np.clip(x + 3, 0, 6) * (1 / 6),
-    aten.addcmul.default: _add_product,
-    aten.addcdiv.default: lambda x, a, b, value=1: fma(value, a / b, x),
-    aten.lerp.Scalar: _lerp,
+    aten.addcmul.default: add_product,
+    aten.addcdiv.default: add_quotient,
+    aten.lerp.Scalar: lerp,
 }
 
 
-def _match(
+def by_formula(
     operation: Any, formula: Callable[..., Any], rule: str, args: Any, kwargs: Any
 ) -> Match | None:
     """The formula takes the operation's arguments, with arrays for tensors."""
@@ -175,11 +183,11 @@ def _broadcast(tensors: list[Tensor]) -> bool:
     return True
 
 
-def _function(operation: Any) -> Reader:
+def function_reader(operation: Any, formula: Callable[..., Any]) -> Reader:
     def read(*args: Any, **kwargs: Any) -> Match | None:
         if kwargs.get("approximate", "tanh") not in ("none", "tanh"):
             return None
-        return _match(operation, _FORMULAS[operation], _OWN_FORMULA, args, kwargs)
+        return by_formula(operation, formula, OWN_FORMULA, args, kwargs)
 
     return read
 
@@ -204,7 +212,7 @@ def _addition(operation: Any, sign: int, *, reverse: bool = False) -> Reader:
             return None
         if _is_boolean(alpha) or (sign < 0 and any(map(_is_boolean, args))):  # PyTorch refuses
             return None
-        return _match(operation, formula, _FUSED, args, kwargs)
+        return by_formula(operation, formula, _FUSED, args, kwargs)
 
     return read
 
@@ -213,19 +221,17 @@ def _multiplication(operation: Any) -> Reader:
     def read(*args: Any) -> Match | None:
         if not _has_number_and_half(*args):
             return None
-        return _match(operation, lambda x, y: x * y, "a product in float32", args, {})
+        return by_formula(operation, lambda x, y: x * y, "a product in float32", args, {})
 
     return read
 
 
 def _division(operation: Any) -> Reader:
-    def formula(x: Floats, divisor: float) -> Floats:
-        return x * np.float32(1 / np.float64(divisor))
-
     def read(*args: Any) -> Match | None:
         if isinstance(args[1], Tensor):
             return None
-        return _match(operation, formula, "a product with the divisor's reciprocal", args, {})
+        rule = "a product with the divisor's reciprocal"
+        return by_formula(operation, times_reciprocal, rule, args, {})
 
     return read
 
@@ -233,13 +239,13 @@ def _division(operation: Any) -> Reader:
 def _raising(operation: Any) -> Reader:
     def read(*args: Any) -> Match | None:
         dtype = torch.result_type(*args)
-        return _match(operation, lambda x, y: _power(x, y, dtype), _OWN_FORMULA, args, {})
+        return by_formula(operation, lambda x, y: _power(x, y, dtype), OWN_FORMULA, args, {})
 
     return read
 
 
 READERS: dict[Any, Reader] = {
-    **{each: _function(each) for each in _FORMULAS},
+    **{each: function_reader(each, formula) for each, formula in _FORMULAS.items()},
     **{each: _addition(each, 1) for each in (aten.add.Tensor, aten.add.Scalar)},
     **{each: _addition(each, -1) for each in (aten.sub.Tensor, aten.sub.Scalar)},
     **{each: _addition(each, -1, reverse=True) for each in (aten.rsub.Tensor, aten.rsub.Scalar)},

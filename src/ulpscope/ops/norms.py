@@ -79,7 +79,8 @@ def _read_rms_norm(
         rows = to_array(x).reshape(-1, width)
         mean_square: Any
         if has_vectors:
-            mean_square = lanes.sum_of_squares(rows, _VECTOR_THREADS, _VECTOR) / np.float32(width)
+            squares = lanes.product_totals(rows, rows, _VECTOR_THREADS, _VECTOR)
+            mean_square = lanes.by_warps(squares) / np.float32(width)
         else:
             mean, variance = lanes.mean_and_variance(rows, _PLAIN_THREADS)
             mean_square = fma(mean, mean, variance)

@@ -1,18 +1,21 @@
-"""Softmax and log-softmax. Their kernels differ only in how they add up the exponentials."""
+"""Softmax and log-softmax, and their gradients. The kernels differ only in how they add."""
 
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ulpscope.arithmetic import lanes
+from ulpscope.arithmetic.array_operations import fma
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.functions import exp, log
-from ulpscope.ops.rule import by_rule, filled
+from ulpscope.ops.rule import by_rule, filled, rounded
 from ulpscope.ops.tensors import shared_dtype, to_array
+from ulpscope.torch_internals import LOG_SOFTMAX_GRADIENT, SOFTMAX_GRADIENT
 from ulpscope.traces.calls import Match
 
 aten = torch.ops.aten
@@ -71,6 +74,34 @@ def _read(name: str, input: Tensor, axis: int, widens: bool = False) -> Match | 
     return by_rule(name, rule, (input,), emulated, native)
 
 
+def _read_gradient(
+    operation: Any, grad: Tensor, output: Tensor, axis: int, dtype: torch.dtype
+) -> Match | None:
+    is_alike = shared_dtype(grad, output) and (grad.shape, grad.dtype) == (output.shape, dtype)
+    if not is_alike or not -grad.ndim <= axis < grad.ndim:
+        return None
+    length, inner = grad.shape[axis], math.prod(grad.shape[axis % grad.ndim + 1 :])
+    is_log = operation is LOG_SOFTMAX_GRADIENT
+    threads, add = _adder(min(length, _BLOCK) if inner == 1 else length, inner, 4, 0, False)
+
+    def emulated(grad: Tensor, output: Tensor) -> Tensor:
+        terms, values = (to_array(x).reshape(-1, length, inner).mT for x in (grad, output))
+        terms, shares = (terms, exp(values)) if is_log else (rounded(terms * values, dtype), values)
+        return filled(grad.new_empty(grad.shape), fma(-shares, add(terms)[..., None], terms).mT)
+
+    # A longer row is added in an order that is not known. But after a cross-entropy it has only one
+    # term, and two add alike in any order.
+    is_proved = inner > 1 or length <= _BLOCK or bool(grad.count_nonzero(axis).max() <= 2)
+    return by_rule(
+        f"{'log_' * is_log}softmax_backward",
+        f"added up in {threads:,} lane{'s' * (threads > 1)}",
+        (grad, output),
+        emulated,
+        lambda grad, output: operation(grad, output, axis, grad.dtype),
+        is_proved=is_proved,
+    )
+
+
 def _read_widening(
     name: str, input: Tensor, axis: int, dtype: torch.dtype | None = None
 ) -> Match | None:
@@ -82,6 +113,7 @@ def _read_widening(
 READERS = {
     aten._softmax.default: partial(_read, "softmax"),
     aten._log_softmax.default: partial(_read, "log_softmax"),
+    **{each: partial(_read_gradient, each) for each in (SOFTMAX_GRADIENT, LOG_SOFTMAX_GRADIENT)},
     aten.softmax.int: partial(_read_widening, "softmax"),
     aten.log_softmax.int: partial(_read_widening, "log_softmax"),
 }

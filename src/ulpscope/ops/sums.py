@@ -1,4 +1,4 @@
-"""Sums, means and average pooling."""
+"""Sums, means, lengths and average pooling."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ def _read_reduction(
 ) -> Match | None:  # fmt: skip
     if name == "sum" and (short := reduce.read_short_sum(input, axes, keepdim, dtype)):
         return short
-    rank, result_dtype = input.ndim, dtype or input.dtype
+    rank, result_dtype, is_length = input.ndim, dtype or input.dtype, name == "vector_norm"
     if not shared_dtype(input) or result_dtype not in DTYPE_NAMES:
         return None
     chosen = {axis % rank for axis in axes or range(rank) if -rank <= axis < rank}
@@ -56,14 +56,17 @@ def _read_reduction(
             totals = np.empty(len(rows), np.float32)
             for unaligned in np.unique(starts % sharing.vector):
                 alike = starts % sharing.vector == unaligned
-                totals[alike] = row_sums(rows[alike], sharing, unaligned)
+                totals[alike] = row_sums(rows[alike], sharing, unaligned, of_squares=is_length)
         else:
-            totals = row_sums(rows, sharing)
+            totals = row_sums(rows, sharing, of_squares=is_length)
+        totals = np.sqrt(totals) if is_length else totals
         if name == "mean":
             totals = totals * (np.float32(len(rows)) / np.float32(rows.size))
         return filled(x.new_empty(shape, dtype=result_dtype), totals)
 
     def native(x: Tensor) -> Any:
+        if is_length:
+            return torch.linalg.vector_norm(x, 2, axes, keepdim)
         return getattr(x, name)(axes, keepdim, dtype=None if x.itemsize == 8 else dtype)
 
     # PyTorch cuts an input of 2 GB into parts, and orders overlapping axes by other means.
@@ -71,6 +74,15 @@ def _read_reduction(
     distinct = {axis.stride for axis in summed_axes} - {0}
     is_proved = span < 2**31 and (len(summed) < 2 or len(distinct) == len(summed))
     return by_rule(name, str(sharing), (input,), emulated, native, is_proved=is_proved)
+
+
+def _read_length(
+    input: Tensor, order: float = 2, axes: list[int] | None = None, keepdim: bool = False,
+    dtype: torch.dtype | None = None,
+) -> Match | None:  # fmt: skip
+    if order != 2 or dtype or input.dtype != torch.float32:
+        return None
+    return _read_reduction("vector_norm", input, axes, keepdim)
 
 
 def _window_sums(x: Floats, rows: Any, columns: Any) -> Floats:
@@ -103,21 +115,25 @@ def _pooling(
     return by_rule(name, _IN_ORDER, (input,), emulated, lambda x: operation(x, *options))
 
 
-def _read_average_pool(input: Tensor, *options: Any) -> Match | None:
+def pooling_windows(input: Tensor, output: Tensor, options: Any) -> tuple[Any, Any, Floats]:
+    """The starts and ends of `avg_pool2d`'s windows down and across, and each one's divisor."""
     defaults: Any = [], [0], False, True, None
     kernel, stride, padding, _, counts_padding, divisor = options + defaults[len(options) - 1 :]
+    windows, lengths = [], []
+    for axis in (-2, -1):
+        size, step, pad = ((2 * [*each])[axis] for each in (kernel, stride or kernel, padding))
+        starts = np.arange(output.shape[axis]) * step - pad
+        ends = np.minimum(starts + size, input.shape[axis] + pad)
+        inside = np.minimum(ends, input.shape[axis]) - np.maximum(starts, 0)
+        windows.append((starts, ends))
+        lengths.append(ends - starts if counts_padding else inside)
+    return windows[0], windows[1], np.asarray(divisor or np.outer(*lengths), np.float32)
 
+
+def _read_average_pool(input: Tensor, *options: Any) -> Match | None:
     def average(x: Tensor, output: Tensor) -> Floats:
-        windows, lengths = [], []
-        for axis in (-2, -1):
-            size, step, pad = ((2 * [*each])[axis] for each in (kernel, stride or kernel, padding))
-            starts = np.arange(output.shape[axis]) * step - pad
-            ends = np.minimum(starts + size, x.shape[axis] + pad)
-            inside = np.minimum(ends, x.shape[axis]) - np.maximum(starts, 0)
-            windows.append((starts, ends))
-            lengths.append(ends - starts if counts_padding else inside)
-        counts = np.asarray(divisor or np.outer(*lengths), np.float32)
-        return _window_sums(to_array(x), windows[0], windows[1]) / counts
+        rows, columns, counts = pooling_windows(x, output, options)
+        return _window_sums(to_array(x), rows, columns) / counts
 
     return _pooling(aten.avg_pool2d.default, input, options, average)
 
@@ -144,6 +160,7 @@ READERS = {
     aten.sum.dim_IntList: partial(_read_reduction, "sum"),
     aten.mean.default: partial(_read_reduction, "mean"),
     aten.mean.dim: partial(_read_reduction, "mean"),
+    aten.linalg_vector_norm.default: _read_length,
     aten.avg_pool2d.default: _read_average_pool,
     aten._adaptive_avg_pool2d.default: _read_adaptive_pool,
 }

@@ -50,6 +50,16 @@ def is_channels_last(tensor: Tensor) -> bool:
     return True
 
 
+def in_memory_order(tensor: Tensor) -> Tensor:
+    """A view whose last dimension has the least stride."""
+    return tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its values fill a stretch of memory, in any order of dimensions."""
+    return tensor.is_contiguous() or in_memory_order(tensor).is_contiguous()
+
+
 def are_aligned(*tensors: Tensor | None) -> bool:
     return not any(x.storage_offset() * x.itemsize % _ALIGNMENT for x in tensors if x is not None)
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ulpscope.errors import InputError
 from ulpscope.ops.dot.call import DotCall, Layout
-from ulpscope.ops.dot.geometry import Linear
+from ulpscope.ops.dot.geometry import Bmm, Linear
 from ulpscope.recordings.resnet import resnet18, resnet50
 
 RESNETS = {"resnet-18": resnet18, "resnet-50": resnet50}
@@ -61,6 +61,16 @@ def transformer_calls() -> Iterator[DotCall]:
     for (inputs, outputs, bias, layout), (dtype, tf32) in product(_LINEARS, _PRECISIONS):
         for rows in range(1, MOST_ROWS + 1):
             yield DotCall(Linear((rows, inputs), (outputs, inputs)), dtype, tf32, bias, layout)
+
+
+def batched_calls() -> Iterator[DotCall]:
+    """The two products of attention that is written out, at common sizes."""
+    sizes = product((8, 12, 16, 24, 32, 48, 96), (16, 32, 64, 128), (32, 64), _PRECISIONS)
+    for heads, tokens, width, (dtype, tf32) in sizes:
+        scores = Bmm((heads, tokens, width), (heads, tokens, width))
+        mixing = Bmm((heads, tokens, tokens), (heads, width, tokens))
+        yield DotCall(scores, dtype, tf32)
+        yield from (DotCall(each, dtype, tf32, layout="weight.T") for each in (scores, mixing))
 
 
 def network(

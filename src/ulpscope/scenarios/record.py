@@ -13,7 +13,7 @@ import torch
 from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.lab import Device, InputError, Progress, Scenario, Steps
 from ulpscope.lab.parameters import Value, parameters_of
-from ulpscope.recordings.networks import RESNETS, transformer_calls
+from ulpscope.recordings.networks import RESNETS, batched_calls, transformer_calls
 from ulpscope.recordings.random_calls import random_calls
 from ulpscope.recordings.recorder import record_calls
 from ulpscope.recordings.recording import Recording, recording_to_extend, save_recording
@@ -104,6 +104,11 @@ def _transformers(recorder: RecordingDevice) -> Steps[None]:
     recorder.calls += transformer_calls()
 
 
+def _batched(recorder: RecordingDevice) -> Steps[None]:
+    yield Progress(0, "listing shapes")
+    recorder.calls += batched_calls()
+
+
 def _random_shapes(recorder: RecordingDevice) -> Steps[None]:
     """Calls of many shapes, for estimates to draw on."""
     yield Progress(0, "drawing shapes")
@@ -115,5 +120,6 @@ PARTS: dict[str, Callable[[RecordingDevice], Steps[None]]] = {
     "examples": _examples,
     **{name: partial(_resnet, name) for name in RESNETS},
     "transformers": _transformers,
+    "batched-matmuls": _batched,
     "random-shapes": _random_shapes,
 }

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from ulpscope.torch_internals import holds_own_values, is_composite
+from ulpscope.traces.residence import is_on_gpu
+from ulpscope.traces.writes import has_plain_storage
 
 Finding = Literal["same", "may differ", "atomics"]
 
@@ -23,7 +25,7 @@ _PLUMBING = names("""
     empty empty_like empty_strided new_empty new_empty_strided zeros zeros_like new_zeros ones
     ones_like new_ones full full_like new_full scalar_tensor clone copy fill zero cat stack
     _unsafe_view constant_pad_nd unsafe_split unsafe_split_with_sizes lift_fresh lift_fresh_copy
-    resize set _local_scalar_dense squeeze unsqueeze transpose t as_strided detach
+    resize set _local_scalar_dense squeeze unsqueeze transpose t as_strided detach _foreach_zero
 """)
 # These pick values, or change them in a way that has one right answer.
 _SELECTIONS = names("""
@@ -33,7 +35,7 @@ _SELECTIONS = names("""
     max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d pixel_shuffle im2col
     pixel_unshuffle channel_shuffle reflection_pad1d reflection_pad2d replication_pad1d
     replication_pad2d upsample_nearest1d upsample_nearest2d threshold_backward
-    select_backward slice_backward slice_scatter select_scatter
+    hardtanh_backward select_backward slice_backward slice_scatter select_scatter
 """)
 # IEEE 754 fixes the result of one addition, multiplication or division.
 _ARITHMETIC = names("add sub rsub mul div reciprocal")
@@ -44,7 +46,7 @@ _ATOMICS = names("""
     upsample_trilinear3d_backward grid_sampler_2d_backward grid_sampler_3d_backward
     reflection_pad1d_backward reflection_pad2d_backward replication_pad1d_backward
     replication_pad2d_backward _adaptive_avg_pool2d_backward adaptive_max_pool2d_backward
-    avg_pool3d_backward max_pool3d_with_indices_backward _ctc_loss_backward
+    avg_pool3d_backward max_pool3d_with_indices_backward _ctc_loss_backward nll_loss2d_forward
 """)
 # Among equal values, or writes to one place, a GPU may choose another. That holds for integers too.
 _TIES = names("topk sort kthvalue mode median scatter index_put index_copy")
@@ -134,7 +136,24 @@ def _has_no_ties(name: str, args: Any, kwargs: Any) -> bool:
         return by_mask or (args[2].numel() == 1 and not any(args[3:]))
     if name == "scatter":
         return not isinstance(args[3], Tensor)
-    return name == "sort" and bool(kwargs.get("stable"))
+    if name not in ("sort", "topk") or kwargs.get("stable"):
+        return name == "sort"
+    values = args[0]
+    if not (has_plain_storage(values) and values.is_cpu and values.ndim):
+        return False
+    if name == "sort":
+        axis = kwargs.get("dim", args[1] if len(args) > 1 else -1)
+        return _all_differ(values.sort(axis).values, axis)
+    count, axis, is_largest, is_sorted = (*args[1:], *(-1, True, True)[len(args) - 2 :])
+    # The best of those that are left out must differ too.
+    return is_sorted and _all_differ(
+        values.topk(min(count + 1, values.shape[axis]), axis, is_largest).values, axis
+    )
+
+
+def _all_differ(ordered: Tensor, axis: int) -> bool:
+    lines = ordered.movedim(axis, -1)
+    return bool(((lines[..., 1:] != lines[..., :-1]).all()) and not lines.isnan().any())
 
 
 def _picks_a_zero(args: Any, output: Tensor) -> bool:
@@ -152,7 +171,7 @@ def _rounds_once(name: str, args: Any, kwargs: Any, output: Tensor) -> bool:
     if output.is_complex() or has_second_step(args, kwargs):
         return False
     # A GPU multiplies by a number's reciprocal, and does not round a number to half precision.
-    if name == "div" and getattr(args[1], "ndim", 0) == 0:
+    if name == "div" and not is_on_gpu(args[1]):
         return False
     if output.itemsize < 4:
         return all(getattr(x, "dtype", None) == output.dtype for x in args[:2])

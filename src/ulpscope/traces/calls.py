@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ulpscope.arithmetic.architectures import MOST_THREADS
+
 # A call's tensors, in an order that its operation defines. They may differ in dtype.
 Operands = tuple[Tensor | None, ...]
 Outputs = tuple[Tensor, ...]
@@ -40,6 +42,7 @@ class KnownGpu:
     recorded: Mapping["Call", Entry]  # on this GPU or, for want of that, on a similar one
     # Whether it is the GPU, with the release of PyTorch, on which the launch rules were tested.
     follows_known_rules: bool = False
+    most_threads: int = MOST_THREADS["h100"]
 
 
 class Clues(NamedTuple):

@@ -17,9 +17,10 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from ulpscope import torch_internals
-from ulpscope.traces import agreement, writes
+from ulpscope.traces import agreement, residence, writes
 from ulpscope.traces.calls import Match
 from ulpscope.traces.events import Event, TensorLayout, Trace
+from ulpscope.traces.gpu_generator import gpu_generator
 from ulpscope.traces.provenance import Source
 
 # Takes an operation's arguments. None leaves them to PyTorch, which also reports invalid ones.
@@ -28,6 +29,10 @@ Reader = Callable[..., Match | None]
 Performer = Callable[[Match, Callable[[], Any]], tuple[Any, Event]]
 
 EMULATION: ContextVar[Trace | None] = ContextVar("emulation", default=None)
+
+
+def is_emulating() -> bool:
+    return bool((trace := EMULATION.get()) and trace.is_emulated)
 
 
 def note_guess(name: str) -> None:
@@ -44,11 +49,12 @@ class Table:
     readers: Mapping[Any, Reader]
     # Functions that the CPU fuses, each with a block inside which it runs in parts.
     openers: Mapping[Any, Callable[[], AbstractContextManager[object]]]
-    # How a GPU makes an operation out of others, where the CPU does it otherwise.
+    # How a GPU makes an operation out of others, where the CPU does it otherwise. Below autograd, a
+    # route may return NotImplemented, which leaves the call to PyTorch.
     routes: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
 
     def match(self, operation: Any, args: Any, kwargs: Any) -> Match | None:
-        plain = torch_internals.plain_form(operation)
+        plain = operation if operation in self.readers else torch_internals.plain_form(operation)
         if not (reader := self.readers.get(plain)):
             return None
         if plain is operation:
@@ -93,6 +99,7 @@ def capturing(trace: Trace, table: Table, perform: Performer) -> Iterator[None]:
     with ExitStack() as undo:
         if trace.is_emulated:
             undo.callback(EMULATION.reset, EMULATION.set(trace))
+            torch_internals.let_optimizers_take_lists(is_emulating)
             undo.enter_context(
                 torch_internals.WHOLE_CALLS.catching(table.caught_whole, capture.whole)
             )
@@ -107,19 +114,28 @@ class _Capture(torch_internals.DispatchMode):
 
     def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
         writes.save_before(operation, args, kwargs)
-        trace, table = self._trace, self._table
+        trace = self._trace
         if trace.is_paused:
             return operation(*args, **kwargs)
         if is_compiled and trace.is_emulated:
             # Here the model runs one operation at a time. On a GPU, the compiler fuses them.
             trace.note_guess("torch.compile")
+            gpu_generator().is_known &= not agreement.is_random(operation)
         if agreement.only_moves_values(operation):  # most of a transformer's operations
             return operation(*args, **kwargs)
+        output = self._compute(operation, args, kwargs)
+        residence.note_results(args, output)
+        return output
+
+    def _compute(self, operation: Any, args: Any, kwargs: Any) -> Any:
+        trace, table = self._trace, self._table
         if match := table.match(operation, args, kwargs):
             return self._make(operation, match, args, kwargs)
         if trace.is_emulated and operation in table.routes:
             with self:
-                return table.routes[operation](*args, **kwargs)
+                output = table.routes[operation](*args, **kwargs)
+            if output is not NotImplemented:
+                return output
         if trace.is_emulated and agreement.is_fused_on_gpu(operation):
             trace.note_guess(operation.overloadpacket.__name__)
         # Under inference_mode, linear and conv2d arrive whole.
@@ -129,6 +145,10 @@ class _Capture(torch_internals.DispatchMode):
         output = operation(*args, **kwargs)
         if trace.is_emulated and agreement.cuts_at_zero(operation, args) and _is_dense(output):
             output.add_(0)  # −0 + 0 is +0
+        if trace.is_emulated and agreement.is_random(operation):
+            gpu_generator().is_known &= any(
+                isinstance(x, torch.Generator) for x in (*args, *kwargs.values())
+            )
         self._note_other(operation, args, kwargs, output)
         return output
 
@@ -138,8 +158,11 @@ class _Capture(torch_internals.DispatchMode):
             return operation(*args, **kwargs)
         if opener := table.opened.get(operation):
             trace.note_guess(operation.overloadpacket.__name__)
+            generator, calls = gpu_generator(), gpu_generator().calls
             with opener():
-                return operation(*args, **kwargs)
+                output = operation(*args, **kwargs)
+            generator.is_known &= generator.calls == calls  # cuDNN draws its masks otherwise
+            return output
         in_parts = table.routes.get(operation, operation)
         with torch_internals.unseen_by_modes(), torch.no_grad():
             match = table.match(operation, args, kwargs)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ulpscope.torch_internals import unseen_by_modes
+from ulpscope.traces.gpu_generator import gpu_generator
 
 
 def fingerprint(device: torch.device) -> object:
@@ -18,6 +19,7 @@ def fingerprint(device: torch.device) -> object:
         if device.type != "cpu":
             states.append(torch.get_device_module(device).get_rng_state(device))
         torch_states = [state.numpy().tobytes() for state in states]
+    torch_states.append(repr(gpu_generator()).encode())
     return torch_states, _comparable(np.random.get_state(legacy=False)), random.getstate()
 
 
@@ -31,6 +33,7 @@ def _comparable(state: Any) -> object:
 @contextmanager
 def preserved(device: torch.device) -> Iterator[None]:
     """Put every global generator back after the block."""
+    gpu_generator()  # from now on, the CPU's saved state carries an emulated GPU's
     cpu_state, numpy_state, python_state = (
         torch.get_rng_state(),
         np.random.get_state(legacy=False),

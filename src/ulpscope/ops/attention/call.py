@@ -18,6 +18,7 @@ from ulpscope.ops.rule import filled
 from ulpscope.ops.tensors import Shape, are_aligned, are_plain, shape_text, shared_dtype, to_array
 from ulpscope.traces.calls import Call, KnownGpu, Match, Outputs, Planned
 from ulpscope.traces.capture import note_guess
+from ulpscope.traces.gpu_generator import gpu_generator
 from ulpscope.traces.rehearsal import rehearse
 
 _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION
@@ -182,8 +183,12 @@ def _in_parts(
     if not shared_dtype(*inputs):
         return _ATTENTION.decompose(*inputs, mask, dropout_p, is_causal, **options)
     is_masked_twice = is_causal and mask is not None
-    if query.ndim == 4 and (is_masked_twice or not is_fusable or not cuda.math_sdp_enabled()):
+    # No fused kernel takes a mask whose keys are not side by side, such as T5's bias.
+    is_refused = mask is not None and mask.stride(-1) > 1 and mask.shape[-1] > 1
+    is_doubtful = not is_refused and (not is_fusable or dropout_p > 0)
+    if query.ndim == 4 and (is_masked_twice or is_doubtful or not cuda.math_sdp_enabled()):
         note_guess("scaled_dot_product_attention")  # it is not known what a GPU picks
+        gpu_generator().is_known &= not dropout_p
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, query.new_zeros(()), -math.inf)
     if mask is not None and is_causal:  # the fused kernels take both, and the math backend does not

@@ -22,8 +22,8 @@ from ulpscope.traces import calls
 from ulpscope.traces.calls import Clues, Entry, Fit, KnownGpu, Outputs, Planned
 from ulpscope.traces.flags import Flags, applied
 
-# How the operands lie in memory. "" is the usual way, and "mv" and "dot" are those operations'.
-Layout = Literal["", "channels_last", "input.T", "weight.T", "both.T", "mv", "dot"]
+# How the operands lie in memory. "" is the usual way, and the last three are `mv`'s and `dot`'s.
+Layout = Literal["", "channels_last", "input.T", "weight.T", "both.T", "mv", "mv.T", "dot"]
 
 _LEAST_OUTPUTS = 128  # fewer would fit many plans
 _CORNER_OUTPUTS, _CORNER_COLUMNS = 4096, 256
@@ -117,7 +117,7 @@ class DotCall(calls.RecordedCall):
     def run(self, operands: Any) -> Outputs:
         input, weight, bias = operands
         with applied(Flags(**{self.geometry.tf32_flag: self.tf32})):
-            if self.layout == "mv":
+            if self.layout in ("mv", "mv.T"):
                 return (torch.mv(input, weight[0]).view(-1, 1),)
             if self.layout == "dot":
                 return (torch.dot(input[0], weight[0]).view(1, 1),)
@@ -132,7 +132,7 @@ class DotCall(calls.RecordedCall):
         assert weight is not None
         if self.layout == "channels_last":
             input, weight = (x.to(memory_format=self._memory_format) for x in (input, weight))
-        if self.layout in ("input.T", "both.T"):
+        if self.layout in ("input.T", "both.T", "mv.T"):
             input = _column_major(input)
         if self.layout in ("weight.T", "both.T"):
             weight = _column_major(weight)

@@ -6,6 +6,7 @@ Each rule describes a way that kernels are built. None knows of a particular sha
 import math
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
 from ulpscope.arithmetic.plans import Join, Split
@@ -61,6 +62,8 @@ def _lanes(total: _Sum) -> Iterator[Splits]:
             yield from ((split, Split(length)) for length in (64, 128, 256) if length < split.run)
     if total.block == 1:
         yield from _dot_kernels(total.terms)
+        # One kernel for transposed matrices has any number of threads, which take four terms each.
+        yield from ((Split(4, lanes, "halves"),) for lanes in range(3, min(total.terms // 4, 65)))
 
 
 def _sliced_lanes(total: _Sum) -> Iterator[Splits]:
@@ -86,7 +89,8 @@ def arrangements(tier: int, channels: int, taps: int, block: int) -> tuple[Arran
         terms = _round_up(channels, tile) * taps
         for splits in dict.fromkeys(rule(_Sum(terms, block, tile, taps))):
             found.append(Arrangement(tile, 1, splits))
-            if terms % block and (taps == 1 or not splits):
+            is_ragged = terms % block or any(each.run % block for each in splits[:1])
+            if is_ragged and (taps == 1 or not splits):
                 shorts = (length for length in _K_TILES if block <= length < terms)
                 found += [Arrangement(tile, 1, splits, length) for length in shorts]
         if rule is _unsplit and block > 1:
@@ -124,11 +128,11 @@ def _thread_splits(total: _Sum, most_lanes: int) -> Iterator[Split]:
 
 
 def _dot_kernels(terms: int) -> Iterator[Splits]:
-    """Each thread adds two rounded products, each block folds its threads, and one adds those."""
-    for threads in (32, 64, 128, 256):
-        block = Split(2, threads, "halves"), Split(1)
+    """A thread has one or two rounded products, a block folds its threads, and one adds those."""
+    for threads, each in product((32, 64, 128, 256), (2, 1)):
+        block = (Split(each, threads, "halves"), Split(1))[:each]
         for join in _JOINS[:2]:
-            blocks = Split(2 * threads, 0, join)
+            blocks = Split(each * threads, 0, join)
             yield (blocks, *block) if terms > blocks.run else block
             for lanes in (2, 4, 8):
                 if terms > lanes * blocks.run:

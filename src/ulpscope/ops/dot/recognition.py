@@ -37,6 +37,8 @@ def _product(
     dtype = shared_dtype(left, right, bias)
     if not dtype or (left.ndim, right.ndim) != (kind.rank, kind.rank):
         return None
+    if kind is Linear:
+        left, right = _as_passed_on(left), _as_passed_on(right)
     weight = right.mT
     geometry = kind.of(left.shape, weight.shape)
     (*batch, _, terms), (*other_batch, _, other_terms) = geometry.input_shape, geometry.weight_shape
@@ -46,7 +48,9 @@ def _product(
         return None
     operands, layout = DotOperands(left, weight, bias), _matrix_layout(left, weight)
     if vector:
-        layout = vector if layout == "" else None
+        layout = (
+            vector if layout == "" else "mv.T" if (vector, layout) == ("mv", "input.T") else None
+        )
     has_usual_bias = bias is None or (kind is Linear and bias.shape == (geometry.filters,))
     if not (has_usual_bias and are_aligned(*operands)) or kernels_may_differ(dtype):
         layout = None
@@ -58,6 +62,14 @@ def _product(
     is_usual = layout is not None and not in_fp16
     call = _known_call(geometry, dtype, tf32, bias is not None, layout or "", is_usual, in_fp16)
     return Match(call, operands)
+
+
+def _as_passed_on(matrix: Tensor) -> Tensor:
+    """PyTorch copies a matrix that repeats its values, as the gradient of a sum does."""
+    repeats = any(
+        size > 1 and not step for size, step in zip(matrix.shape, matrix.stride(), strict=True)
+    )
+    return matrix.contiguous() if repeats else matrix
 
 
 def _broadcasts(tensor: Tensor, shape: Shape) -> bool:

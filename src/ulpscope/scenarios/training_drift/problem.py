@@ -11,14 +11,14 @@ from torch.optim.adam import adam
 Weights = list[Tensor]  # a weight, then a bias, for each Linear in turn
 
 
-def draw_weights(width: int, depth: int, generator: torch.Generator) -> tuple[Weights, Weights]:
-    """Xavier-normal weights and zero biases for u and v, drawn on the generator's device."""
+def draw_weights(width: int, depth: int, device: torch.device | str) -> tuple[Weights, Weights]:
+    """Xavier-normal weights and zero biases for u and v, drawn by that device's generator."""
 
     def draw() -> Weights:
         weights = []
         for shape in [(width, 2), *[(width, width)] * (2 * depth), (1, width)]:
-            weight = torch.empty(shape, device=generator.device)
-            torch.nn.init.xavier_normal_(weight, generator=generator)
+            weight = torch.empty(shape, device=device)
+            torch.nn.init.xavier_normal_(weight)
             weights += [weight, weight.new_zeros(shape[0])]
         return weights
 

@@ -1,0 +1,245 @@
+"""Random draws from the GPU's own generator. One from a generator that is passed stays the CPU's.
+
+A kernel starts a thread for each value, up to as many as the card can run at once. In each round,
+every thread takes four words. So only a draw that is larger than that depends on the card.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ulpscope import torch_internals
+from ulpscope.arithmetic import philox
+from ulpscope.arithmetic.array_operations import fma
+from ulpscope.arithmetic.formats import Floats
+from ulpscope.arithmetic.philox import WORDS_PER_CALL, Words
+from ulpscope.ops.rule import filled, rounded
+from ulpscope.ops.tensors import (
+    DTYPE_NAMES,
+    Shape,
+    are_plain,
+    in_memory_order,
+    is_dense,
+    shape_text,
+    shared_dtype,
+    to_array,
+)
+from ulpscope.traces.calls import Call, KnownGpu, Match, Outputs, Planned
+from ulpscope.traces.gpu_generator import gpu_generator
+
+aten = torch.ops.aten
+_BLOCK = 256  # threads
+_WIDE_RANGE = 2**28  # from here on, an integer takes two words
+_BERNOULLI_CALLS = 3  # that a draw from a tensor of chances reserves, though it makes one
+
+
+class Card(NamedTuple):
+    most_threads: int
+
+    def __str__(self) -> str:
+        return f"Philox, in up to {self.most_threads:,} threads"
+
+    def threads_for(self, count: int) -> int:
+        return min(math.ceil(count / _BLOCK) * _BLOCK, self.most_threads)
+
+
+@dataclass(frozen=True)
+class DrawCall(Call):
+    name: str
+    shape: Shape
+    is_proved: bool
+    draw: Callable[..., Outputs] = field(compare=False, repr=False)  # takes a Card, and operands
+    native: Callable[..., Any] = field(compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.name} of {shape_text(self.shape) or 'a number'}"
+
+    def plan_on(self, gpu: KnownGpu) -> Planned:
+        return Planned(Card(gpu.most_threads), self.is_proved and gpu.follows_known_rules)
+
+    @np.errstate(all="ignore")
+    def replay(self, plan: Card, operands: Any) -> Outputs:
+        return self.draw(plan, *operands)
+
+    def run(self, operands: Any) -> Outputs:
+        outputs = self.native(operands[0].clone(), *operands[1:])
+        return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
+def take_words(calls: int, threads: int, reserved: int | None = None) -> Words:
+    """The generator's next words. A kernel may reserve more calls than it makes, or fewer."""
+    generator = gpu_generator()
+    return philox.words(generator.seed, generator.take(reserved or calls), calls, threads)
+
+
+def _dealt(
+    card: Card, count: int, numbers: Callable[[Words], NDArray[Any]], each: int = WORDS_PER_CALL
+) -> NDArray[Any]:
+    """A call gives `each` numbers. Every thread's first comes before any thread's second."""
+    threads = card.threads_for(count)
+    found = take_words(math.ceil(count / (threads * each)), threads)
+    return numbers(found).mT.reshape(-1)[:count]
+
+
+def _uniform(card: Card, x: Tensor, low: float = 0, high: float = 1) -> Floats:
+    start, end = rounded(low, x.dtype), rounded(high, x.dtype)
+    shares = _dealt(card, x.numel(), philox.uniform)
+    values = rounded(fma(shares, rounded(end - start, x.dtype), start), x.dtype)
+    return np.where(values == end, start, values)
+
+
+def _normal(card: Card, x: Tensor, mean: float = 0, std: float = 1) -> Floats:
+    return fma(_dealt(card, x.numel(), philox.normal), std, mean)
+
+
+def _exponential(card: Card, x: Tensor, rate: float = 1) -> Floats:
+    return _dealt(card, x.numel(), philox.exponential) * (1 / np.float32(rate))
+
+
+def _bernoulli(card: Card, x: Tensor, chance: float = 0.5) -> NDArray[Any]:
+    return _dealt(card, x.numel(), philox.uniform) < np.float32(chance)
+
+
+def _integers(card: Card, x: Tensor, low: int, high: int) -> NDArray[Any]:
+    def in_pairs(found: Words) -> NDArray[Any]:
+        return found[..., ::2].astype(np.uint64) << 32 | found[..., 1::2]
+
+    if high - low >= _WIDE_RANGE:
+        numbers = _dealt(card, x.numel(), in_pairs, each=2)
+    else:
+        numbers = _dealt(card, x.numel(), lambda found: found)
+    return (numbers % np.uint64(high - low)).astype(np.int64) + low
+
+
+def _filling(
+    operation: Any, values: Callable[..., NDArray[Any]], target: Tensor, *options: Any,
+    generator: torch.Generator | None = None,
+) -> Match | None:  # fmt: skip
+    """A draw that fills a tensor in the order of its memory."""
+    is_float = target.is_floating_point() or target.is_complex()
+    if generator or not are_plain(target) or None in options:
+        return None
+    if is_float and target.dtype not in DTYPE_NAMES:
+        return None
+    if (
+        is_float
+        and values is _integers
+        and max(map(abs, options)) * torch.finfo(target.dtype).eps > 1
+    ):
+        return None  # PyTorch then moves the bounds to numbers that the dtype has
+    try:  # PyTorch checks the options
+        operation(
+            torch.empty(1, dtype=target.dtype, device="cpu"), *options, generator=torch.Generator()
+        )
+    except (RuntimeError, ValueError):
+        return None
+
+    def draw(card: Card, x: Tensor) -> Outputs:
+        output = torch.empty_like(x)
+        flat = torch.from_numpy(np.ascontiguousarray(values(card, x, *options)))
+        in_memory_order(output).view(-1).copy_(flat)
+        return (output,)
+
+    call = _call(operation, target, draw, lambda x: operation(x, *options))
+    return Match(call, (target,), target.copy_)
+
+
+def _call(operation: Any, x: Tensor, draw: Any, native: Any, is_proved: bool = True) -> DrawCall:
+    # PyTorch cuts a tensor of 2 GB into parts.
+    is_proved &= gpu_generator().is_known and x.numel() * x.itemsize < 2**31
+    name = operation.overloadpacket.__name__.removeprefix("native_").strip("_")
+    return DrawCall(name, tuple(x.shape), is_proved, draw, native)
+
+
+def _read_chances(
+    target: Tensor, chances: Tensor, generator: torch.Generator | None = None
+) -> Match | None:
+    """Here each thread fills four neighbours, on any card."""
+    if generator or not shared_dtype(chances) or not are_plain(target, chances):
+        return None
+    if target.dtype == torch.float64 or target.is_complex():
+        return None
+
+    def draw(_: Card, x: Tensor, chances: Tensor) -> Outputs:
+        output = torch.empty_like(x).bernoulli_(chances, generator=torch.Generator())  # its checks
+        found = take_words(1, math.ceil(x.numel() / WORDS_PER_CALL), _BERNOULLI_CALLS)
+        shares = philox.uniform(found).reshape(-1)[: x.numel()].reshape(x.shape)
+        return (output.copy_(torch.from_numpy(np.asarray(shares <= to_array(chances)))),)
+
+    operation = aten.bernoulli_.Tensor
+    call = _call(operation, target, draw, operation, target.is_contiguous())
+    return Match(call, (target, chances), target.copy_)
+
+
+def _read_dropout(input: Tensor, chance: float, train: bool | None) -> Match | None:
+    if not shared_dtype(input) or train is False or not 0 <= chance < 1:
+        return None
+    # A thread takes as many neighbours as it can load at once, if that leaves none over.
+    run = math.gcd(16 // input.itemsize, input.numel(), input.storage_offset())
+    run, kept = run if is_dense(input) else 1, np.float32(1 - chance)
+
+    def draw(card: Card, x: Tensor) -> Outputs:
+        output, mask = torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)
+        if run == 1:
+            keeps = _dealt(card, x.numel(), philox.uniform) < kept
+            mask.copy_(torch.from_numpy(keeps).view(x.shape))
+        else:
+            keeps = _shares_in_runs(card, x.numel(), run) < kept
+            in_memory_order(mask).view(-1).copy_(torch.from_numpy(keeps))
+        return filled(output, to_array(x) * to_array(mask) * (1 / kept)), mask
+
+    operation = aten.native_dropout.default
+    return Match(_call(operation, input, draw, lambda x: operation(x, chance, True)), (input,))
+
+
+def _shares_in_runs(card: Card, count: int, run: int) -> Floats:
+    """A thread makes whole calls for each run, and drops the words that it does not need."""
+    threads, calls = card.threads_for(count), math.ceil(run / WORDS_PER_CALL)
+    rounds, reserved = (math.ceil(count / (threads * each)) for each in (run, WORDS_PER_CALL))
+    found = take_words(rounds * calls, threads, reserved).reshape(rounds, calls, threads, -1)
+    by_thread = found.transpose(0, 2, 1, 3).reshape(rounds, threads, -1)
+    return philox.uniform(by_thread[..., :run].reshape(-1)[:count])
+
+
+def _dropout(input: Tensor, chance: float, train: bool) -> Any:
+    """The CPU draws a mask and then multiplies. A GPU has one kernel for both."""
+    if train and 0 < chance < 1 and shared_dtype(input):
+        return torch.native_dropout(input, chance, train)[0]
+    return torch_internals.run_in_parts(aten.dropout.default, input, chance, train)
+
+
+_FILLERS: dict[Any, Callable[..., NDArray[Any]]] = {
+    aten.uniform_.default: _uniform,
+    aten.normal_.default: _normal,
+    aten.exponential_.default: _exponential,
+    aten.bernoulli_.float: _bernoulli,
+    getattr(aten.random_, "from"): _integers,
+    aten.random_.to: lambda card, x, high: _integers(card, x, 0, high),
+}
+READERS: dict[Any, Any] = {
+    **{each: partial(_filling, each, values) for each, values in _FILLERS.items()},
+    aten.bernoulli_.Tensor: _read_chances,
+    aten.native_dropout.default: _read_dropout,
+}
+# Each of these makes an empty tensor, and fills it with one of the draws above.
+_MAKERS = (
+    *(getattr(aten, name).default for name in ("rand", "randn", "randint", "bernoulli")),
+    *(getattr(aten, name).default for name in ("rand_like", "randn_like", "randint_like")),
+    *(each.generator for each in (aten.rand, aten.randn, aten.randint)),
+    aten.randint.low,
+    aten.randint.low_generator,
+    aten.randint_like.low_dtype,
+    aten.normal.float_float,
+    aten.bernoulli.p,
+)
+ROUTES: dict[Any, Any] = {
+    **{each: partial(torch_internals.run_portable_kernel, each) for each in _MAKERS},
+    aten.dropout.default: _dropout,
+}

@@ -1,0 +1,127 @@
+"""The operations on lists of tensors that optimizers and gradient clipping use on a GPU."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope import torch_internals
+from ulpscope.arithmetic import lanes
+from ulpscope.arithmetic.array_operations import fma, where
+from ulpscope.arithmetic.formats import Floats
+from ulpscope.ops.elementwise import add_product, add_quotient, lerp, times_reciprocal
+from ulpscope.ops.rule import by_rule, filled
+from ulpscope.ops.tensors import in_memory_order, is_dense, shared_dtype, to_array
+from ulpscope.traces.calls import Match
+
+_CHUNK, _THREADS, _TOTALS = 65_536, 512, 4  # a block of threads takes one chunk of a tensor
+
+# Each takes the operation's arguments, with one array or number in place of each list.
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "add": lambda x, y, alpha=1: fma(alpha, y, x),
+    "sub": lambda x, y, alpha=1: fma(-alpha, y, x),
+    "mul": lambda x, y: x * y,
+    "div": lambda x, y: x / y,
+    "neg": np.negative,
+    "sqrt": np.sqrt,
+    "reciprocal": np.reciprocal,
+    "lerp": lerp,
+    "addcmul": add_product,
+    "addcdiv": add_quotient,
+    **dict.fromkeys(("maximum", "clamp_min"), lambda x, y: where(np.isnan(x) | (x > y), x, y)),
+    **dict.fromkeys(("minimum", "clamp_max"), lambda x, y: where(np.isnan(x) | (x < y), x, y)),
+}
+# Their tensors may hold numbers for the whole list, or lie on the CPU.
+_UNKNOWN_FORMS = ("div.Tensor", "addcmul.Tensor", "addcdiv.Tensor", "lerp.List")
+
+
+def _read(operation: Any, formula: Callable[..., Any], *args: Any, **kwargs: Any) -> Match | None:
+    count = len(args[0])
+    columns = [each if isinstance(each, list | tuple) else [each] * count for each in args]
+    if not count or any(len(column) != count for column in columns):
+        return None
+    tensors = [x for column in columns if isinstance(column[0], Tensor) for x in column]
+    numbers = [None if isinstance(column[0], Tensor) else column for column in columns]
+    shapes = [x.shape for x in args[0]]
+    lists = (x for x in args[1:] if isinstance(x, list | tuple) and isinstance(x[0], Tensor))
+    if not shared_dtype(*tensors) or any([x.shape for x in each] != shapes for each in lists):
+        return None
+    if any(isinstance(x, Tensor) and x.ndim for x in args):
+        return None
+    if any(type(x) not in (int, float) for column in numbers if column for x in column):
+        return None
+    is_list = [isinstance(each, list | tuple) for each in args]
+
+    def arguments(values: Any) -> list[Any]:
+        remaining = iter(values)
+        return [column or [*islice(remaining, count)] for column in numbers]
+
+    def emulated(*operands: Tensor) -> tuple[Tensor, ...]:
+        rows = zip(operands, zip(*arguments(map(to_array, operands)), strict=True), strict=False)
+        return tuple(filled(torch.empty_like(x), formula(*row, **kwargs)) for x, row in rows)
+
+    def native(*operands: Tensor) -> tuple[Tensor, ...]:
+        given = (x if many else x[0] for x, many in zip(arguments(operands), is_list, strict=True))
+        return tuple(torch_internals.plain_form(operation)(*given, **kwargs))
+
+    def returned(*outputs: Tensor) -> list[Tensor] | None:
+        if not torch_internals.is_in_place(operation):
+            return [*outputs]
+        torch_internals.copy_each(args[0], outputs)
+        return None
+
+    name = operation.overloadpacket.__name__.strip("_")
+    # With gaps in a tensor, PyTorch takes them one by one, and that kernel divides otherwise.
+    is_proved = name != "foreach_div" or all(map(is_dense, tensors))
+    rule = "one formula in float32 for the whole list"
+    match = by_rule(name, rule, tuple(tensors), emulated, native, is_proved=is_proved)
+    return match._replace(returned=returned)
+
+
+def _sum_of_squares(chunk: Floats, has_remainder: bool) -> Floats:
+    """A thread loads four neighbours if none is left over, and otherwise four that lie apart."""
+    totals = lanes.lane_totals(chunk[None], _THREADS * _TOTALS, of_squares=True)[0]
+    by_thread = totals.reshape(_TOTALS, -1).T if has_remainder else totals.reshape(-1, _TOTALS)
+    return lanes.by_warps(lanes.in_order(by_thread))
+
+
+def _read_norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> Match | None:
+    if not tensors or order != 2 or dtype or not shared_dtype(*tensors):
+        return None
+
+    def length(x: Tensor) -> Tensor:
+        values = to_array(in_memory_order(x)).reshape(-1)
+        chunks = np.split(values, range(_CHUNK, len(values), _CHUNK))
+        sums = [_sum_of_squares(chunk, len(values) % _TOTALS > 0) for chunk in chunks]
+        total = lanes.by_warps(lanes.lane_totals(np.array(sums), _THREADS))
+        return filled(x.new_empty(()), np.sqrt(total))
+
+    is_proved = all(is_dense(x) and x.storage_offset() % _TOTALS == 0 for x in tensors)
+    match = by_rule(
+        "foreach_norm",
+        f"squares added in {_THREADS} threads",
+        tuple(tensors),
+        lambda *operands: tuple(map(length, operands)),
+        lambda *operands: tuple(torch_internals.NORM_OF_EACH(operands)),
+        is_proved=is_proved,
+    )
+    return match._replace(returned=lambda *outputs: [*outputs])
+
+
+def _readers() -> dict[Any, Any]:
+    readers: dict[Any, Any] = {torch_internals.NORM_OF_EACH: _read_norms}
+    for name, formula in _FORMULAS.items():
+        forms = (torch_internals.forms_of(f"_foreach_{name}{end}") for end in ("", "_"))
+        for operation in chain(*forms):
+            form = f"{name}.{str(operation).rpartition('.')[2]}"
+            if not form.endswith("out") and form not in _UNKNOWN_FORMS:
+                chosen = times_reciprocal if form == "div.Scalar" else formula
+                readers[operation] = partial(_read, operation, chosen)
+    return readers
+
+
+READERS = _readers()

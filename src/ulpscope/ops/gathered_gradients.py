@@ -1,0 +1,106 @@
+"""The backward passes of embeddings and of pooling, which add in order and use no atomics."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ulpscope.arithmetic.formats import Floats
+from ulpscope.ops.rule import by_rule, filled, rounded
+from ulpscope.ops.sums import pooling_windows
+from ulpscope.ops.tensors import are_plain, is_channels_last, shared_dtype, to_array
+from ulpscope.traces.calls import Match
+
+aten = torch.ops.aten
+_MOST_INDICES = 3072  # a GPU sorts any more than these, and may then use atomics
+_RUN = 32  # rows of an embedding's gradient that it adds up before it adds to the total
+_IN_ORDER = "added in order"
+
+
+def _sums_by(keys: Any, rows: Floats, count: int) -> Floats:
+    """For each key up to `count`, its rows added in order."""
+    totals = np.zeros((count, *rows.shape[1:]), np.float32)
+    np.add.at(totals, keys, rows)
+    return totals
+
+
+def _read_embedding(
+    grad: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool
+) -> Match | None:
+    if not (shared_dtype(grad) and are_plain(grad, indices)):
+        return None
+    if by_frequency or indices.numel() > _MOST_INDICES:
+        return None
+
+    def native(grad: Tensor, indices: Tensor) -> Any:
+        return aten.embedding_dense_backward(grad, indices, count, padding, False)
+
+    def emulated(grad: Tensor, indices: Tensor) -> Tensor:
+        ids = indices.long().flatten().numpy(force=True)
+        rows = to_array(grad).reshape(len(ids), -1)
+        totals = np.zeros((count, rows.shape[1]), np.float32)
+        for at in range(0, len(ids), _RUN):
+            used, places = np.unique(ids[at : at + _RUN], return_inverse=True)
+            sums = rounded(_sums_by(places, rows[at : at + _RUN], len(used)), grad.dtype)
+            totals[used] = rounded(totals[used] + sums, grad.dtype)
+        totals[padding : padding + 1] = 0
+        return filled(grad.new_empty(totals.shape), totals)
+
+    return by_rule("embedding_backward", _IN_ORDER, (grad, indices), emulated, native)
+
+
+def _read_max_pool(grad: Tensor, input: Tensor, *options: Any) -> Match | None:
+    *options, winners = options  # type: ignore[assignment]
+    if not shared_dtype(grad, input):
+        return None
+
+    def native(grad: Tensor, x: Tensor, winners: Tensor) -> Any:
+        return aten.max_pool2d_with_indices_backward(grad, x, *options, winners)
+
+    def emulated(grad: Tensor, x: Tensor, winners: Tensor) -> Tensor:
+        places, area = winners.flatten(-2).flatten(0, -2).numpy(force=True), x.shape[-2:].numel()
+        places = places + area * np.arange(len(places))[:, None]
+        totals = _sums_by(places.ravel(), to_array(grad).ravel(), x.numel())
+        return filled(native(grad, x, winners), totals)
+
+    return by_rule("max_pool2d_backward", _IN_ORDER, (grad, input, winners), emulated, native)
+
+
+def _read_average_pool(grad: Tensor, input: Tensor, *options: Any) -> Match | None:
+    if not shared_dtype(grad, input):
+        return None
+
+    def native(grad: Tensor, x: Tensor) -> Any:
+        return aten.avg_pool2d_backward(grad, x, *options)
+
+    def emulated(grad: Tensor, x: Tensor) -> Tensor:
+        output, (rows, columns, counts) = native(grad, x), pooling_windows(x, grad, options)
+        shares = rounded(to_array(grad) / rounded(counts, x.dtype), x.dtype)
+        totals = np.zeros(x.shape, np.float32)
+        # A value lies furthest into the earliest window that covers it.
+        for windows_down, down in _covered(*rows, x.shape[-2]):
+            for windows_across, across in _covered(*columns, x.shape[-1]):
+                totals[..., down[:, None], across] += shares[
+                    ..., windows_down[:, None], windows_across
+                ]
+        return filled(output, totals)
+
+    # With padding, PyTorch 2.11's channels-last kernel puts gradients in other places than the CPU.
+    is_proved = not (is_channels_last(input) and any(options[2]))
+    name = "avg_pool2d_backward"
+    return by_rule(name, _IN_ORDER, (grad, input), emulated, native, is_proved=is_proved)
+
+
+def _covered(starts: Any, ends: Any, size: int) -> list[tuple[Any, Any]]:
+    """For each step into a window, the furthest first: the windows with a value there, and it."""
+    places = (starts + step for step in reversed(range(np.max(ends - starts))))
+    inside = [(at, (at >= 0) & (at < np.minimum(ends, size))) for at in places]
+    return [(np.flatnonzero(has), at[has]) for at, has in inside]
+
+
+READERS: dict[Any, Any] = {
+    aten.embedding_dense_backward.default: _read_embedding,
+    aten.max_pool2d_with_indices_backward.default: _read_max_pool,
+    aten.avg_pool2d_backward.default: _read_average_pool,
+}

@@ -1,0 +1,32 @@
+"""Which tensors would be on the GPU.
+
+In an emulation every tensor stands for one there, but a tensor of one number may as well have been
+made on the CPU, and a GPU divides by such a number otherwise. It is surely on the GPU only if it
+came from a larger tensor.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+from weakref import WeakSet
+
+from torch import Tensor, UntypedStorage
+
+from ulpscope.traces.writes import has_plain_storage
+
+_COMPUTED: WeakSet[UntypedStorage] = WeakSet()
+
+
+def is_on_gpu(value: Any) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    if value.ndim or not has_plain_storage(value):
+        return value.ndim > 0
+    storage = value.untyped_storage()
+    return storage.nbytes() > value.itemsize or storage in _COMPUTED
+
+
+def note_results(args: Iterable[Any], output: Any) -> None:
+    for each in output if isinstance(output, tuple | list) else (output,):
+        is_number = isinstance(each, Tensor) and not each.ndim and has_plain_storage(each)
+        if is_number and any(map(is_on_gpu, args)):
+            _COMPUTED.add(each.untyped_storage())

@@ -1,0 +1,256 @@
+"""Random calls of the operations that training needs, and of the random draws."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from tests.ops.cases import OF_ONE, Case, Draws
+
+ACTIVATIONS = {
+    **{name: OF_ONE[name] for name in ("tanh", "sigmoid", "silu", "gelu", "gelu tanh", "mish")},
+    **{name: OF_ONE[name] for name in ("softplus", "elu", "selu", "leaky_relu", "hardswish")},
+    "hardsigmoid": functional.hardsigmoid,
+    "relu": torch.relu,
+    "relu6": functional.relu6,
+    "elu in place": lambda x: functional.elu(x * 1, 0.7, inplace=True),
+}
+OPTIMIZERS = {
+    "SGD": (torch.optim.SGD, {"momentum": 0.9, "weight_decay": 0.01}),
+    "Nesterov": (torch.optim.SGD, {"momentum": 0.8, "nesterov": True, "maximize": True}),
+    "Adam": (torch.optim.Adam, {}),
+    "AMSGrad": (torch.optim.Adam, {"amsgrad": True, "weight_decay": 0.1, "betas": (0.4, 0.9)}),
+    "AdamW": (torch.optim.AdamW, {"eps": 1e-4}),
+}
+
+
+def _in_turn(draws, options):
+    return [*options][draws.seed // 3 % len(options)]
+
+
+def _joined(tensors):
+    return torch.cat([each.detach().flatten().double() for each in tensors])
+
+
+def _with_gradients(function, count=1):
+    """The output, and the first `count` inputs' gradients. The last input comes from above."""
+
+    @torch.enable_grad()
+    def run(*inputs):
+        *inputs, above = inputs
+        wanted = [x.detach().requires_grad_() for x in inputs[:count] if x is not None]
+        remaining = iter(wanted)
+        output = function(
+            *(x if x is None else next(remaining) for x in inputs[:count]), *inputs[count:]
+        )
+        above = above.flatten()[: output.numel()].view(output.shape)
+        return _joined([output, *torch.autograd.grad(output, wanted, above)])
+
+    return run
+
+
+def _slope(draws):
+    name = _in_turn(draws, ACTIVATIONS)
+    edges = torch.tensor([0, 3, -3, 6, 20, -100], dtype=draws.dtype)
+    x = torch.cat([draws.values(3000 + draws.size(999), scale=14), edges])
+    return Case(name, _with_gradients(ACTIVATIONS[name]), [x, draws.values(len(x))])
+
+
+def _second_slope(draws):
+    name = draws.pick("tanh", "sigmoid", "silu", "gelu", "gelu tanh", "softplus", "elu", "softmax")
+    function, draws.dtype = ACTIVATIONS.get(name, lambda x: x.softmax(1)), torch.float32
+
+    def slope(x, weights):
+        return torch.autograd.grad((function(x) * weights).sum(), x, create_graph=True)[0]
+
+    shape = draws.size(30), 20 + draws.size(99)
+    return Case(name, _with_gradients(slope), [draws.values(*shape, scale=9) for _ in range(3)])
+
+
+def _loss(draws):
+    name, reduction = (
+        draws.pick("mse", "l1", "cross", "cross"),
+        draws.pick("mean", "mean", "sum", "none"),
+    )
+    rows = max(draws.size(9000), draws.size(99))
+    width = 1 + draws.size(max(200_000 // rows, 2))
+    x, above = draws.values(rows, width, scale=9), draws.values(rows, width)
+    text = f"{name} {reduction} of {rows}x{width}"
+    if name != "cross":
+        loss = getattr(functional, f"{name}_loss")
+        function = _with_gradients(lambda x, y: loss(x, y, reduction=reduction))
+        return Case(text, function, [x, draws.values(rows, width), above])
+    classes = torch.from_numpy(draws.rng.integers(width, size=rows))
+    weight, ignored = draws.pick(None, draws.values(width).abs() + 0.1), draws.pick(-100, 1)
+    function = _with_gradients(
+        lambda *xs: functional.cross_entropy(*xs, reduction=reduction, ignore_index=ignored)
+    )
+    return Case(f"{text}, weights {weight is not None}", function, [x, classes, weight, above])
+
+
+def _softmax_gradient(draws):
+    inner = draws.pick(1, 1, 1, draws.size(200))
+    shape = draws.size(5), draws.size(1024), inner
+    name = draws.pick("softmax", "log_softmax")
+    function = _with_gradients(lambda x: getattr(x, name)(1))
+    return Case(f"{name} {shape}", function, [draws.values(*shape), draws.values(*shape)])
+
+
+def _norm_gradient(draws):
+    draws.dtype, rows = torch.float32, max(draws.size(2000), draws.size(99))
+    width = max(draws.size(100_000 // rows), 2)
+    affine = [
+        draws.values(width) if has else None for has in draws.pick((1, 1), (1, 1), (1, 0), (0, 0))
+    ]
+    function = _with_gradients(lambda x, *affine: functional.layer_norm(x, (width,), *affine), 3)
+    inputs = [draws.values(rows, width), *affine, draws.values(rows, width)]
+    return Case(f"{rows}x{width} {[x is not None for x in affine]}", function, inputs)
+
+
+def _embedding(draws):
+    count, width, lookups = (
+        1 + draws.size(300),
+        draws.size(20),
+        draws.pick(0, 0, 3000) + draws.size(3000),
+    )
+    ids, padding = torch.from_numpy(draws.rng.integers(count, size=lookups)), draws.pick(None, 1)
+    function = _with_gradients(lambda table, ids: functional.embedding(ids, table, padding))
+    inputs = [draws.values(count, width), ids, draws.values(lookups, width)]
+    return Case(f"{lookups} of {count}x{width}", function, inputs)
+
+
+def _image(draws):
+    x = draws.values(draws.size(3), draws.size(40), 5 + draws.size(20), 5 + draws.size(20))
+    return x.contiguous(memory_format=draws.pick(torch.contiguous_format, torch.channels_last))
+
+
+def _pool_gradient(draws):
+    x, name = _image(draws), draws.pick("max_pool2d", "avg_pool2d")
+    options = draws.pick(2, 3, 5, (2, 3)), draws.size(3), draws.pick(0, 1)
+    is_ceil = draws.pick(False, True)
+    function = _with_gradients(lambda x: getattr(functional, name)(x, *options, ceil_mode=is_ceil))
+    text = f"{name} {x.shape} {x.stride()} {options}"
+    return Case(text, function, [x, draws.values(2 * x.numel())])
+
+
+def _upsampling(draws):
+    x, corners = _image(draws), draws.pick(False, False, True)
+    size = draws.pick(
+        {"scale_factor": 2}, {"scale_factor": 1.7}, {"size": (draws.size(70), draws.size(70))}
+    )
+    return Case(
+        f"{x.shape} {x.stride()} {size} {corners}",
+        lambda x: functional.interpolate(x, mode="bilinear", align_corners=corners, **size),
+        [x],
+    )
+
+
+def _ordering(draws):
+    x, name = draws.values(draws.size(4), 5 + draws.size(300)), draws.pick("topk", "sort")
+    options = (5, 1, draws.pick(True, False)) if name == "topk" else (1, draws.pick(True, False))
+    return Case(f"{name} {x.shape}", lambda x: _joined(getattr(x, name)(*options)), [x])
+
+
+def _optimizer(draws):
+    name, foreach = _in_turn(draws, OPTIMIZERS), draws.pick(None, None, False)
+    shapes = [(draws.size(40), draws.size(99)), (draws.size(99),)]
+    kind, options = OPTIMIZERS[name]
+
+    def steps(*tensors):
+        weights = [x.clone() for x in tensors[:2]]
+        optimizer = kind(weights, 0.03, foreach=foreach, **options)
+        for step in range(3):
+            for weight, gradients in zip(weights, tensors[2:], strict=True):
+                weight.grad = gradients[step].clone()
+            optimizer.step()
+        return _joined(weights)
+
+    inputs = [*(draws.values(*x) for x in shapes), *(draws.values(3, *x) for x in shapes)]
+    return Case(f"{name} foreach {foreach}", steps, inputs)
+
+
+def _clipping(draws):
+    draws.dtype, foreach, by_norm = (
+        torch.float32,
+        draws.pick(None, None, False),
+        draws.pick(1, 1, 1, 0),
+    )
+    sizes = [
+        max(draws.size(200_000), draws.size(200_000)),
+        *(draws.size(3000) for _ in range(draws.size(9))),
+    ]
+
+    def clip(*gradients):
+        weights = [torch.zeros_like(x) for x in gradients]
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient.clone()
+        clipper = nn.utils.clip_grad_norm_ if by_norm else nn.utils.clip_grad_value_
+        norm = clipper(weights, 0.7, foreach=foreach)
+        return _joined([*[norm] * by_norm, *(x.grad[:99] for x in weights)])
+
+    return Case(f"{sizes} foreach {foreach} by norm {by_norm}", clip, [*map(draws.values, sizes)])
+
+
+def _filled(name, *options):
+    return lambda x, draws: getattr(torch.empty_like(x), name)(*options)
+
+
+DRAWS = {
+    "rand": lambda x, draws: torch.rand(x.shape, dtype=x.dtype, device=x.device),
+    "randn": lambda x, draws: (
+        torch.randn_like(x)
+        if draws.pick(0, 1)
+        else torch.randn(x.shape, dtype=x.dtype, device=x.device)
+    ),
+    "randint": lambda x, draws: torch.randint(
+        draws.pick(0, -7), draws.pick(2, 50_257, 2**28 - 7, 2**40), x.shape, device=x.device
+    ),
+    "uniform_": _filled("uniform_", -0.3, 1.7),
+    "normal_": _filled("normal_", 0.1, 0.02),
+    "exponential_": _filled("exponential_", 0.7),
+    "bernoulli": lambda x, draws: draws.pick(
+        lambda: x.clone().bernoulli_(0.3), lambda: x.abs().clamp(max=1).contiguous().bernoulli()
+    )(),
+    "dropout": lambda x, draws: (
+        functional.dropout(x, draws.pick(0.1, 0.5), inplace=False)
+        if draws.pick(1, 1, 1, 0)
+        else functional.dropout(x.clone(), 0.2, inplace=True)
+    ),
+    "multinomial": lambda x, draws: torch.multinomial(
+        x[:9, :2000].abs().contiguous() + 0.01,
+        *draws.pick((1,), (1,), (min(3, x.shape[1]),), (7, True)),
+    ),
+}
+
+
+def _draws(draws):
+    """Each is followed by another, which shows whether it left the generator in the right place."""
+    names = _in_turn(draws, DRAWS), draws.pick(*[*DRAWS][:-1])
+    most = draws.pick(40, 300, 300, 300, 1800)
+    shape = [max(draws.size(most) for _ in range(4)) for _ in "12"]
+    x = draws.pick(draws.values(*shape), draws.values(*shape), draws.values(*shape[::-1]).T)
+    seed = int(draws.rng.integers(2**63)) >> draws.pick(0, 40)
+
+    def sequence(x):
+        torch.manual_seed(seed)
+        options = Draws(seed)
+        return _joined(
+            [*(DRAWS[name](x, options) for name in names), torch.rand(9, device=x.device)]
+        )
+
+    return Case(f"{names} of {x.shape} {x.stride()}", sequence, [x])
+
+
+FAMILIES = {
+    "slope": _slope,
+    "second_slope": _second_slope,
+    "loss": _loss,
+    "softmax_gradient": _softmax_gradient,
+    "norm_gradient": _norm_gradient,
+    "embedding": _embedding,
+    "pool_gradient": _pool_gradient,
+    "upsampling": _upsampling,
+    "ordering": _ordering,
+    "optimizer": _optimizer,
+    "clipping": _clipping,
+    "draws": _draws,
+}
