@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ulpscope.arithmetic import jit
 from ulpscope.arithmetic.array_operations import fma, where
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.special_unit import ex2, rcp
@@ -94,12 +95,22 @@ def log1p(x: Floats) -> Floats:
     return where((x > -1) & (x < np.inf) & (x != 0), result, np.log1p(x))
 
 
+_TANH_NEAR, _TANH_FAR, _TWO_LOG2_E = _constants("3F19999A 41102CB4 4038AA3B")
+_TANH_SERIES = tuple(_constants("3C80F082 BD563CAE 3E085941 BEAAA9ED 0"))
+
+
 def tanh(x: Floats) -> Floats:
-    near, far, two_log2_e = _constants("3F19999A 41102CB4 4038AA3B")
-    size = abs(x)
-    small = fma(_polynomial(x * x, "3C80F082 BD563CAE 3E085941 BEAAA9ED 0"), x, x)
-    large = fma(rcp(ex2(size * two_log2_e) + 1), -2, 1)
-    return where(size >= near, np.copysign(where(size >= far, 1, large), x), small)
+    """A training run spends much of its time here, so its last steps are compiled into one."""
+    reciprocals = rcp(ex2(abs(x) * _TWO_LOG2_E) + 1)
+    return np.asarray(jit.ufunc(_tanh, "f4(f4, f4)")(x, reciprocals, dtype=np.float32))
+
+
+def _tanh(x: Any, reciprocal: Any) -> Any:
+    series, one = _TANH_SERIES[0], np.float32(1)
+    for coefficient in _TANH_SERIES[1:]:
+        series = jit.fma(series, x * x, coefficient)
+    large = one if abs(x) >= _TANH_FAR else jit.fma(reciprocal, np.float32(-2), one)
+    return np.copysign(large, x) if abs(x) >= _TANH_NEAR else jit.fma(series, x, x)
 
 
 def erf(x: Floats) -> Floats:

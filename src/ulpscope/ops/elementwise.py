@@ -23,7 +23,7 @@ from ulpscope.traces.calls import Match
 from ulpscope.traces.capture import Reader
 
 aten = torch.ops.aten
-_CHUNK = 1 << 14  # values at a time, so that a formula's temporary arrays stay in the cache
+_CHUNK = 1 << 16  # values at a time, so that a formula's temporary arrays stay in the cache
 _LARGEST_FLOAT32 = torch.finfo(torch.float32).max
 OWN_FORMULA = "CUDA's own formula, in float32"
 _FUSED = "one fused multiply-add in float32"
@@ -120,14 +120,10 @@ def by_formula(
 
     def emulated(*operands: Tensor) -> Tensor:
         first = operands[0]
-        if (
-            len(operands) == 1
-            and first.dtype == dtype
-            and first.is_contiguous()
-            and first.ndim > 0
-            and first.numel() <= _CHUNK
-        ):
-            return filled(torch.empty_like(first), formula(*arguments([to_array(first)]), **kwargs))
+        are_alike = all((x.shape, x.stride(), x.dtype) == (first.shape, first.stride(), dtype) for x in operands)
+        if are_alike and first.is_contiguous() and first.ndim and first.numel() <= _CHUNK:
+            values = formula(*arguments(map(to_array, operands)), **kwargs)
+            return filled(torch.empty_like(first), values)
         output = _laid_out_for(operands, dtype, is_contiguous=operation is aten.pow.Scalar)
         order = sorted(range(output.ndim), key=output.stride, reverse=True)
         flat = [_flattened(to_array(x.to(dtype)), output.shape, order) for x in operands]
@@ -177,7 +173,7 @@ def _result_dtype(args: Any, tensors: list[Tensor], name: str) -> torch.dtype | 
 
 def _broadcast(tensors: list[Tensor]) -> bool:
     try:
-        np.broadcast_shapes(*(x.shape for x in tensors))
+        np.broadcast_shapes(*{x.shape for x in tensors})
     except ValueError:
         return False
     return True
