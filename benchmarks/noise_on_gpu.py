@@ -75,15 +75,10 @@ def run_operation(number):
     for sample in samples[:: len(samples) // SAMPLES_OF_EACH + 1]:
         inputs = [sample.input, list(sample.args), dict(sample.kwargs)]
         try:
-            with applied(NO_TF32):
-                outcome, _, said = outcome_of(
-                    lambda x, args, kwargs: info.op(x, *args, **kwargs), inputs
-                )
-        except (
-            Exception
-        ) as error:  # such as an empty result, or an argument that must stay on the CPU
+            outcome, _, said = outcome_of(lambda x, args, more: info.op(x, *args, **more), inputs)
+        except Exception as error:  # such as an empty result, or an index that must stay on the CPU
             outcome, said = NOT_RUN, ""
-            message = message or (f"{error}" if "disturbed" in str(error) else "")
+            message = message or str(error) * ("is empty" not in str(error))
         outcomes[outcome] += 1
         message = said or message
     return info.full_name, outcomes, message
@@ -91,6 +86,7 @@ def run_operation(number):
 
 def start_worker():
     torch.set_num_threads(1)
+    torch.backends.cudnn.allow_tf32 = False  # PyTorch's test helpers freeze the flags
     warnings.simplefilter("ignore")
     sys.stderr = open(os.devnull, "w")  # noqa: SIM115
 

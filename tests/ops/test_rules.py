@@ -10,12 +10,16 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import ulpscope
-from tests.ops import digests
+from tests.ops import cases, digests
 from tests.ops.cases import Draws, digest
 from tests.ops.families import FAMILIES, case
+from tests.ops.training_cases import DRAWS
 from ulpscope.devices.catalog import open_device
 
 DIGESTS = json.loads(digests.PATH.read_text())
+# These have calls for which no rule is known. A small sample of some would fall short by chance.
+PARTLY_EXACT = {"attention": 45, "layer_norm": 45, "selection": 1000, "draws": 200 * len(DRAWS)}
+PARTLY_EXACT |= dict.fromkeys(("second_slope", "embedding", "pool_gradient", "ordering"), 200)
 
 
 def check(family, wanted):
@@ -27,8 +31,9 @@ def check(family, wanted):
             found = each.run()
         exact += log.exact
         wrong += [each.text] * (log.exact and digest(found) != real)
+    print(f"\n{family}: {exact} of {len(wanted)} called exact")
     assert wrong == []
-    assert exact >= (0.7 if family in ("attention", "layer_norm", "selection") else 1) * len(wanted)
+    assert exact >= (0.7 if family in PARTLY_EXACT else 1) * len(wanted)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -43,13 +48,12 @@ def test_fresh_calls_have_this_h100s_bits(family):
     if not (is_known and torch.__version__.startswith("2.11.")):
         pytest.skip("the rules are those of an H100 with PyTorch 2.11")
     first = secrets.randbelow(10**9)
-    # About 76% of selections are exact, so a small sample would often fall short by chance.
-    seeds = range(first, first + (1000 if family == "selection" else 45))
+    seeds = range(first, first + PARTLY_EXACT.get(family, 90))
     check(family, {seed: digest(case(family, seed).run("cuda")) for seed in seeds})
 
 
 @pytest.mark.parametrize(
-    "family", [each for each in FAMILIES if each not in ("function", "selection")]
+    "family", [each for each in cases.FAMILIES if each not in ("function", "selection")]
 )
 @pytest.mark.parametrize("gpu", ["v100", "a100"])
 def test_on_other_gpus_a_rule_is_an_estimate_that_is_close_to_float64(family, gpu):

@@ -1,5 +1,7 @@
 """Small training runs, whose weights and data are the same on every machine."""
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import nn
@@ -52,6 +54,10 @@ RUNS = {
 }
 EXACT = "classifier", "residual", "regression"
 BATCH = 96
+RECORDING = Path(__file__).parents[1] / "data" / "trainings_h100.json"
+DRIFT_POINTS = problem.draw_points(Params().points)
+# Seeds and numbers of epochs, of runs whose digests are stored. None was used to find a rule.
+SHORT_DRIFT, LONG_DRIFTS = (9100, 12), ((9101, 2000), (9102, 2000), (9103, 2000))
 
 
 def build(name, seed, device="cpu"):
@@ -90,10 +96,9 @@ def train(model, optimizer, data, seed):
 def drift(seed, epochs, device="cpu"):
     """The Training drift problem at its default sizes, with its weights drawn on the device."""
     params = Params()
-    points = problem.draw_points(params.points)
     torch.manual_seed(seed)
     weights = problem.draw_weights(params.width, params.depth, device)
-    training = problem.Training(*weights, *points, params.learning_rate)
+    training = problem.Training(*weights, *DRIFT_POINTS, params.learning_rate)
     for _ in range(epochs):
         training.train_one_epoch()
     return torch.cat([each.detach().flatten() for each in training.u.weights + training.v.weights])

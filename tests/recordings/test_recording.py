@@ -36,7 +36,7 @@ def test_a_version_1_file_opens_whole(tmp_path):
     save_recording(recording, tmp_path / "again.json")
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(
         VERSION_1.read_text()
-    ) | {"version": 2}
+    ) | {"version": 3}
 
 
 def test_a_version_2_file_opens_whole(tmp_path):
@@ -87,7 +87,7 @@ def test_a_damaged_timing_is_named(timing):
         (b"", "not valid JSON"),
         (b"\xff\xfe\x00", "not valid JSON"),
         (b"[]", "not a recording"),
-        (b'{"format": "ulpscope-recording", "version": 3}', "upgrade ulpscope"),
+        (b'{"format": "ulpscope-recording", "version": 4}', "upgrade ulpscope"),
         (b'{"format": "ulpscope-recording", "version": 1}', "missing required field `gpu`"),
     ],
 )

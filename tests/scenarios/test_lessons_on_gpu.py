@@ -1,10 +1,8 @@
 import pytest
-import torch
 
 from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios import mantissa, other_causes
-from ulpscope.scenarios.other_causes.seeds import cuda_uniform, draw
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS
 from ulpscope.scenarios.reduction_order.revealing import reveal_matmul, reveal_sum
 from ulpscope.traces.provenance import Source
@@ -49,12 +47,6 @@ def test_a_real_matmul_confirms_the_traced_step(gpu):
     results = [run(mantissa, gpu, "one-step", seed=seed, spread=seed % 9) for seed in range(30)]
     print("\nsteps confirmed:", sum(result.metrics["checked"] for result in results), "of 30")
     assert all(result.metrics["checked"] for result in results)
-
-
-@pytest.mark.parametrize("seed", [0, 1, 42, 2**32 - 1])
-def test_philox_gives_the_gpus_random_numbers(seed):
-    drawn = draw(seed, torch.device("cuda"), False).tolist()
-    assert drawn == [cuda_uniform(seed, thread) for thread in range(16)]
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
+import ulpscope
 from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import shipped_recording
 from ulpscope.scenarios.other_causes import SCENARIO
-from ulpscope.scenarios.other_causes.seeds import cuda_uniform
+from ulpscope.scenarios.other_causes.seeds import draw
 from ulpscope.traces.provenance import Source
 
 GPU_ONLY = ("seeds", "atomics", "division", "division-169", "in-place", "fused")
@@ -50,7 +51,10 @@ def test_runs_in_made_up_orders_are_not_credited_to_the_gpu():
 def test_philox_gives_the_recorded_draw():
     draws = run("seeds").tables["draws"]
     recorded = draws[draws["side"] == "GPU"]["value"].tolist()
-    assert recorded == [cuda_uniform(0, thread) for thread in range(16)]
+    with ulpscope.emulate("h100"):
+        assert draw(0, "cpu").tolist() == recorded
+    assert run("seeds", seed=5).provenance.source == "emulated"
+    assert f"share the first {108 * 2048:,}" in run("seeds").explanation[2]
 
 
 @pytest.mark.parametrize("preset", [preset.name for preset in SCENARIO.presets])

@@ -25,7 +25,8 @@ def run(preset=None, device="h100", **values):
 
 
 def tiny_training(dtype=torch.float32):
-    weights = problem.draw_weights(6, 2, torch.Generator().manual_seed(1))
+    torch.manual_seed(1)
+    weights = problem.draw_weights(6, 2, "cpu")
     u, v = ([weight.to(dtype) for weight in each] for each in weights)
     return problem.Training(u, v, *problem.draw_points(20), 1e-2)
 
@@ -68,13 +69,38 @@ def test_checkpoints_rise_from_the_start_to_the_last_epoch(epochs):
     assert (marks[:2], marks[-1]) == ([0, 1], epochs)
 
 
-def test_as_reported_runs_live_with_a_stand_in_generator():
+def test_as_reported_at_other_sizes_is_one_plausible_history():
     result = run("as-reported")
     assert result.provenance.source == "estimated"
     assert result.metrics["initial_distance"] > 1
     assert result.finding.startswith("They never started from the same weights")
     assert result.notes[0].startswith("Live training")
-    assert "stands in" in result.notes[1]
+    assert "one plausible history" in result.notes[1]
+
+
+@pytest.mark.parametrize("preset", ["as-reported", "same-weights", "tf32", "nothing"])
+def test_at_the_default_sizes_a_live_run_is_the_h100s_own(preset):
+    params = SCENARIO.params(preset, epochs=3, seed=77, learning_rate=0.003)
+    assert finish(SCENARIO.experiment(params, open_device("h100"))).provenance.source == "emulated"
+
+
+def test_a_live_run_follows_the_losses_that_a_real_h100_had():
+    real, live = (
+        finish(SCENARIO.experiment(SCENARIO.params(epochs=epochs), open_device("h100")))
+        .tables["curves"]
+        .query("seed == 0 and epoch <= 20 and twin != 'CPU'")
+        for epochs in (2000, 20)
+    )
+    assert live.loss.tolist() == pytest.approx(real.loss.tolist(), rel=6e-4)  # four digits are kept
+
+
+def test_the_first_weight_that_differs_is_the_one_that_was_nudged():
+    tables = run("one-ulp").tables
+    (weight,) = tables["first-weight"].to_dict("records")
+    first, second = (torch.tensor(weight[side]) for side in ("first", "second"))
+    assert (weight["index"], weight["epoch"], weight["differing"]) == (0, 0, 1)
+    assert second == first.nextafter(first + 1)
+    assert tables["first-weight-gaps"].gap[0] == pytest.approx(float(second - first), rel=1e-3)
 
 
 def test_one_ulp_is_measured_on_the_cpu_whatever_the_device():

@@ -22,7 +22,7 @@ def emulate(gpu: str | os.PathLike[str] = "h100") -> Iterator[Trace]:
 
     The object that the block gives says whether everything was `exact`, and if not, what was
     `inexact`. It also lists what was `emulated`, `estimated` and `left_to_cpu`, and prints as a
-    summary. Gradients work, but most backward kernels other than matrix products are the CPU's.
+    summary. Gradients, optimizers and random draws are the GPU's too.
     """
     with _open(gpu).emulating() as log:
         yield log

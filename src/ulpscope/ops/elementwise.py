@@ -120,7 +120,9 @@ def by_formula(
 
     def emulated(*operands: Tensor) -> Tensor:
         first = operands[0]
-        are_alike = all((x.shape, x.stride(), x.dtype) == (first.shape, first.stride(), dtype) for x in operands)
+        are_alike = all(
+            (x.shape, x.stride(), x.dtype) == (first.shape, first.stride(), dtype) for x in operands
+        )
         if are_alike and first.is_contiguous() and first.ndim and first.numel() <= _CHUNK:
             values = formula(*arguments(map(to_array, operands)), **kwargs)
             return filled(torch.empty_like(first), values)

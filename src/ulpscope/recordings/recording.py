@@ -19,7 +19,7 @@ from ulpscope.traces.calls import Call, Entry
 
 T = TypeVar("T")
 
-RECORDING = StoredFormat("recording", 2, "`ulpscope record`")
+RECORDING = StoredFormat("recording", 3, "`ulpscope record`")
 _MOST_CALLS = 500_000
 SHIPPED_PATH = Path(__file__).with_name("h100.json")
 

@@ -7,51 +7,58 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import measure_gap
-from ulpscope.lab import Device, Result
+from ulpscope.devices.catalog import emulated_gpu
+from ulpscope.lab import Device, Labelled, Result, cpu_device
 from ulpscope.scenarios.other_causes.demonstration import (
     Demonstration,
     Params,
-    observe_or_estimate,
     who_ran,
 )
 from ulpscope.storage import of_length
 from ulpscope.text import number
+from ulpscope.traces import randomness
 
-DRAWS = 16
-
-
-def draw(seed: int, device: torch.device, on_cpu_first: bool) -> torch.Tensor:
-    where = torch.device("cpu") if on_cpu_first else device
-    generator = torch.Generator(where).manual_seed(seed)
-    return torch.rand(16, generator=generator, device=where).to(device).cpu()
+DRAWS, _LARGE = 16, 300_000
 
 
-def cuda_uniform(seed: int, thread: int) -> float:
-    """A CUDA thread's first `torch.rand` number. In a short draw, thread i gives element i.
+def draw(seed: int, device: torch.device, count: int = 16) -> torch.Tensor:
+    torch.manual_seed(seed)
+    return torch.rand(count, device=device)
 
-    The generator is Philox 4×32 with ten rounds, from Salmon et al., "Parallel Random Numbers:
-    As Easy as 1, 2, 3".
-    """
-    word = 2**32
-    a, b, c, d = 0, 0, thread, 0
-    key_high, key_low = divmod(seed, word)
-    for _ in range(10):
-        high_a, low_a = divmod(0xD2511F53 * a, word)
-        high_c, low_c = divmod(0xCD9E8D57 * c, word)
-        a, b, c, d = high_c ^ b ^ key_low, low_c, high_a ^ d ^ key_high, low_a
-        key_low, key_high = (key_low + 0x9E3779B9) % word, (key_high + 0xBB67AE85) % word
-    return float(np.float32((float(np.float32(a)) + 0.5) / word)) % 1.0
+
+def _drawn_on(device: Device, seed: int, count: int = DRAWS) -> Labelled[list[float]]:
+    with randomness.preserved(device.torch_device):
+        ran = device.run(lambda: draw(seed, device.torch_device, count))
+    return Labelled(ran.value.tolist(), ran.provenance)
+
+
+def _two_cards(seed: int) -> str:
+    first, second = (
+        np.array(_drawn_on(emulated_gpu(x), seed, _LARGE).value) for x in ("a100", "h100")
+    )
+    return (
+        "**Two GPUs can differ too, but only in large tensors.** Each value gets a worker of its "
+        f"own, until the card has no more, and from there on workers take turns. Of {_LARGE:,} "
+        f"numbers, an A100 and an H100 share the first {(first != second).argmax():,}, which is "
+        "how many workers the A100 has. That is an estimate: no real A100 was tried."
+    )
 
 
 def run(params: Params, device: Device) -> Result:
-    cpu = draw(params.seed, torch.device("cpu"), True).tolist()
-    seen = observe_or_estimate(
-        device,
-        f"seeds/{params.seed}/{params.fixed}",
+    cpu = _drawn_on(cpu_device(), params.seed).value
+
+    def on_device() -> Labelled[list[float]]:
+        if not params.fixed:
+            return _drawn_on(device, params.seed)
+        moved = device.run(torch.clone, torch.tensor(cpu))
+        return Labelled(moved.value.tolist(), moved.provenance)
+
+    # A recording comes first, since it may be of a GPU that has another kind of generator.
+    key, kind = (
+        f"other-causes/seeds/{params.seed}/{params.fixed}",
         Annotated[list[float], of_length(DRAWS)],
-        lambda: draw(params.seed, device.torch_device, params.fixed).tolist(),
-        lambda: cpu if params.fixed else [cuda_uniform(params.seed, i) for i in range(DRAWS)],
     )
+    seen = device.observe(key, kind, lambda: on_device().value) or on_device()
     gap = measure_gap(seen.value, cpu)
     if gap.differing:
         finding = (
@@ -78,9 +85,10 @@ def run(params: Params, device: Device) -> Result:
             f"With seed {params.seed}, `torch.rand` starts at {cpu[0]:.4f} on the CPU"
             + f", and at {seen.value[0]:.4f} on the {who_ran(seen, device)}" * bool(gap.differing)
             + ".",
+            _two_cards(params.seed),
         ),
         notes=seen.if_estimated(
-            "This draw was not recorded. It is worked out by the GPU's algorithm, Philox."
+            "These are the numbers of NVIDIA's generator, which was checked on an H100 only."
         ),
     )
 
@@ -93,11 +101,10 @@ DEMONSTRATION = Demonstration(
     uses=("seed",),
     run=run,
     script_body="""
-        cpu = draw(params.seed, torch.device("cpu"), True).double()
-        if emulated and not params.fixed:
-            drawn = torch.tensor([cuda_uniform(params.seed, thread) for thread in range(16)])
-        else:
-            drawn = draw(params.seed, device, params.fixed)
+        drawn = cpu = draw(params.seed, torch.device("cpu"))
+        if not params.fixed:
+            with as_device():
+                drawn = draw(params.seed, device).cpu()
         gaps = (drawn.double() - cpu).abs()
         report(differing=gaps.count_nonzero(), max_abs=gaps.max())
     """,

@@ -97,6 +97,20 @@ def _distances(
     return layers, drawn, {"x": x, "y": y}
 
 
+def first_weight_gap(result: Result, epochs: int) -> theme.Chart:
+    gaps = result.tables["first-weight-gaps"]
+    drawn = gaps[gaps["gap"] > 0]
+    y = error_y("gap", "Gap in this weight", decades(drawn["gap"], (1e-9, 1)), 6, relative=False)
+    line = (
+        Plot(drawn).mark_line(point=True, color=_SEED_COLOURS[0]).encode(x=_epoch_axis(epochs), y=y)
+    )
+    return layered(
+        line,
+        notes=["Epochs at which its two values were equal again are not drawn"]
+        * (len(drawn) < len(gaps)),
+    )
+
+
 def printed_errors(result: Result, epochs: int) -> theme.Chart:
     return _twin_curves(result, epochs, "printed_error", "Score")
 

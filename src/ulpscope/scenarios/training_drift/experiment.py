@@ -56,17 +56,9 @@ def _from_recording(params: Params, device: Device) -> Result | None:
 
 def _train_live(params: Params, device: Device) -> Steps[Result]:
     pair = pair_for(params.twin, device)
-    setting = Setting(
-        params,
-        pair,
-        _live_provenance(pair, device),
-        on_gpu=device.is_gpu,
-        has_tf32=device.has_tf32,
-        notes=_live_notes(params, pair, device),
-    )
     checkpoints = set(checkpoint_epochs(params.epochs))
     histories: list[History] = []
-    partial = None
+    partial, is_exact = None, True
     # A fraction above 0 tells the page at once that this run is slow.
     yield Progress(0.1 / (params.epochs * params.seeds), "Drawing the weights")
     for index, seed in enumerate(params.all_seeds):
@@ -86,34 +78,34 @@ def _train_live(params: Params, device: Device) -> Steps[Result]:
                     yield Progress(fraction, label, partial)
                     seen.append(run.checkpoint(loss))
                 histories[-1].add(*seen)
+                is_exact &= all(run.is_exact for run in runs)
+                setting = _live_setting(params, pair, device, is_exact)
                 partial = result_so_far(histories, setting)
                 yield Progress(fraction, label, partial)
     return final_result(histories, setting)
 
 
-def _live_provenance(pair: Pair, device: Device) -> Provenance:
-    second = pair[1]
-    if device.is_emulated and second.on_device:
-        # Whole training runs were never checked against a GPU's bits.
-        return Provenance(Source.ESTIMATED, device.name)
-    return Provenance(Source.MEASURED, (device if second.on_device else cpu_device()).name)
+def _live_setting(params: Params, pair: Pair, device: Device, is_exact: bool) -> Setting:
+    provenance = Provenance(Source.MEASURED, (device if pair[1].on_device else cpu_device()).name)
+    if device.is_emulated and pair[1].on_device:
+        provenance = Provenance(Source.EMULATED if is_exact else Source.ESTIMATED, device.name)
+    notes = _live_notes(params, pair, device, provenance.source)
+    return Setting(params, pair, provenance, device.is_gpu, device.has_tf32, notes)
 
 
-def _live_notes(params: Params, pair: Pair, device: Device) -> tuple[str, ...]:
+def _live_notes(params: Params, pair: Pair, device: Device, source: Source) -> tuple[str, ...]:
     second = pair[1]
     notes = [
         f"Live training: {counted(2 * params.seeds, 'run')} of {counted(params.epochs, 'epoch')}."
         + " That can take minutes." * (params.seeds * params.epochs > _QUICK_EPOCHS)
     ]
-    if second.device_generator and device.is_emulated:
+    if source is Source.EMULATED:
+        notes.append("The GPU's run is the one that the real GPU would make, in every bit.")
+    if source is Source.ESTIMATED:
         notes.append(
-            "No GPU drew these weights. An independent generator on the CPU stands in for the "
-            "GPU's, so the distance is typical but the weights are not those that a GPU would draw."
-        )
-    if second.on_device and device.is_emulated and not second.points_reversed:
-        notes.append(
-            "The GPU is emulated, and whole training runs were never checked against a real one. "
-            "Any last bit that differs is amplified, so a real GPU may drift along another path."
+            "This is one plausible history, and not the GPU's own: its order of adding is known "
+            "only for an H100, at the default width, depth and points. Training amplifies any last "
+            "bit that differs."
         )
     if second.points_reversed:
         reason = "float64 is not emulated" if device.is_emulated else "This GPU has no float64"

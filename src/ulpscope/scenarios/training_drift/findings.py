@@ -61,7 +61,11 @@ def final_result(histories: Sequence[History], setting: Setting) -> Result:
         finding=_finding(main, setting),
         provenance=setting.provenance,
         metrics=_metrics(histories),
-        tables={**_curve_tables(histories, setting), "solutions": _solutions(main)},
+        tables={
+            **_curve_tables(histories, setting),
+            "solutions": _solutions(main),
+            **_first_weight(main),
+        },
         explanation=_explanation(histories, setting),
         notes=setting.notes,
     )
@@ -121,6 +125,18 @@ def _solutions(history: History) -> pd.DataFrame:
             "difference": difference,
         }
     )
+
+
+def _first_weight(history: History) -> dict[str, pd.DataFrame]:
+    if not (weight := history.first_weight):
+        return {}
+    epochs = history.curves["epoch"][len(history.curves["epoch"]) - len(weight.gaps) :]
+    facts = {"index": weight.index, "epoch": weight.epoch, "differing": weight.differing}
+    facts |= dict(zip(("first", "second"), weight.values, strict=True))  # type: ignore[arg-type]
+    return {
+        "first-weight": pd.DataFrame([facts]),
+        "first-weight-gaps": pd.DataFrame({"epoch": epochs, "gap": np.array(weight.gaps, float)}),
+    }
 
 
 def _epochs(history: History) -> str:

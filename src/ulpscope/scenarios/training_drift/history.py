@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 import torch
 
 from ulpscope.scenarios.training_drift.problem import distance
@@ -19,6 +20,16 @@ _Column = list[float | None]  # None stands for a value that is not finite
 _Map = Annotated[_Column, of_length(MAP_SIDE**2)]
 
 
+class FirstWeight(msgspec.Struct):
+    """The first of u's weights to differ between the twins."""
+
+    index: Count  # among all of them, flattened
+    epoch: Count
+    values: tuple[float, float]  # in each twin, at that epoch
+    differing: Count  # how many weights differed then
+    gaps: _Column  # between its two values, at each checkpoint from then on
+
+
 class StoredHistory(msgspec.Struct, omit_defaults=True):
     epoch: Annotated[list[Count], msgspec.Meta(min_length=2)]
     distance: _Column
@@ -28,10 +39,13 @@ class StoredHistory(msgspec.Struct, omit_defaults=True):
     second_error: _Column
     first_solution: _Map | None = None  # only the first seed has maps
     difference: _Map | None = None
+    first_weight: FirstWeight | None = None
 
     def __post_init__(self) -> None:
         if any(len(getattr(self, name)) != len(self.epoch) for name in CURVES):
             raise ValueError("a curve has the wrong length")
+        if self.first_weight and len(self.first_weight.gaps) > len(self.epoch):
+            raise ValueError("a weight has more gaps than the run has checkpoints")
 
 
 @dataclass
@@ -41,6 +55,7 @@ class History:
     seed: int
     curves: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in CURVES})
     maps: dict[str, list[float]] = field(default_factory=dict)
+    first_weight: FirstWeight | None = None
 
     def add(self, first: Checkpoint, second: Checkpoint) -> None:
         values = (
@@ -53,9 +68,19 @@ class History:
         )
         for name, value in zip(CURVES, values, strict=True):
             self.curves[name].append(value)
+        self._follow_first_weight(first, second)
         # Keep the difference, not the second solution, so that it survives the stored digits.
         maps = (first.solution, second.solution - first.solution)
         self.maps = {name: values.tolist() for name, values in zip(MAPS, maps, strict=True)}
+
+    def _follow_first_weight(self, first: Checkpoint, second: Checkpoint) -> None:
+        gaps = np.abs(second.weights - first.weights)
+        if not self.first_weight and len(differing := np.flatnonzero(gaps > 0)):
+            at = int(differing[0])
+            values = float(first.weights[at]), float(second.weights[at])
+            self.first_weight = FirstWeight(at, first.epoch, values, len(differing), [])
+        if self.first_weight:
+            self.first_weight.gaps.append(_stored(float(gaps[self.first_weight.index])))
 
     def last(self, curve: str) -> float:
         return self.curves[curve][-1]
@@ -63,7 +88,7 @@ class History:
     def to_stored(self, with_maps: bool) -> StoredHistory:
         columns = {**self.curves, **(self.maps if with_maps else {})}
         stored: Any = {name: list(map(_stored, column)) for name, column in columns.items()}
-        return StoredHistory(**stored)
+        return StoredHistory(**stored, first_weight=self.first_weight)
 
     @classmethod
     def from_stored(cls, seed: int, stored: StoredHistory) -> "History":
@@ -71,7 +96,7 @@ class History:
             {name: _loaded(column) for name in names if (column := getattr(stored, name))}
             for names in (CURVES, MAPS)
         )
-        return cls(seed, curves, maps)
+        return cls(seed, curves, maps, stored.first_weight)
 
 
 def _stored(value: float) -> float | None:

@@ -19,6 +19,7 @@ from ulpscope.scenarios.training_drift.twins import Checkpoint, Run, Setup, pair
 
 GPU_BYTES_PER_WORKER = 3 * 2**29  # a CUDA context and its libraries, with room to spare
 RECORDED_PARAMS = Params(seeds=3)
+_EPOCHS_IN_A_ROUND = 3  # in which each of the two networks learns
 
 Runs = dict[tuple[Setup, int], list[Checkpoint]]
 
@@ -42,6 +43,13 @@ def recorded_histories(params: Params, device: Device) -> Labelled[list[History]
 
 def record(device: Device, params: Params = RECORDED_PARAMS) -> Steps[None]:
     """Train every kind of twin. A run that several kinds share is trained once."""
+    for twin in ("same-weights", "tf32"):  # a few epochs here, so that their plans are recorded
+        _train(
+            pair_for(twin, device)[1],
+            params.seed,
+            replace(params, epochs=_EPOCHS_IN_A_ROUND),
+            device,
+        )
     setups = dict.fromkeys(setup for twin in TWINS for setup in pair_for(twin, device))
     runs = yield from _train_in_parallel(list(setups), params, device)
     for twin in TWINS:
@@ -88,7 +96,11 @@ def _worker_count(device: Device) -> int:
 
 def _train_alone(setup: Setup, seed: int, params: Params, device_key: str) -> list[Checkpoint]:
     torch.set_num_threads(1)
-    run = Run(setup, params, seed, open_device(device_key if setup.on_device else "cpu"))
+    return _train(setup, seed, params, open_device(device_key if setup.on_device else "cpu"))
+
+
+def _train(setup: Setup, seed: int, params: Params, device: Device) -> list[Checkpoint]:
+    run = Run(setup, params, seed, device)
     checkpoints = [run.checkpoint(run.loss())]
     for epoch in twins.checkpoint_epochs(params.epochs)[1:]:
         for _ in range(checkpoints[-1].epoch, epoch):

@@ -1,11 +1,9 @@
 """The twins as a standalone program."""
 
-from dataclasses import replace
-
 from ulpscope.lab import standalone_script
 from ulpscope.scenarios.training_drift import problem
 from ulpscope.scenarios.training_drift.params import Params
-from ulpscope.scenarios.training_drift.twins import PAIRS, STAND_IN_SEED_MASK, Setup
+from ulpscope.scenarios.training_drift.twins import PAIRS, Setup
 
 _BODY = """\
 from contextlib import nullcontext as on_cpu
@@ -13,9 +11,10 @@ from contextlib import nullcontext as on_cpu
 from torch.optim.adam import adam
 
 
-def start(on="cpu", draw_on="cpu", seed=params.seed, dtype=torch.float32, nudged=False, flip=False):
-    generator = torch.Generator(draw_on).manual_seed(seed)
-    u, v = draw_weights(params.width, params.depth, generator)
+def start(on="cpu", draws_there=False, dtype=torch.float32, nudged=False, flip=False):
+    torch.manual_seed(params.seed)
+    with as_device() if draws_there else on_cpu():
+        u, v = draw_weights(params.width, params.depth, on if draws_there else "cpu")
     if nudged:
         nudge(u)
     u, v = ([weight.to(on, dtype) for weight in weights] for weights in (u, v))
@@ -65,17 +64,14 @@ def script(params: Params) -> str:
         ),
         vars(problem),
         needs_gpu=second.on_device,
-        # The page has these runs from a real GPU, and emulated training would take another path.
-        can_emulate=replace(params, twin=Params.twin, seeds=1) != Params(),
     )
 
 
 def _arguments(setup: Setup) -> str:
     arguments = {
         "on=device": setup.on_device,
-        "draw_on=device": setup.device_generator,
-        # With no GPU, another seed stands in for its generator, and another order for its float64.
-        f"seed=params.seed ^ {STAND_IN_SEED_MASK:#x} * emulated": setup.device_generator,
+        "draws_there=True": setup.device_generator,
+        # With no GPU, another order of adding stands in for its float64.
         "flip=emulated": setup.float64 and setup.on_device,
         "dtype=torch.float64": setup.float64,
         "nudged=True": setup.nudged,

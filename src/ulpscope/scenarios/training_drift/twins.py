@@ -1,6 +1,7 @@
 """Twins: two runs of one problem that differ in one thing."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,10 +11,9 @@ from ulpscope.arithmetic.formats import Doubles
 from ulpscope.lab import Device, Flags, cpu_device
 from ulpscope.scenarios.training_drift import problem
 from ulpscope.scenarios.training_drift.params import Params
+from ulpscope.traces import randomness
 
 MAP_SIDE = 21
-# Sets the stand-in generator far from every seed that a visitor compares it with.
-STAND_IN_SEED_MASK = 0x5DEECE66
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,11 @@ class Run:
     def __init__(self, setup: Setup, params: Params, seed: int, device: Device) -> None:
         self._device = device if setup.on_device else cpu_device()
         self._flags = Flags(matmul_tf32=setup.tf32)
-        u, v = problem.draw_weights(params.width, params.depth, self._generator(setup, seed))
+        self.is_exact = True  # on an emulated GPU: whether all so far had the real one's bits
+        drawer = device if setup.device_generator else cpu_device()
+        with randomness.preserved(device.torch_device), self._on(drawer):
+            torch.manual_seed(seed)
+            u, v = problem.draw_weights(params.width, params.depth, drawer.torch_device)
         if setup.nudged:
             problem.nudge(u)
         inside, edges = problem.draw_points(params.points)
@@ -95,30 +99,29 @@ class Run:
         u, v = self._device.put([[weight.to(dtype) for weight in each] for each in (u, v)])
         self._training = problem.Training(u, v, inside, edges, params.learning_rate)
 
-    def _generator(self, setup: Setup, seed: int) -> torch.Generator:
-        if not setup.device_generator:
-            return torch.Generator().manual_seed(seed)
-        if self._device.is_emulated:
-            return torch.Generator().manual_seed(seed ^ STAND_IN_SEED_MASK)
-        return torch.Generator(self._device.torch_device).manual_seed(seed)
+    @contextmanager
+    def _on(self, device: Device) -> Iterator[None]:
+        with torch.enable_grad(), device.active(self._flags) as trace:
+            yield
+        self.is_exact &= trace.exact
 
     def epoch_in_halves(self) -> Iterator[None]:
         """Train for one epoch, with a pause after the loss and another after the update."""
-        with torch.enable_grad(), self._device.active(self._flags):
+        with self._on(self._device):
             loss = self._training.next_loss()
         yield
-        with torch.enable_grad(), self._device.active(self._flags):
+        with self._on(self._device):
             self._training.learn_from(loss)
         yield
 
     def loss(self) -> float:
-        with torch.enable_grad(), self._device.active(self._flags):
+        with self._on(self._device):
             return self._training.loss_of_u().item()
 
     def checkpoint(self, loss: float) -> Checkpoint:
         """It is given the `loss`, which is most of the work, so that a caller can pause between."""
         side = torch.linspace(0, 1, MAP_SIDE)
-        with torch.enable_grad(), self._device.active(self._flags):
+        with self._on(self._device):
             return Checkpoint(
                 epoch=self._training.epoch,
                 weights=self._training.flat_weights().numpy(),

@@ -6,8 +6,31 @@ import streamlit as st
 
 from ulpscope.lab import Fix
 from ulpscope.scenarios.training_drift import FIX, SCENARIO, Params, charts
+from ulpscope.text import counted, number
 from ulpscope.ui.parts import show_finding
 from ulpscope.ui.view import Page, Section, View
+
+
+def _show_first_weight(page: Page[Params]) -> None:
+    tables = page.result.tables
+    if "first-weight" not in tables:
+        is_equal = page.result.metrics["final_distance"] == 0
+        page.text("No weight ever differed." if is_equal else "Train live to see it.")
+        return
+    (weight,) = tables["first-weight"].to_dict("records")
+    when = f"After epoch {weight['epoch']:,}" if weight["epoch"] else "Before any training"
+    digits = 17 if page.params.twin == "float64" else 9
+    names = dict.fromkeys(tables["curves"]["twin"])
+    values = (
+        f"`{weight[side]:#.{digits}g}` ({name})"
+        for side, name in zip(("first", "second"), names, strict=True)
+    )
+    page.text(
+        f"{when}, {counted(weight['differing'], 'weight')} differed. The first is weight number "
+        f"{weight['index']:,}: {' against '.join(values)}, a gap of "
+        f"{number(abs(weight['second'] - weight['first']))}. The chart follows that one gap."
+    )
+    page.chart(charts.first_weight_gap(page.result, page.params.epochs), "first-weight")
 
 
 def _show_curves(page: Page[Params]) -> None:
@@ -50,7 +73,7 @@ def _fix(params: Params) -> Fix:
     if params.twin in ("init-on-device", "same-weights"):
         return FIX
     cost = f"This fixes the user's script, and the runs above already use it. {FIX.cost}"
-    return replace(FIX, values={}, cost=cost)
+    return replace(FIX, values={}, cost=cost, summary="same weights, as these runs already have")
 
 
 VIEW = View(
@@ -59,6 +82,7 @@ VIEW = View(
     controls=("twin", "epochs", "live"),
     fix=_fix,
     sections=(
+        Section("The first weight that differs", _show_first_weight),
         Section("The device or the seed?", _show_seeds),
         Section("Scores and losses, epoch by epoch", _show_curves, folded=True),
         Section("What the two runs learnt", _show_solutions, folded=True),

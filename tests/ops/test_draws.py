@@ -1,0 +1,108 @@
+"""The emulated generator's state. test_rules.py holds its numbers against an H100's."""
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import ulpscope
+from ulpscope.arithmetic import philox
+
+
+def drawn(function=lambda: torch.rand(5), gpu="h100"):
+    with ulpscope.emulate(gpu) as log:
+        return function(), log
+
+
+def test_philox_gives_the_answer_that_its_authors_published():
+    """The first test vector of Random123, for a counter and a key of zero."""
+    assert philox.words(0, 0, 1, 1).ravel().tolist() == [
+        0x6627E8D5,
+        0xE169C58D,
+        0xBC57AC4C,
+        0x9B00DBD8,
+    ]
+
+
+def test_draws_go_on_from_block_to_block_until_the_next_seed():
+    torch.manual_seed(3)
+    together, _ = drawn(lambda: torch.cat([torch.rand(5), torch.rand(5)]))
+    torch.manual_seed(3)
+    first, on_cpu, second = drawn()[0], torch.rand(5), drawn()[0]
+
+    assert torch.equal(torch.cat([first, second]), together)
+    assert not torch.equal(first, second)
+    assert torch.equal(on_cpu, torch.rand(5, generator=torch.Generator().manual_seed(3)))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda generator: torch.randn(50, generator=generator),
+        lambda generator: torch.randint(9, (50,), generator=generator),
+        lambda generator: torch.full((50,), 0.5).bernoulli(generator=generator),
+        lambda generator: torch.ones(50).multinomial(9, generator=generator),
+    ],
+)
+def test_a_generator_that_is_passed_stays_the_cpus(draw):
+    found, log = drawn(lambda: draw(torch.Generator().manual_seed(1)))
+    assert torch.equal(found, draw(torch.Generator().manual_seed(1)))
+    assert not log.exact
+    assert drawn()[1].exact
+
+
+@pytest.mark.parametrize(
+    "unknown",
+    [
+        lambda: torch.randperm(5),
+        lambda: torch.rand(5, dtype=torch.float64),
+        lambda: nn.functional.scaled_dot_product_attention(
+            *torch.ones(3, 1, 1, 4, 8), dropout_p=0.5
+        ),
+        lambda: nn.GRU(2, 2, 2, dropout=0.5)(torch.ones(3, 2)),
+    ],
+)
+def test_after_a_draw_that_is_not_emulated_none_is_exact_until_the_next_seed(unknown):
+    assert not drawn(unknown)[1].exact
+    assert not drawn()[1].exact
+    torch.manual_seed(0)
+    assert drawn()[1].exact
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_a_checkpoint_draws_the_same_mask_again(is_reentrant):
+    x = torch.ones(200, requires_grad=True)
+    with ulpscope.emulate("h100"):
+        y = checkpoint(lambda x: nn.Dropout()(x) * x, x, use_reentrant=is_reentrant)
+        y.sum().backward()
+    assert torch.equal(x.grad, 2 * y)
+
+
+def test_a_diagnosis_leaves_the_emulated_generator_where_it_was():
+    torch.manual_seed(0)
+    wanted, _ = drawn()
+    torch.manual_seed(0)
+    ulpscope.diagnose(nn.Dropout(), torch.ones(2, 9), device="h100")
+    assert torch.equal(drawn()[0], wanted)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: torch.empty(3).uniform_(1, 0),
+        lambda: torch.empty(3).normal_(0, -1),
+        lambda: torch.empty(3, dtype=torch.long).normal_(),
+        lambda: torch.randint(5, 5, (3,)),
+        lambda: torch.randint(999, (3,), dtype=torch.int8),
+        lambda: torch.full((3,), 2.0).bernoulli(),
+        lambda: torch.zeros(3).multinomial(1),
+        lambda: torch.ones(3).multinomial(4),
+        lambda: torch.dropout(torch.ones(3), 1.5, True),
+        lambda: torch.ones(1).expand(3).normal_(),
+    ],
+)
+def test_a_mistake_raises_as_it_does_without_emulation(mistake):
+    with pytest.raises(RuntimeError):
+        mistake()
+    with pytest.raises(RuntimeError):
+        drawn(mistake)
