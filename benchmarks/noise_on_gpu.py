@@ -26,7 +26,7 @@ SAMPLES_OF_EACH = 6
 # A GPU draws other random numbers, and leaves other junk in memory that was never written.
 NOT_FUNCTIONS = (
     "rand empty dropout normal uniform bernoulli multinomial cauchy exponential geometric rrelu "
-    "lowrank fractional"
+    "lowrank jiterator fractional"
 )
 
 
@@ -43,8 +43,8 @@ def outcome_of(function, inputs):
     ratios = [step.allowed / 4 / step.gap for step in found.band if step.gap]
     try:
         floor.check(actual)
-    except AssertionError:
-        return REFUSED, None, found.summary
+    except AssertionError as error:  # such as a result that is NaN throughout
+        return UNTESTABLE if str(error).startswith("Nothing") else REFUSED, None, found.summary
     return ADMITTED, statistics.median(ratios) if ratios else None, ""
 
 

@@ -30,9 +30,23 @@ def test_the_file_serves_other_weights_and_is_added_to(tmp_path):
     assert (first.exact, first.matched, first.total) == (True, 12000, 12000)
     on_cpu(path, seeded(Scaled()), torch.ones(2, 1))
     assert len(load_recording(path).calls) == 2
+    other = seeded(Scaled(), seed=1)
     with ulpscope.emulate(path) as log:
-        seeded(Scaled(), seed=1)(torch.full((40, 1), 0.7))
+        other(torch.full((40, 1), 0.7))
     assert (len(log.emulated), log.estimated) == (1, [])
+
+
+def test_a_training_step_is_recorded_with_its_backward_pass_and_its_weights_are_checked(tmp_path):
+    def step(model, optimizer, x):
+        model(x)["y"].sum().backward()
+        optimizer.step()
+
+    model, path = seeded(Scaled()), tmp_path / "mine.json"
+    result = on_cpu(path, step, model, torch.optim.SGD(model.parameters(), 0.5), torch.ones(1, 1))
+
+    assert (result.matched, result.total) == (300, 300)
+    assert len(load_recording(path).calls) == 2
+    assert torch.equal(model.linear.weight, seeded(Scaled()).linear.weight)
 
 
 def test_what_is_not_explained_is_named(tmp_path):

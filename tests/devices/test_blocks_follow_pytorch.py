@@ -153,8 +153,8 @@ def test_the_first_call_of_a_kind_draws_what_later_ones_do(block):
         return attention(*[draw(1, 11, 5)] * 3, dropout_p=0.5)
 
     with block():
-        outputs = seeded(), seeded()
-    torch.testing.assert_close(outputs, (seeded(), seeded()))
+        first, later = seeded(), seeded()
+    torch.testing.assert_close(first, later)
 
 
 @in_each_block

@@ -30,10 +30,10 @@ def test_operations_with_one_right_answer_keep_a_block_exact():
         ("cumsum", lambda x: x.cumsum(0)),
         ("div", lambda x: x.double() / 3),
         ("add", lambda x: x.double().add(x, alpha=0.3)),
-        ("randint", lambda x: torch.randint(5, (3,))),
+        ("randperm", lambda x: torch.randperm(5)),
         ("topk", lambda x: x.long().topk(2)),
         ("lgamma_", lambda x: x.lgamma_()),
-        ("_foreach_lerp_", lambda x: torch._foreach_lerp_([x], [x], 0.3)),
+        ("_foreach_lgamma_", lambda x: torch._foreach_lgamma_([x])),
         ("index_add", lambda x: x.index_add(0, torch.zeros(4, dtype=torch.long), x)),
     ],
 )

@@ -48,7 +48,7 @@ def test_fresh_calls_have_this_h100s_bits(family):
     if not (is_known and torch.__version__.startswith("2.11.")):
         pytest.skip("the rules are those of an H100 with PyTorch 2.11")
     first = secrets.randbelow(10**9)
-    seeds = range(first, first + PARTLY_EXACT.get(family, 90))
+    seeds = range(first, first + (PARTLY_EXACT | {"on_lists": 900}).get(family, 90))
     check(family, {seed: digest(case(family, seed).run("cuda")) for seed in seeds})
 
 

@@ -90,6 +90,12 @@ def fused_step():
             ),
             "embedding_dense_backward",
         ),
+        (
+            lambda: backward_of(
+                lambda w: functional.conv2d(torch.ones(1, 1, 4, 4), w), (1, 1, 2, 2)
+            ),
+            "convolution_backward",
+        ),
         (lambda: torch.ones(4).topk(2), "topk"),
         (lambda: torch.ones(4) / torch.tensor(3.0).sqrt(), "div"),
     ],

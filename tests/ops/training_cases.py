@@ -4,7 +4,9 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from tests.ops.cases import OF_ONE, Case, Draws
+from tests.ops.cases import OF_ONE, Case
+from ulpscope.ops.foreach import READERS as ON_LISTS
+from ulpscope.torch_internals import NORM_OF_EACH
 
 ACTIVATIONS = {
     **{name: OF_ONE[name] for name in ("tanh", "sigmoid", "silu", "gelu", "gelu tanh", "mish")},
@@ -190,35 +192,75 @@ def _clipping(draws):
     return Case(f"{sizes} foreach {foreach} by norm {by_norm}", clip, [*map(draws.values, sizes)])
 
 
-def _filled(name, *options):
-    return lambda x, draws: getattr(torch.empty_like(x), name)(*options)
+def _on_lists(draws):
+    """Each form of each operation on lists that the emulator has."""
+    operation = draws.pick(*sorted(ON_LISTS, key=str))
+    sizes, number = (draws.size(3000), 300 + draws.size(99)), float(draws.rng.uniform(-1, 1))
+
+    def run(*tensors):
+        lists = iter([x.clone() for x in tensors[at : at + 2]] for at in (0, 2, 4))
+        makers = {
+            "List[Tensor]": lambda: next(lists),
+            "Tensor": lambda: tensors[5][0],
+            "number": lambda: 2 if operation is NORM_OF_EACH else number,
+            "List[number]": lambda: [number, 3],
+        }
+        given = {x: makers.get(str(x.type), lambda: None)() for x in operation._schema.arguments}
+        args = [value for x, value in given.items() if not x.kwarg_only and value is not None]
+        kwargs = {x.name: value for x, value in given.items() if x.kwarg_only}
+        return _joined(operation(*args, **kwargs) or args[0])
+
+    return Case(str(operation), run, [draws.values(size) for size in sizes * 3])
 
 
+def _length(draws):
+    draws.dtype, skip = torch.float32, draws.pick(0, 0, 1)
+    x, axes = (
+        draws.values(draws.size(300), 2 + max(draws.size(3000), draws.size(3000))),
+        draws.pick(None, 0, 1),
+    )
+    return Case(f"{x.shape} over {axes}, skip {skip}", lambda x: x[:, skip:].norm(dim=axes), [x])
+
+
+def _like(x):
+    return {"size": x.shape, "dtype": x.dtype, "device": x.device}
+
+
+def _multinomial(*options):
+    return lambda x: x[:9, :2000].abs().contiguous().add(0.01).multinomial(*options)
+
+
+# The ways to ask for each kind of draw.
 DRAWS = {
-    "rand": lambda x, draws: torch.rand(x.shape, dtype=x.dtype, device=x.device),
-    "randn": lambda x, draws: (
-        torch.randn_like(x)
-        if draws.pick(0, 1)
-        else torch.randn(x.shape, dtype=x.dtype, device=x.device)
+    "rand": (lambda x: torch.rand(**_like(x)), torch.rand_like),
+    "randn": (lambda x: torch.randn(**_like(x)), torch.randn_like),
+    "randint": (
+        *(
+            lambda x, bounds=bounds: torch.randint(*bounds, x.shape, device=x.device)
+            for bounds in ((50_257,), (-7, 2**28 - 8), (-7, 2**28 - 7), (3, 2**40))
+        ),
+        lambda x: torch.randint_like(x, -3, 90),
+        lambda x: torch.empty_like(x, dtype=torch.uint8).random_(200),
     ),
-    "randint": lambda x, draws: torch.randint(
-        draws.pick(0, -7), draws.pick(2, 50_257, 2**28 - 7, 2**40), x.shape, device=x.device
+    "uniform_": (
+        lambda x: x.clone().uniform_(-0.3, 1.7),
+        lambda x: x.clone()[:, ::2].uniform_(2, 3),
     ),
-    "uniform_": _filled("uniform_", -0.3, 1.7),
-    "normal_": _filled("normal_", 0.1, 0.02),
-    "exponential_": _filled("exponential_", 0.7),
-    "bernoulli": lambda x, draws: draws.pick(
-        lambda: x.clone().bernoulli_(0.3), lambda: x.abs().clamp(max=1).contiguous().bernoulli()
-    )(),
-    "dropout": lambda x, draws: (
-        functional.dropout(x, draws.pick(0.1, 0.5), inplace=False)
-        if draws.pick(1, 1, 1, 0)
-        else functional.dropout(x.clone(), 0.2, inplace=True)
+    "normal_": (lambda x: x.clone().normal_(0.1, 0.02), lambda x: torch.normal(3, 2, **_like(x))),
+    "exponential_": (lambda x: x.clone().exponential_(0.7),),
+    "bernoulli": (
+        lambda x: x.clone().bernoulli_(0.3),
+        lambda x: x.bernoulli(0.9),
+        lambda x: x.abs().clamp(max=1).contiguous().bernoulli(),
     ),
-    "multinomial": lambda x, draws: torch.multinomial(
-        x[:9, :2000].abs().contiguous() + 0.01,
-        *draws.pick((1,), (1,), (min(3, x.shape[1]),), (7, True)),
+    "dropout": (
+        *[lambda x: functional.dropout(x, 0.1)] * 3,
+        lambda x: functional.dropout(x.flatten()[2:], 0.5),
+        lambda x: functional.dropout(x[:, ::2], 0.3),
+        lambda x: functional.dropout(x.clone(), 0.2, inplace=True),
+        lambda x: _with_gradients(nn.Dropout(0.3))(x, x),
     ),
+    "multinomial": (_multinomial(1), _multinomial(1), _multinomial(3), _multinomial(7, True)),
 }
 
 
@@ -226,18 +268,21 @@ def _draws(draws):
     """Each is followed by another, which shows whether it left the generator in the right place."""
     names = _in_turn(draws, DRAWS), draws.pick(*[*DRAWS][:-1])
     most = draws.pick(40, 300, 300, 300, 1800)
-    shape = [max(draws.size(most) for _ in range(4)) for _ in "12"]
+    ways = [draws.pick(*DRAWS[name]) for name in names]
+    shape = [2 + max(draws.size(most) for _ in range(4)) for _ in "12"]
     x = draws.pick(draws.values(*shape), draws.values(*shape), draws.values(*shape[::-1]).T)
     seed = int(draws.rng.integers(2**63)) >> draws.pick(0, 40)
 
     def sequence(x):
         torch.manual_seed(seed)
-        options = Draws(seed)
-        return _joined(
-            [*(DRAWS[name](x, options) for name in names), torch.rand(9, device=x.device)]
-        )
+        return _joined([*(way(x) for way in ways), torch.rand(9, device=x.device)])
 
-    return Case(f"{names} of {x.shape} {x.stride()}", sequence, [x])
+    return Case(
+        f"{names} {[DRAWS[x].index(way) for x, way in zip(names, ways, strict=True)]} of "
+        f"{x.shape} {x.stride()}",
+        sequence,
+        [x],
+    )
 
 
 FAMILIES = {
@@ -252,5 +297,7 @@ FAMILIES = {
     "ordering": _ordering,
     "optimizer": _optimizer,
     "clipping": _clipping,
+    "on_lists": _on_lists,
+    "length": _length,
     "draws": _draws,
 }

@@ -47,7 +47,7 @@ def test_a_version_2_file_opens_whole(tmp_path):
         assert (entry.matched, entry.checked) == (768 * rows, 768 * rows)
         assert bool(entry.plan.splits) == ("splitK" in entry.kernels[0]) == (rows <= 32)
     save_recording(recording, tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_text() == VERSION_2.read_text()
+    assert (tmp_path / "again.json").read_text() == VERSION_2.read_text().replace('n":2', 'n":3', 1)
 
 
 @pytest.mark.parametrize(

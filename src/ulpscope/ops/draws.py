@@ -100,7 +100,7 @@ def _normal(card: Card, x: Tensor, mean: float = 0, std: float = 1) -> Floats:
 
 
 def _exponential(card: Card, x: Tensor, rate: float = 1) -> Floats:
-    return _dealt(card, x.numel(), philox.exponential) * (1 / np.float32(rate))
+    return np.asarray(_dealt(card, x.numel(), philox.exponential) * (1 / np.float32(rate)))
 
 
 def _bernoulli(card: Card, x: Tensor, chance: float = 0.5) -> NDArray[Any]:
@@ -115,7 +115,7 @@ def _integers(card: Card, x: Tensor, low: int, high: int) -> NDArray[Any]:
         numbers = _dealt(card, x.numel(), in_pairs, each=2)
     else:
         numbers = _dealt(card, x.numel(), lambda found: found)
-    return (numbers % np.uint64(high - low)).astype(np.int64) + low
+    return np.asarray(numbers % np.uint64(high - low), np.int64) + low
 
 
 def _filling(

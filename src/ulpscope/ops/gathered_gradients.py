@@ -79,8 +79,8 @@ def _read_average_pool(grad: Tensor, input: Tensor, *options: Any) -> Match | No
         shares = rounded(to_array(grad) / rounded(counts, x.dtype), x.dtype)
         totals = np.zeros(x.shape, np.float32)
         # A value lies furthest into the earliest window that covers it.
-        for windows_down, down in _covered(*rows, x.shape[-2]):
-            for windows_across, across in _covered(*columns, x.shape[-1]):
+        for windows_down, down in _covered(rows, x.shape[-2]):
+            for windows_across, across in _covered(columns, x.shape[-1]):
                 totals[..., down[:, None], across] += shares[
                     ..., windows_down[:, None], windows_across
                 ]
@@ -92,8 +92,9 @@ def _read_average_pool(grad: Tensor, input: Tensor, *options: Any) -> Match | No
     return by_rule(name, _IN_ORDER, (grad, input), emulated, native, is_proved=is_proved)
 
 
-def _covered(starts: Any, ends: Any, size: int) -> list[tuple[Any, Any]]:
+def _covered(windows: Any, size: int) -> list[tuple[Any, Any]]:
     """For each step into a window, the furthest first: the windows with a value there, and it."""
+    starts, ends = windows
     places = (starts + step for step in reversed(range(np.max(ends - starts))))
     inside = [(at, (at >= 0) & (at < np.minimum(ends, size))) for at in places]
     return [(np.flatnonzero(has), at[has]) for at, has in inside]

@@ -1,6 +1,7 @@
 """Layer norm's backward pass, in float32."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ def _read(
     def emulated(*operands: Any) -> tuple[Tensor, ...]:
         grad, x, mean, scale = (to_array(y).reshape(operands[2].numel(), -1) for y in operands[:4])
         weight = np.float32(1) if operands[4] is None else to_array(operands[4]).reshape(width)
-        gradients = (
+        gradients: tuple[Callable[[], Floats], ...] = (
             lambda: _input_gradient(grad, x - mean, scale, weight),
             lambda: _column_sums(grad * (x - mean), scale.T),
             lambda: _column_sums(grad, 1),

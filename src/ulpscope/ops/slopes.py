@@ -31,7 +31,7 @@ def _gelu(grad: Floats, x: Floats, approximate: str = "none") -> Floats:
 
 
 def _silu(grad: Floats, x: Floats) -> Floats:
-    sigmoid = 1 / (1 + exp(-x))
+    sigmoid: Floats = 1 / (1 + exp(-x))
     return grad * sigmoid * fma(x, 1 - sigmoid, 1)
 
 

@@ -97,8 +97,10 @@ def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None
     if is_random(operation):
         return "may differ"
     first = output[0] if isinstance(output, tuple | list) and output else output
-    if name.startswith("_foreach"):  # in place, these return nothing
-        first = args[0][0]
+    if first is None and args and isinstance(args[0], list | tuple) and args[0]:
+        first = args[0][0]  # one that writes to a list of tensors returns nothing
+    if first is None and isinstance(output, tuple | list):  # a gradient that was not wanted
+        first = next((each for each in output if each is not None), None)
     if not isinstance(first, Tensor):
         return None
     is_rounded = first.is_floating_point() or first.is_complex()
@@ -144,11 +146,15 @@ def _has_no_ties(name: str, args: Any, kwargs: Any) -> bool:
     if name == "sort":
         axis = kwargs.get("dim", args[1] if len(args) > 1 else -1)
         return _all_differ(values.sort(axis).values, axis)
-    count, axis, is_largest, is_sorted = (*args[1:], *(-1, True, True)[len(args) - 2 :])
-    # The best of those that are left out must differ too.
-    return is_sorted and _all_differ(
-        values.topk(min(count + 1, values.shape[axis]), axis, is_largest).values, axis
-    )
+    return _best_all_differ(*args)
+
+
+def _best_all_differ(
+    values: Tensor, count: int, axis: int = -1, is_largest: bool = True, is_sorted: bool = True
+) -> bool:
+    """The best of those that `topk` leaves out must differ too."""
+    best = values.topk(min(count + 1, values.shape[axis]), axis, is_largest).values
+    return is_sorted and _all_differ(best, axis)
 
 
 def _all_differ(ordered: Tensor, axis: int) -> bool:

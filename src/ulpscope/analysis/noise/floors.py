@@ -52,7 +52,7 @@ class Deviations:
             self._squares += np.square(gap, out=gap)
 
     @np.errstate(all="ignore")
-    def floor(self, has_jumps: bool) -> Floor:
+    def floor(self, has_jumps: bool = False) -> Floor:
         shape, has_moved = self._squares.shape, bool(self._squares.any())
         squares = np.atleast_1d(self._squares) / self._runs
         if self._plain.is_whole:

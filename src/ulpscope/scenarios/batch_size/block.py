@@ -198,8 +198,8 @@ def followed_pair(params: Params, device: Device) -> Pair:
         inputs = make_inputs(params, batch)
         return Side(on, Workload(name, lambda *x: run_block(params, *x)[-1], inputs, params.flags))
 
-    names = f"{device.word}, alone", f"{device.word}, batch of {params.batch}"
-    sides = side(names[0], device, 1), side(names[1], device, params.batch)
+    alone, batched = f"{device.word}, alone", f"{device.word}, batch of {params.batch}"
+    sides = side(alone, device, 1), side(batched, device, params.batch)
     if params.batch == 1:
         sides = side("CPU", cpu_device(), 1), side(device.series_name, device, 1)
     names = STAGES[params.layer]

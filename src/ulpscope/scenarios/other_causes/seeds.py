@@ -1,6 +1,6 @@
 """One seed gives different random numbers on CPU and GPU."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
@@ -54,10 +54,8 @@ def run(params: Params, device: Device) -> Result:
         return Labelled(moved.value.tolist(), moved.provenance)
 
     # A recording comes first, since it may be of a GPU that has another kind of generator.
-    key, kind = (
-        f"other-causes/seeds/{params.seed}/{params.fixed}",
-        Annotated[list[float], of_length(DRAWS)],
-    )
+    key = f"other-causes/seeds/{params.seed}/{params.fixed}"
+    kind: Any = Annotated[list[float], of_length(DRAWS)]
     seen = device.observe(key, kind, lambda: on_device().value) or on_device()
     gap = measure_gap(seen.value, cpu)
     if gap.differing:
@@ -88,7 +86,7 @@ def run(params: Params, device: Device) -> Result:
             _two_cards(params.seed),
         ),
         notes=seen.if_estimated(
-            "These are the numbers of NVIDIA's generator, which was checked on an H100 only."
+            "This draw was not recorded. It follows NVIDIA's generator, as checked on an H100."
         ),
     )
 
