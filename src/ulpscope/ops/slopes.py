@@ -31,8 +31,8 @@ def _gelu(grad: Floats, x: Floats, approximate: str = "none") -> Floats:
 
 
 def _silu(grad: Floats, x: Floats) -> Floats:
-    sigmoid: Floats = 1 / (1 + exp(-x))
-    return grad * sigmoid * fma(x, 1 - sigmoid, 1)
+    sigmoid: Any = 1 / (1 + exp(-x))
+    return np.asarray(grad * sigmoid * fma(x, 1 - sigmoid, 1))
 
 
 def _mish(grad: Floats, x: Floats) -> Floats:
