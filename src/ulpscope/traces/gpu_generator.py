@@ -1,7 +1,7 @@
 """The state of an emulated GPU's random generator. Like a real one's, it is the whole process's."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any
 
@@ -16,6 +16,10 @@ class GpuGenerator:
     calls: int = 0  # that each thread has made since it was seeded
     # False after a draw that was not emulated, which moves a real generator on by an unknown count.
     is_known: bool = True
+
+    @property
+    def state(self) -> tuple[int, int, bool]:
+        return self.seed, self.calls, self.is_known
 
     def take(self, calls: int) -> int:
         """Move on by this many calls, and return the number of the first."""
@@ -43,12 +47,12 @@ def gpu_generator() -> GpuGenerator:
         setattr(owner, name, followed)
 
     def restore(state: torch.Tensor) -> None:
-        generator.reset(*getattr(state, _SAVED, astuple(generator)))
+        generator.reset(*getattr(state, _SAVED, generator.state))
 
     # `torch.manual_seed` calls the first of these.
     follow(torch.cuda, "manual_seed_all", generator.reset)
     follow(torch.cuda, "manual_seed", generator.reset)
     # A checkpoint's second run must draw the same masks, and it saves only the CPU's state.
-    follow(torch, "get_rng_state", lambda state: setattr(state, _SAVED, astuple(generator)))
+    follow(torch, "get_rng_state", lambda state: setattr(state, _SAVED, generator.state))
     follow(torch, "set_rng_state", restore)
     return generator

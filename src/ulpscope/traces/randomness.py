@@ -19,8 +19,8 @@ def fingerprint(device: torch.device) -> object:
         if device.type != "cpu":
             states.append(torch.get_device_module(device).get_rng_state(device))
         torch_states = [state.numpy().tobytes() for state in states]
-    torch_states.append(repr(gpu_generator()).encode())
-    return torch_states, _comparable(np.random.get_state(legacy=False)), random.getstate()
+    numpy_state = _comparable(np.random.get_state(legacy=False))
+    return torch_states, gpu_generator().state, numpy_state, random.getstate()
 
 
 def _comparable(state: Any) -> object:
