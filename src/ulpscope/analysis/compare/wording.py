@@ -87,7 +87,7 @@ def _against_format(gaps: Gaps, judgement: Judgement, allowance: Allowance) -> s
         return ", as float32 rounding allows"
     if precision and is_reduced(precision):
         name = f"{FORMAT_NAMES[precision]}, {_WHAT_IT_IS[precision]}"
-        return f": too few for float32, but just what rounding leaves in {name}"
+        return f": too few for float32, but rounding explains that in {name}"
     return (
         ", as the dtype that they are stored in allows"
         if is_narrow and judgement.certain

@@ -37,7 +37,8 @@ def symptom_links() -> dict[str, list[tuple[str, str, str | None]]]:
     groups: dict[str, list[tuple[str, str, str | None]]] = {}
     for name, card in CARDS.items():
         groups.setdefault(card.section, []).extend(
-            (f"**{card.title}:** “{each.words}”", name, each.preset) for each in card.symptoms
+            (f"**{card.title.removesuffix('?')}:** “{each.words}”", name, each.preset)
+            for each in card.symptoms
         )
     return {**groups, "Not sure": _NOT_SURE}
 

@@ -22,12 +22,12 @@ def _show_first_weight(page: Page[Params]) -> None:
     digits = 17 if page.params.twin == "float64" else 9
     names = dict.fromkeys(tables["curves"]["twin"])
     values = (
-        f"`{weight[side]:#.{digits}g}` ({name})"
+        f"{weight[side]:#.{digits}g} ({name})"
         for side, name in zip(("first", "second"), names, strict=True)
     )
     page.text(
-        f"{when}, {counted(weight['differing'], 'weight')} differed. The first is weight number "
-        f"{weight['index']:,}: {' against '.join(values)}, a gap of "
+        f"{when}, the runs differed in {counted(weight['differing'], 'weight')}. The first is "
+        f"weight number {weight['index']:,}: {' against '.join(values)}, a gap of "
         f"{number(abs(weight['second'] - weight['first']))}. The chart follows that one gap."
     )
     page.chart(charts.first_weight_gap(page.result, page.params.epochs), "first-weight")
