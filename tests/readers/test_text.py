@@ -231,3 +231,9 @@ def test_numbered_columns_and_code_fences_are_not_data(text):
 def test_a_cell_that_is_no_number_is_named(text, cell):
     with pytest.raises(InputError, match=f"line 1: '{cell}' is not a number"):
         open_bytes(text.encode(), "file").read()
+
+
+def test_float32s_shortest_digits_may_be_padded_with_zeros():
+    """As pandas writes large numbers under NumPy 2.0."""
+    array = np.array([94708096, 130400008, -232503072], np.float32)
+    assert compare(read("94708100.0\n130400010.0\n-232503070.0"), array).verdict == "identical"

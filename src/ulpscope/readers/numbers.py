@@ -131,13 +131,12 @@ class _Digits:
 
     def spell_float32(self) -> bool:
         """Whether every number is a float32, written with enough digits to tell."""
-        # Zeros after the ninth digit only pad a large number, as in 123456790.0.
-        padding = np.maximum(self.significant - _FLOAT32_DIGITS, 0) * (self.values % 10 == 0)
-        half_steps = 10.0 ** np.minimum(self.exponent - self.fraction + padding, 300) / 2
-        moved = np.abs(round_to(self.values, FP32) - self.values)
-        return self.significant.max() >= _FLOAT32_DIGITS and bool(
-            (moved <= 1.01 * half_steps).all()
-        )
+        nearest = round_to(self.values, FP32)
+        half_steps = 10.0 ** np.minimum(self.exponent - self.fraction, 300) / 2
+        is_rounded = np.abs(nearest - self.values) <= 1.01 * half_steps
+        # A large number's shortest digits may be padded with zeros, as in 123456790.0.
+        is_shortest = nearest.astype(np.float32).astype(str).astype(np.float64) == self.values
+        return self.significant.max() >= _FLOAT32_DIGITS and bool((is_rounded | is_shortest).all())
 
     def half_steps(self, count: int) -> Doubles:
         """For each power of a leading digit: half the step of the last digit. Zero if exact.
