@@ -1,16 +1,23 @@
-"""On an H100, `python -m tests.ops.digests` writes the digests and plans that the tests hold."""
+"""`python -m tests.ops.digests` writes the digests and plans that the tests hold.
+
+Those of forward passes come from an H100. With `training`, it writes the others, from an H200.
+"""
 
 import json
+import sys
 from itertools import product
 from pathlib import Path
 
+import torch
+
 import ulpscope
-from tests.ops import networks, trainings
+from tests.ops import cases, networks, training_cases, trainings
 from tests.ops.cases import digest
-from tests.ops.families import FAMILIES, case
+from tests.ops.families import case
 from ulpscope.traces.flags import Flags, applied
 
 PATH = Path(__file__).parents[1] / "data" / "h100_digests.json"
+TRAINING_PATH = PATH.with_name("h200_digests.json")
 CASES = 90  # of each family
 
 
@@ -39,10 +46,7 @@ def record_step(name, path):
 
 
 def main():
-    digests = {family: of_family(family) for family in FAMILIES}
-    digests |= {name: of_training(name) for name in trainings.EXACT}
-    for run, tf32 in product((trainings.SHORT_DRIFT, *trainings.LONG_DRIFTS), (False, True)):
-        digests[drift_key(*run, tf32)] = of_drift(*run, tf32)
+    digests = {family: of_family(family) for family in cases.FAMILIES}
     for name in networks.NETWORKS:
         for layers in (None,) if name.startswith(("resnet", "mobilenet")) else (None, 2):
             model, input = networks.build(name, layers=layers)
@@ -55,11 +59,25 @@ def record():
     networks.RECORDING.unlink(missing_ok=True)
     for name in networks.RECORDED:  # with other weights and data than those of the digests
         print(ulpscope.record(*networks.build(name, seed=0, layers=1), path=networks.RECORDING))
-    trainings.RECORDING.unlink(missing_ok=True)
+
+
+def training():
+    digests = {family: of_family(family) for family in training_cases.FAMILIES}
+    digests |= {name: of_training(name) for name in trainings.EXACT}
+    for run, tf32 in product((trainings.SHORT_DRIFT, *trainings.LONG_DRIFTS), (False, True)):
+        digests[drift_key(*run, tf32)] = of_drift(*run, tf32)
+    TRAINING_PATH.write_text(json.dumps(digests, indent=1) + "\n")
+    path = trainings.RECORDING
+    path.unlink(missing_ok=True)
     for name in trainings.EXACT:
-        print(record_step(name, trainings.RECORDING))
+        print(record_step(name, path))
+    for tf32 in (False, True):
+        with applied(Flags(matmul_tf32=tf32)):
+            print(
+                ulpscope.record(lambda x: trainings.drift(0, 3, x.device), torch.ones(1), path=path)
+            )
 
 
 if __name__ == "__main__":
-    main()
-    record()
+    for write in [training] if "training" in sys.argv else [main, record]:
+        write()

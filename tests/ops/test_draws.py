@@ -1,4 +1,4 @@
-"""The emulated generator's state. test_rules.py holds its numbers against an H100's."""
+"""The emulated generator's state. test_rules.py holds its numbers against a real GPU's."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Whole training runs, against the weights that a real H100 ended with."""
+"""Whole training runs, against the weights that a real H200 ended with."""
 
 import json
 import secrets
@@ -13,15 +13,8 @@ from torch.nn import functional
 import ulpscope
 from tests.ops import digests, trainings
 from tests.ops.cases import digest
-from ulpscope.devices.catalog import open_device
 
-DIGESTS = json.loads(digests.PATH.read_text())
-
-
-@pytest.fixture
-def h100():
-    if torch.cuda.get_device_name() != open_device("h100").name or torch.__version__[:5] != "2.11.":
-        pytest.skip("the rules are those of an H100 with PyTorch 2.11")
+DIGESTS = json.loads(digests.TRAINING_PATH.read_text())
 
 
 def emulated_training(name, seed, recording):
@@ -33,19 +26,19 @@ def emulated_training(name, seed, recording):
 
 
 @pytest.mark.parametrize("name", trainings.EXACT)
-def test_a_hundred_steps_from_one_recorded_step_end_with_an_h100s_weights(name):
+def test_a_hundred_steps_from_one_recorded_step_end_with_the_gpus_weights(name):
     assert emulated_training(name, 1, trainings.RECORDING) == DIGESTS[name]
 
 
 @pytest.mark.parametrize("tf32", [False, True])
-def test_the_drift_problem_has_an_h100s_weights(tf32):
-    with ulpscope.emulate("h100") as log:
+def test_the_drift_problem_has_the_gpus_weights(tf32):
+    with ulpscope.emulate(trainings.RECORDING) as log:
         found = digests.of_drift(*trainings.SHORT_DRIFT, tf32, "cpu")
     assert (log.inexact, found) == ([], DIGESTS[digests.drift_key(*trainings.SHORT_DRIFT, tf32)])
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("h100")
+@pytest.mark.usefixtures("known_gpu")
 @pytest.mark.parametrize("name", trainings.RUNS)
 def test_a_recorded_step_serves_fresh_runs_or_says_what_stops_it(name, tmp_path):
     recorded, seed = digests.record_step(name, tmp_path / "step.json"), secrets.randbelow(10**9)
@@ -58,7 +51,7 @@ def test_a_recorded_step_serves_fresh_runs_or_says_what_stops_it(name, tmp_path)
 
 
 @pytest.mark.gpu
-@pytest.mark.usefixtures("h100")
+@pytest.mark.usefixtures("known_gpu")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_attention_with_t5s_bias_is_exact(dtype, tmp_path):
     inputs, bias = torch.randn(3, 2, 8, 24, 64).to(dtype), torch.randn(24, 24, 8).to(dtype)

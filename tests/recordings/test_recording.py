@@ -152,3 +152,11 @@ def test_no_multiply_add_kernel_was_recorded_with_a_tensor_core():
     chains = [each for each in entries if each.exact and "sgemm" in " ".join(each.kernels)]
     assert chains
     assert [each for each in chains if each.plan.core] == []
+
+
+def test_a_version_3_file_opens_whole(tmp_path):
+    path = VERSION_1.with_name("recording_v3.json")
+    recording = load_recording(path)
+    assert recording.calls[DotCall(Linear((40, 1000), (1, 1000)), layout="mv.T")].exact
+    save_recording(recording, tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == path.read_text()

@@ -23,7 +23,8 @@ from ulpscope.traces.flags import DEFAULT_FLAGS, Flags, applied
 from ulpscope.traces.provenance import Labelled, Provenance, Source
 
 # Where the rules for operations other than matrix products and convolutions were tested.
-_TESTED_GPU, _TESTED_RELEASE = "NVIDIA H100 80GB HBM3", "2.11."
+# The two cards have one chip, and run the same kernels.
+TESTED_GPUS, TESTED_RELEASE = ("NVIDIA H100 80GB HBM3", "NVIDIA H200"), "2.11."
 
 
 class EmulatedGpu(Device):
@@ -38,7 +39,7 @@ class EmulatedGpu(Device):
         self.has_tf32 = find_core(architecture or "", TF32) is not None
         self.recording = recording if own else Recording(name, architecture, {})
         release = self.recording.versions.get("torch", "")
-        is_tested = name == _TESTED_GPU and release.startswith(_TESTED_RELEASE)
+        is_tested = name in TESTED_GPUS and release.startswith(TESTED_RELEASE)
         threads = MOST_THREADS.get(key, MOST_THREADS["h100"])
         self._known = KnownGpu(architecture, recording.calls, is_tested, threads)
 

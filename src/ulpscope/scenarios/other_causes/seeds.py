@@ -86,7 +86,8 @@ def run(params: Params, device: Device) -> Result:
             _two_cards(params.seed),
         ),
         notes=seen.if_estimated(
-            "This draw was not recorded. It follows NVIDIA's generator, as checked on an H100."
+            "This draw was not recorded. It follows NVIDIA's generator, "
+            "as checked on an H100 and an H200."
         ),
     )
 

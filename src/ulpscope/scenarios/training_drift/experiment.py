@@ -103,9 +103,8 @@ def _live_notes(params: Params, pair: Pair, device: Device, source: Source) -> t
         notes.append("The GPU's run is the one that the real GPU would make, in every bit.")
     if source is Source.ESTIMATED:
         notes.append(
-            "This is one plausible history, and not the GPU's own: its order of adding is known "
-            "only for an H100, at the default width, depth and points. Training amplifies any last "
-            "bit that differs."
+            "This is one plausible history, and not the GPU's own, since its order of adding is "
+            "not known at these sizes. Training amplifies any last bit that differs."
         )
     if second.points_reversed:
         reason = "float64 is not emulated" if device.is_emulated else "This GPU has no float64"
