@@ -42,8 +42,8 @@ def test_the_tree_of_a_matmul_is_proved_and_is_the_emulators(gpu, length, tf32):
 
 
 def test_a_real_matmul_confirms_the_traced_step(gpu):
-    if gpu.architecture != "hopper":
-        pytest.skip("the lesson's default tensor core is Hopper's")
+    if "H100" not in gpu.name:
+        pytest.skip("the lesson checks its step only on the GPU that it names")
     results = [run(mantissa, gpu, "one-step", seed=seed, spread=seed % 9) for seed in range(30)]
     print("\nsteps confirmed:", sum(result.metrics["checked"] for result in results), "of 30")
     assert all(result.metrics["checked"] for result in results)
