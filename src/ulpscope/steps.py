@@ -1,6 +1,6 @@
 """Long work is a generator of short steps, so that the worker can share a GPU and stop a run."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,3 +15,13 @@ class Progress:
 
 
 Steps = Generator[Progress, None, T]
+
+
+def finish(steps: Steps[T], report: Callable[[Progress], object] = lambda _: None) -> T:
+    """Take every step at once, and return the result."""
+    try:
+        while True:
+            report(next(steps))
+    except StopIteration as done:
+        result: T = done.value
+        return result

@@ -24,6 +24,7 @@ _WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=2**40)]
+Size = Annotated[float, msgspec.Meta(ge=0)]  # a gap or a time. It may be infinite, but not NaN.
 
 
 def of_length(count: int) -> msgspec.Meta:

@@ -1,7 +1,7 @@
 """Record one model's plans on a real GPU, and check that a CPU then gives the GPU's bits."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,9 @@ from ulpscope.errors import InputError
 from ulpscope.nested import tensors_in
 from ulpscope.recordings.recorder import record_calls
 from ulpscope.recordings.recording import Recording, recording_to_extend, save_recording
+from ulpscope.steps import finish
 from ulpscope.traces import randomness
-from ulpscope.traces.calls import Call, Entry, RecordedCall
+from ulpscope.traces.calls import Call, RecordedCall
 from ulpscope.traces.events import Trace
 from ulpscope.traces.flags import current_flags
 from ulpscope.traces.values import snapshot
@@ -111,7 +112,7 @@ def record_on(
         """Whether the trace had any call that was new."""
         count = len(recording.calls)
         new = [e.call for e in trace.calls if e.call and e.call not in recording.calls]
-        recording.calls |= _recorded(new, gpu)
+        recording.calls |= finish(record_calls(new, gpu.torch_device, gpu.architecture))
         save_recording(recording, path)
         return len(recording.calls) > count
 
@@ -130,16 +131,6 @@ def record_on(
     unexplained += [f"{name}: left to the CPU, where a GPU may differ" for name in others]
     matched = sum(map(_same_bits, real, emulated))
     return Recorded(path, gpu.name, matched, total, tuple(unexplained))
-
-
-def _recorded(calls: Iterable[Call], gpu: Device) -> dict[Call, Entry]:
-    steps = record_calls(calls, gpu.torch_device, gpu.architecture)
-    try:
-        while True:
-            next(steps)
-    except StopIteration as done:
-        entries: dict[Call, Entry] = done.value
-        return entries
 
 
 def _why_estimated(call: Call, recording: Recording) -> str:

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ulpscope.arithmetic.architectures import MOST_THREADS
 from ulpscope.arithmetic.array_operations import fma
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.lanes import WARP, add_to_lanes, by_halves, in_order, lane_totals
 
 _BLOCK_THREADS = 512
-_PROCESSORS, _THREADS_PER_PROCESSOR = 132, 2048  # an H100 SXM's
 _TOTALS = 4  # in each thread, unless it reads vectors
 
 
@@ -60,7 +60,7 @@ def sharing_of(summed: list[Axis], kept: list[Axis], offset: int, itemsize: int)
     if math.ceil(terms / across) < min(16 * height, 256):
         return Sharing(across, 1, 1, vector)
     each, grid = math.ceil(terms / (across * height)), math.ceil(columns / (width // across))
-    room, blocks = _PROCESSORS * (_THREADS_PER_PROCESSOR // (width * height)), 1
+    room, blocks = MOST_THREADS["h100"] // (width * height), 1
     if each >= 256 and grid <= room:
         blocks = max(min(math.ceil(room / grid), math.ceil(each / 16)), math.ceil(each / 256))
     return Sharing(across, height, blocks, vector)

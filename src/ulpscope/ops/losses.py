@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ulpscope.arithmetic import lanes
-from ulpscope.arithmetic.array_operations import fma
 from ulpscope.ops.rule import by_rule, filled, rounded
 from ulpscope.ops.tensors import are_plain, shared_dtype, to_array
 from ulpscope.traces.calls import Match
@@ -68,16 +67,10 @@ def _read_likelihood(
             factors = weights
         if reduction == _NONE:
             return filled(loss, terms), total_weight.zero_()
-        totals = np.zeros(threads, np.float32)
-        for some, their in zip(*(lanes.dealt(y, threads) for y in (terms, factors)), strict=True):
-            totals[: len(some)] = fma(some, their, totals[: len(some)])
-        total, divisor = (
-            lanes.by_halves(totals),
-            lanes.by_halves(lanes.lane_totals(weights, threads)),
-        )
-        return filled(loss, total / divisor if reduction == _MEAN else total), filled(
-            total_weight, divisor
-        )
+        total = lanes.by_halves(lanes.product_totals(terms, factors, threads, 1))
+        divisor = lanes.by_halves(lanes.lane_totals(weights, threads))
+        value = total / divisor if reduction == _MEAN else total
+        return filled(loss, value), filled(total_weight, divisor)
 
     rule = f"added in {threads:,} threads"
     return by_rule("nll_loss", rule, (input, target, weight), emulated, native)

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, ClassVar, Literal
-
-from msgspec import Meta
+from typing import Any, ClassVar, Literal
 
 from ulpscope.analysis import lessons
 from ulpscope.analysis.report import (
@@ -19,11 +17,10 @@ from ulpscope.analysis.report import (
     some_of,
 )
 from ulpscope.analysis.verdicts import TITLES, Verdict, gravity, headline
-from ulpscope.storage import Count, StoredFormat
+from ulpscope.storage import Count, Size, StoredFormat
 from ulpscope.text import number
 
 Closer = Literal["a", "b", "neither"]
-Size = Annotated[float, Meta(ge=0)]
 
 
 @dataclass(frozen=True)

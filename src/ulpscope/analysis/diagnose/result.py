@@ -2,9 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Annotated, ClassVar, Literal, Self
-
-from msgspec import Meta
+from typing import ClassVar, Literal, Self
 
 from ulpscope.analysis import lessons
 from ulpscope.analysis.report import (
@@ -20,14 +18,13 @@ from ulpscope.analysis.report import (
 )
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32, headline, severity
 from ulpscope.analysis.walk import layer_label, layer_title
-from ulpscope.storage import StoredFormat
+from ulpscope.storage import Size, StoredFormat
 from ulpscope.text import number
 
 LAYERS_NOTE = (
     "An error is how far a result is from float64's, over its size: 1e-4 means about four correct "
     "digits. Added is from identical inputs. Inherited is the error already in the layer's inputs."
 )
-Size = Annotated[float, Meta(ge=0)]  # an error or a time. It may be infinite, but not NaN.
 
 
 @dataclass(frozen=True)

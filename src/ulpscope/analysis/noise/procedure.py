@@ -31,7 +31,7 @@ from ulpscope.analysis.verdicts import Precision
 from ulpscope.devices import autocast
 from ulpscope.errors import InputError
 from ulpscope.nested import tensors_in
-from ulpscope.steps import Progress, Steps
+from ulpscope.steps import Progress, Steps, finish
 from ulpscope.text import quoted_names
 from ulpscope.traces import randomness
 from ulpscope.traces.flags import current_flags, flag_words
@@ -61,12 +61,7 @@ def noise(
     """
     steps = measure(fn, Inputs(inputs, {**(kwargs or {}), **keyword_inputs}), precision, runs)
     announce = announcer("noise")
-    try:
-        while True:
-            announce(next(steps).label)
-    except StopIteration as done:
-        found: Noise = done.value
-        return found
+    return finish(steps, lambda progress: announce(progress.label))
 
 
 def measure(

@@ -3,9 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, ClassVar
-
-from msgspec import Meta
+from typing import Any, ClassVar
 
 from ulpscope.analysis import lessons
 from ulpscope.analysis.allowance import Measured
@@ -23,10 +21,8 @@ from ulpscope.analysis.report import (
 )
 from ulpscope.analysis.verdicts import Precision
 from ulpscope.errors import InputError
-from ulpscope.storage import StoredFormat
+from ulpscope.storage import Size, StoredFormat
 from ulpscope.text import number
-
-Size = Annotated[float, Meta(ge=0)]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ import msgspec
 import torch
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.lab import Device, Provenance, Source, Steps
+from ulpscope.lab import Device, Provenance, Source
 from ulpscope.ops.tensors import DTYPES
 from ulpscope.recordings.networks import network
 from ulpscope.scenarios.language_model import stored
@@ -35,7 +35,7 @@ from ulpscope.scenarios.language_model.params import (
     two_runs,
 )
 from ulpscope.scenarios.language_model.records import Cost
-from ulpscope.steps import T
+from ulpscope.steps import finish
 from ulpscope.storage import write_whole
 
 _TIMED_TOKENS = 6
@@ -53,7 +53,7 @@ def make_runs(device: Device) -> dict[str, Any]:
     done: dict[Run, Written] = {}
     comparisons = []
     for params in stored_params(device.key):
-        found = _finish(compare_live(params, device, done=done))
+        found = finish(compare_live(params, device, done=done))
         found = msgspec.structs.replace(found, provenance=_as_stored(found.provenance))
         comparisons.append(stored.StoredRun(two_runs(params), found))
         print(
@@ -91,15 +91,6 @@ def _as_stored(provenance: Provenance) -> Provenance:
     if name == "CPU":
         name = f"CPU ({platform.machine()}, {torch.backends.cpu.get_cpu_capability()})"
     return replace(provenance, source=Source.RECORDED, device_name=name)
-
-
-def _finish(steps: Steps[T]) -> T:
-    try:
-        while True:
-            next(steps)
-    except StopIteration as done:
-        value: T = done.value
-        return value
 
 
 def main() -> None:
