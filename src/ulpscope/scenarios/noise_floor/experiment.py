@@ -87,8 +87,8 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             f"ran the computation {floor.runs} more times, and nudged every rounded result up or "
             "down by a hair, as another device might. How far the result moves is its *noise "
             f"floor*. The band reaches {FLOORS} floors from the CPU's result, and the chart shows "
-            "each error against the exact answer. Rounding can explain any result inside it. Even "
-            "one far outside it means a bug.",
+            "each error against the exact answer. Rounding can explain any result inside it, and "
+            "a few just outside. Even one far outside it means a bug.",
         ),
     )
 
