@@ -19,6 +19,10 @@ from torch.utils._pytree import tree_map_only
 
 __all__ = ["tree_map_only"]
 
+# MKL detects the CPU in its first call of tanh, exp or the like. A second thread that joins that
+# call can get a kernel with half the digits, so one value is computed here, on one thread.
+torch.ones(1, dtype=torch.float32, device="cpu").tanh()
+
 AnyDropout = nn.modules.dropout._DropoutNd
 AnyBatchNorm = nn.modules.batchnorm._NormBase  # instance norm too
 

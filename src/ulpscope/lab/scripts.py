@@ -22,6 +22,9 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 from torch.nn import functional
+
+# On some CPUs, the first call of tanh, exp or the like can lose digits if threads share it.
+torch.ones(1).tanh()
 """
 
 NO_GPU_MESSAGE = "This script needs a GPU, or ulpscope to emulate one, and found neither."
