@@ -1,11 +1,15 @@
 """The emulated generator's state. test_rules.py holds its numbers against a real GPU's."""
 
+import json
+
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import ulpscope
+from tests.ops import digests
+from tests.ops.families import case
 from ulpscope.arithmetic import philox
 
 
@@ -76,6 +80,36 @@ def test_a_checkpoint_draws_the_same_mask_again(is_reentrant):
         y = checkpoint(lambda x: nn.Dropout()(x) * x, x, use_reentrant=is_reentrant)
         y.sum().backward()
     assert torch.equal(x.grad, 2 * y)
+
+
+@pytest.mark.parametrize("seed", [25, 79])
+def test_sampling_with_replacement_in_half_precision_picks_what_a_real_gpu_did(seed):
+    """These are not called exact, so test_rules.py passes over them."""
+    each = case("draws", seed)
+    assert "float16: ('multinomial'" in each.text
+    real = json.loads(digests.TRAINING_PATH.read_text())["draws"].split()[seed]
+    assert digests.digest(drawn(each.run)[0]) == real
+
+
+def test_a_pick_that_the_order_of_adding_could_change_is_not_called_exact():
+    """Added one by one, 50,257 equal shares miss 1 by more than a share, so any pick may move."""
+    size = 50_257
+    total = torch.full((size,), 1 / size).numpy().cumsum()[-1]
+    assert abs(total - 1) > 1 / size
+    for seed in range(10):
+        torch.manual_seed(seed)
+        assert not drawn(lambda: torch.ones(2, size).multinomial(2, True))[1].exact
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(1,), (301,), (3, 1300)])
+def test_an_option_with_no_weight_is_never_picked(shape, dtype):
+    weights = torch.ones(shape, dtype=dtype)
+    weights[..., 1::2] = 0
+    torch.manual_seed(0)
+    picked, _ = drawn(lambda: weights.requires_grad_().multinomial(5000, True))
+    assert picked.shape == (*shape[:-1], 5000)
+    assert weights.gather(-1, picked).all()
 
 
 def test_a_diagnosis_leaves_the_emulated_generator_where_it_was():
