@@ -155,7 +155,10 @@ CLAIMS = {
         ),
         "stays inside the grey band": lambda r: r.device_error < r.cpu_error + 4 * r.floor,
         "so a test catches it": lambda r: r.share_of_bug_outside_band > 0,
-        "hides in the rounding": lambda r: r.share_of_bug_outside_band < 0.5,
+        "hides in the rounding": lambda r: r.share_of_bug_outside_band == 0,
+        r"puts (\d+) marks? just above it": lambda r, count: (
+            not r.bug_caught and round(r.share_of_bug_outside_band * len(r.band)) == int(count)
+        ),
         "Most updates are lost": lambda r: not r.params.stable and r.cpu_error > 1e-3,
         r"After step (\d+)": lambda r, step: r.band.high.iloc[int(step)] > 0.3,
         "no test can tell": lambda r: r.floor > 0.2,

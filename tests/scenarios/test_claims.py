@@ -108,6 +108,7 @@ ALWAYS = {
     "noise-floor": [
         *({"problem": name} for name in ("matmul", "cancellation", "rollout", "updates")),
         {"problem": "cancellation", "offset": 3000},
+        {"problem": "matmul", "terms": 16_384, "bug": 0.001},
     ],
 }
 

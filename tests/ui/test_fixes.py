@@ -63,3 +63,10 @@ def test_a_line_that_restates_a_default_says_why(name, preset):
 def test_homes_way_to_the_tf32_page_meets_pytorchs_own_default():
     scenario = load_scenario("tf32")
     assert {scenario.params(each.preset).operation for each in CARDS["tf32"].symptoms} == {"conv"}
+
+
+@pytest.mark.parametrize("twin", ["tf32", "one-ulp", "float64"])
+def test_runs_that_drew_the_same_weights_are_not_told_to(open_page, twin):
+    line = line_of(open_page("training-drift", present=1, preset=twin))
+    assert "initialise" not in line
+    assert "for seed in" in line

@@ -66,6 +66,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             "high": errors["CPU"] + allowed,
         }
     )
+    outside = {name: int((each > band["high"]).sum()) for name, each in errors.items()}
     untestable = [bool(step.outcome) for step in floor.steps]
     metrics = {
         "cpu_error": relative_l2(floor.output, exact),
@@ -77,7 +78,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         "updates_lost": bool(floor.lost_updates),
     }
     return Result(
-        _finding(params, device, floor, metrics, untestable),
+        _finding(params, device, floor, metrics, untestable, outside),
         ran.provenance,
         metrics,
         {"errors": table, "band": band},
@@ -99,8 +100,14 @@ def _is_refused(floor: Noise, actual: torch.Tensor) -> bool:
 
 
 def _finding(
-    params: Params, device: Device, floor: Noise, metrics: dict[str, float], untestable: list[bool]
+    params: Params,
+    device: Device,
+    floor: Noise,
+    metrics: dict[str, float],
+    untestable: list[bool],
+    outside: dict[str, int],
 ) -> str:
+    """`outside` counts each series' marks above the band. A test lets a few of those pass."""
     if floor.measured.is_untestable:
         return "Rounding alone can change every digit here, so no test can tell it from a bug."
     reach = f"Rounding leaves about {counted(correct_digits(metrics['floor']), 'digit')} to trust."
@@ -118,6 +125,13 @@ def _finding(
     elif not correct_digits(metrics["floor"]):
         reach = "Rounding leaves under one digit to trust."
     other = f"The {device.word}" if device.is_gpu else "A second CPU run"
-    inside = "stays inside" if metrics["device_admitted"] else "leaves"
-    bug = "shows, so a test catches it" if metrics["bug_caught"] else "hides in the rounding"
+    inside, bug = "stays inside", "hides in the rounding"
+    if not metrics["device_admitted"]:
+        inside = "leaves"
+    elif outside[device.series_name]:
+        inside = "stays in or near"
+    if metrics["bug_caught"]:
+        bug = "shows, so a test catches it"
+    elif outside[BUG]:
+        bug = f"puts {counted(outside[BUG], 'mark')} just above it, too close for a test to catch"
     return f"{reach} {other} {inside} the grey band. A bug of {params.bug:g}% {bug}."

@@ -99,15 +99,14 @@ def _distances(
 
 def first_weight_gap(result: Result, epochs: int) -> theme.Chart:
     gaps = result.tables["first-weight-gaps"]
-    drawn = gaps[gaps["gap"] > 0]
+    is_apart = gaps["gap"] > 0
+    drawn = gaps.assign(stretch=(~is_apart).cumsum())[is_apart]
     y = error_y("gap", "Gap in this weight", decades(drawn["gap"], (1e-9, 1)), 6, relative=False)
-    line = (
-        Plot(drawn).mark_line(point=True, color=_SEED_COLOURS[0]).encode(x=_epoch_axis(epochs), y=y)
-    )
+    line = Plot(drawn).mark_line(point={"color": _SEED_COLOURS[0]}, color=_SEED_COLOURS[0])
     return layered(
-        line,
-        notes=["Epochs at which its two values were equal again are not drawn"]
-        * (len(drawn) < len(gaps)),
+        line.encode(x=_epoch_axis(epochs), y=y, detail="stretch:N"),
+        notes=["Where the line breaks or stops, its two values were equal again"]
+        * bool((gaps["gap"] == 0).any()),
     )
 
 

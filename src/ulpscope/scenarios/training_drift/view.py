@@ -1,7 +1,5 @@
 """The Training drift page."""
 
-from dataclasses import replace
-
 import streamlit as st
 
 from ulpscope.lab import Fix
@@ -68,12 +66,19 @@ def _show_all_twins(page: Page[Params]) -> None:
             page.chart(charts.distance_by_twin(result), "all-twins", result.provenance)
 
 
-def _fix(params: Params) -> Fix:
-    """The other twins already draw their weights on the CPU, so they get no switch."""
+_SEVERAL_SEEDS = Fix(
+    {},
+    "for seed in range(3): train(seed)",
+    "Once a last bit differs, training can amplify it, and no flag prevents that. So ask whether "
+    "a change moves the result more than another seed does. Each seed costs a whole run.",
+    summary="accept the drift, and compare several seeds",
+)
+
+
+def _fix(params: Params) -> Fix | None:
     if params.twin in ("init-on-device", "same-weights"):
         return FIX
-    cost = f"This fixes the user's script, and the runs above already use it. {FIX.cost}"
-    return replace(FIX, values={}, cost=cost, summary="same weights, as these runs already have")
+    return None if params.twin == "nothing" else _SEVERAL_SEEDS
 
 
 VIEW = View(
