@@ -1,6 +1,14 @@
+import sys
+
 import pytest
 
 from tests.ui.reading import open_folds
+
+
+@pytest.fixture(autouse=True)
+def own_main_module(monkeypatch):
+    """AppTest leaves its page as `__main__`, which a later test's worker processes would run."""
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
 
 @pytest.fixture
