@@ -237,3 +237,21 @@ def test_a_prompt_that_gets_only_the_end_marker(folder, tmp_path, monkeypatch, t
     result = run(live=True, prompt="Why?", dtype="fp32", tokens=3)
     assert ("chat message" if template else "only its end marker") in result.notes[-1]
     assert (len(result.tables["steps"]) > 1) == bool(template)
+
+
+def test_two_runs_can_wait_for_transformers_at_once(tmp_path, monkeypatch):
+    """The stand-in is slow to import and then replaces its own module, as the real one does."""
+    (tmp_path / "transformers.py").write_text(
+        "import sys, time, unittest.mock\n"
+        "time.sleep(0.5)\n"
+        "sys.modules[__name__] = unittest.mock.Mock(__spec__=None)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "transformers", None)  # so that the real one is put back
+    del sys.modules["transformers"]
+
+    first, second = weights.import_transformers(), weights.import_transformers()
+    assert next(first).label == next(second).label == "Loading transformers"
+    finish(first)
+    finish(second)
+    assert sys.modules["transformers"].utils.logging.disable_progress_bar.call_count == 2

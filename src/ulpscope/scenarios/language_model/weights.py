@@ -11,6 +11,7 @@ from concurrent.futures import Future, wait
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import torch
@@ -36,6 +37,8 @@ _DOWNLOAD = (
     "huggingface_hub.snapshot_download(sys.argv[1], **json.loads(sys.argv[2]))"
 )
 _DOWNLOADS: dict[str, "subprocess.Popen[bytes]"] = {}
+# transformers replaces its own module as it loads. A second thread would be left with the old one.
+_IMPORTING = Lock()
 
 
 def why_not_live() -> str | None:
@@ -144,10 +147,12 @@ def import_transformers() -> Steps[None]:
     """It takes seconds, for which other jobs need not wait."""
 
     def load() -> None:
-        import transformers
+        with _IMPORTING:
+            import transformers
 
-        transformers.utils.logging.disable_progress_bar()
-        _ = transformers.AutoTokenizer, transformers.AutoModelForCausalLM, transformers.LlamaModel
+            transformers.utils.logging.disable_progress_bar()
+            for name in ("AutoTokenizer", "AutoModelForCausalLM", "LlamaModel"):
+                getattr(transformers, name)  # each is loaded on its first use
 
     loading = on_own_thread(load)
     while not wait([loading], _POLL_SECONDS).done:
