@@ -147,14 +147,14 @@ SCENARIO = Scenario(
         ),
         Preset(
             "no-cache",
-            "No KV cache",
+            "Redoing earlier tokens",
             {"change": "cache"},
             "Reusing earlier tokens' work, or doing it again, is the same maths with other bits.",
             _logits_differ,
         ),
         Preset(
             "eager",
-            "Eager attention",
+            "Another routine",
             {"stored": "h100", "change": "attention"},
             "Attention in one kernel, or in several steps, rounds in different places.",
             _logits_differ,
