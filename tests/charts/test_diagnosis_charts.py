@@ -4,13 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.steps import finish
 from ulpscope.analysis.diagnose import Diagnosis
 from ulpscope.analysis.sides import as_side
 from ulpscope.scenarios.diagnose import charts as diagnosis
 from ulpscope.scenarios.diagnose.judged import judge_sides
 from ulpscope.scenarios.diagnose.trace_examples import diff_of_pair
 from ulpscope.scenarios.diagnose.view.trace_charts import gaps_along_layers
+from ulpscope.steps import finish
 from ulpscope.ui.charts.specs import render, to_spec
 
 pytest.importorskip("vl_convert")

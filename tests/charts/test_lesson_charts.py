@@ -1,11 +1,11 @@
 import pytest
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.mantissa import charts as mantissa
 from ulpscope.scenarios.other_causes import charts as other_causes
 from ulpscope.scenarios.reduction_order import charts as reduction_order
+from ulpscope.steps import finish
 from ulpscope.ui.charts.specs import to_spec
 
 CHARTS = {"reduction-order": reduction_order, "mantissa": mantissa, "other-causes": other_causes}

@@ -6,13 +6,13 @@ import re
 import numpy as np
 import pytest
 
-from tests.steps import finish
 from ulpscope.analysis.measures import log_histogram
 from ulpscope.devices.catalog import open_device
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.batch_size import charts as batch_size
 from ulpscope.scenarios.fuzzed_conv import charts as fuzzed_conv
 from ulpscope.scenarios.tf32 import charts as tf32
+from ulpscope.steps import finish
 from ulpscope.ui.charts.errors import decades, error_distribution
 from ulpscope.ui.charts.specs import to_spec
 from ulpscope.ui.shell import load_view

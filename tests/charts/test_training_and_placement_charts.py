@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios import layer_placement, training_drift
 from ulpscope.scenarios.layer_placement import charts as placement_charts
 from ulpscope.scenarios.layer_placement.params import placing
 from ulpscope.scenarios.training_drift import charts as training_charts
+from ulpscope.steps import finish
 
 
 def run(scenario, preset=None, detail=None, **values):

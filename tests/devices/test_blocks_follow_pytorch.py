@@ -155,6 +155,8 @@ def test_the_first_call_of_a_kind_draws_what_later_ones_do(block):
     with block():
         first, later = seeded(), seeded()
     torch.testing.assert_close(first, later)
+    if block is batch_invariant:  # an emulation draws the GPU's masks
+        torch.testing.assert_close(first, seeded())
 
 
 @in_each_block

@@ -8,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.damage import with_one_wrong_value
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.devices.emulated_gpu import EmulatedGpu
 from ulpscope.errors import InputError
@@ -22,6 +21,7 @@ from ulpscope.recordings.recording import (
     shipped_recording,
 )
 from ulpscope.scenarios import record
+from ulpscope.steps import finish
 
 # Written by the first release. It must open for good, so never edit it.
 VERSION_1 = Path(__file__).parents[1] / "data" / "recording_v1.json"

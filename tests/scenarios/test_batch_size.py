@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from tests.steps import finish
 from ulpscope import InputError, emulate
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.batch_size import SCENARIO
 from ulpscope.scenarios.batch_size.block import Params, make_inputs, run_block
 from ulpscope.scenarios.batch_size.kernel_map import find_batch, map_kernels, tf32_without_running
+from ulpscope.steps import finish
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
 # Measured on an H100 with cuDNN 9.19. T is TF32, by batch size from 1 to 256.

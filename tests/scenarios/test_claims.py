@@ -14,12 +14,12 @@ import numpy as np
 import pytest
 
 from tests.scenarios.claims import CLAIMS, Run
-from tests.steps import finish
 from ulpscope import InputError
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.exports import summary, with_tables
 from ulpscope.lab.parameters import parameters_of
 from ulpscope.registry import load_scenario
+from ulpscope.steps import finish
 from ulpscope.storage import to_json
 
 DRAWS = int(os.environ.get("ULPSCOPE_SWEEP", "12"))

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.steps import finish
 from tests.toy import TOY
 from ulpscope.devices.catalog import cpu_device
 from ulpscope.lab.exports import summary, to_csv, with_tables
+from ulpscope.steps import finish
 from ulpscope.storage import to_json
 
 DATA = Path(__file__).parents[1] / "data"

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.steps import finish
 from ulpscope import InputError
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.following import follow
@@ -16,6 +15,7 @@ from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.fuzzed_conv import trials
 from ulpscope.scenarios.linear_vs_conv import blocks
 from ulpscope.scenarios.tf32 import operation
+from ulpscope.steps import finish
 from ulpscope.ui.follow.digits import Notation, bits
 from ulpscope.ui.follow.panels import gap_parts, panels
 from ulpscope.ui.follow.stepper import steps_of

@@ -2,7 +2,6 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.steps import finish
 from ulpscope import InputError
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.fuzzed_conv import SCENARIO
@@ -12,6 +11,7 @@ from ulpscope.scenarios.fuzzed_conv.trials import (
     draw_trial,
     rounding_limit,
 )
+from ulpscope.steps import finish
 from ulpscope.text import number
 
 

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.environment.survey import survey
 from ulpscope.scenarios.environment.view import finding
 from ulpscope.scenarios.home.experiment import Params, _answers, experiment
+from ulpscope.steps import finish
 
 
 def test_where_the_sides_agree_home_says_so():

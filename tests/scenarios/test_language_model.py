@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import torch
 
-from tests.steps import finish
 from tests.tiny_language_model import save_tiny_model
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
@@ -23,6 +22,7 @@ from ulpscope.scenarios.language_model.params import FIXABLE, Params, two_runs
 from ulpscope.scenarios.language_model.store import stored_params
 from ulpscope.scenarios.language_model.stored import stored_costs
 from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL, read_settings
+from ulpscope.steps import finish
 from ulpscope.torch_internals import active_modes
 
 VARIABLE = "ULPSCOPE_LANGUAGE_MODEL"

@@ -5,7 +5,6 @@ from itertools import pairwise, product
 import pytest
 import torch
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.errors import InputError
@@ -16,6 +15,7 @@ from ulpscope.scenarios.layer_placement.params import placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.route import every_stage, plan_route
 from ulpscope.scenarios.layer_placement.script import CHOOSE_DEVICE, fix_code, working_code
+from ulpscope.steps import finish
 
 PLACEMENTS = [
     dict(zip(LAYER_NAMES, each, strict=True)) for each in product(("cpu", "gpu"), repeat=8)

@@ -4,12 +4,12 @@ import tempfile
 
 import pytest
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.layer_placement import SCENARIO
 from ulpscope.scenarios.layer_placement.params import placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
 from ulpscope.scenarios.layer_placement.script import working_code
+from ulpscope.steps import finish
 
 pytestmark = pytest.mark.gpu
 

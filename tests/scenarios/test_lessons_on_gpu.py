@@ -1,10 +1,10 @@
 import pytest
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios import mantissa, other_causes
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS
 from ulpscope.scenarios.reduction_order.revealing import reveal_matmul, reveal_sum
+from ulpscope.steps import finish
 from ulpscope.traces.provenance import Source
 
 pytestmark = pytest.mark.gpu

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from tests.steps import finish
 from ulpscope.analysis.measures import in_float64
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.linear_vs_conv import SCENARIO
 from ulpscope.scenarios.linear_vs_conv.blocks import make_inputs, with_conv, with_linear
+from ulpscope.steps import finish
 from ulpscope.traces.provenance import Labelled, Source
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ulpscope
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.scenarios.mantissa import SCENARIO
 from ulpscope.scenarios.mantissa.one_number import float32_pattern
+from ulpscope.steps import finish
 from ulpscope.traces.provenance import Source
 
 

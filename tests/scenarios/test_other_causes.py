@@ -4,12 +4,12 @@ import pytest
 import torch
 
 import ulpscope
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import shipped_recording
 from ulpscope.scenarios.other_causes import SCENARIO
 from ulpscope.scenarios.other_causes.seeds import draw
+from ulpscope.steps import finish
 from ulpscope.traces.provenance import Source
 
 GPU_ONLY = ("seeds", "atomics", "division", "division-169", "in-place", "fused")

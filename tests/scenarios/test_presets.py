@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.registry import NAMES, load_scenario
+from ulpscope.steps import finish
 from ulpscope.traces.provenance import Source
 
 PRESETS = [(name, preset.name) for name in NAMES for preset in load_scenario(name).presets]

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import shipped_recording
 from ulpscope.scenarios.reduction_order import LOOP_FIX, SCENARIO, TOLERANCE_FIX, revealing
 from ulpscope.scenarios.reduction_order.parameters import LENGTHS, ORDERS
+from ulpscope.steps import finish
 from ulpscope.traces.provenance import Source
 
 

@@ -10,10 +10,10 @@ from functools import cache
 
 import pytest
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.scripts import NO_GPU_MESSAGE, for_device, standalone_script
 from ulpscope.registry import NAMES, load_scenario
+from ulpscope.steps import finish
 
 CASES = [
     f"{name}/{preset.name}"

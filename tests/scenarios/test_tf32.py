@@ -1,10 +1,10 @@
 import pytest
 
-from tests.steps import finish
 from ulpscope import InputError
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.parameters import parameters_of
 from ulpscope.scenarios.tf32 import SCENARIO, Params
+from ulpscope.steps import finish
 
 DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
 

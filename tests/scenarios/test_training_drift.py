@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from tests.ops import trainings
-from tests.steps import finish
 from ulpscope.devices.catalog import cpu_device, open_device
 from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.errors import InputError
@@ -14,6 +13,7 @@ from ulpscope.recordings.recording import Recording, load_recording
 from ulpscope.scenarios.training_drift import SCENARIO, problem, recorded
 from ulpscope.scenarios.training_drift.params import TWINS
 from ulpscope.scenarios.training_drift.twins import PAIRS, Run, checkpoint_epochs
+from ulpscope.steps import finish
 from ulpscope.text import number
 from ulpscope.traces.flags import current_flags
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.steps import finish
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.training_drift import SCENARIO
+from ulpscope.steps import finish
 
 pytestmark = pytest.mark.gpu
 EPOCHS = 50

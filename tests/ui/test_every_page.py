@@ -5,12 +5,12 @@ from importlib import import_module
 import pytest
 
 from tests.browser.harness import ROOT
-from tests.steps import finish
 from tests.ui.reading import words
 from ulpscope.devices.catalog import open_device
 from ulpscope.registry import NAMES, load_scenario
 from ulpscope.scenarios.home import experiment as first_look
 from ulpscope.scenarios.tour.slides import SLIDES
+from ulpscope.steps import finish
 from ulpscope.text import number
 
 AppTest = pytest.importorskip("streamlit.testing.v1").AppTest

@@ -1,9 +1,9 @@
 import pytest
 
-from tests.steps import finish
 from tests.tiny_language_model import save_tiny_model
 from tests.ui.reading import words
 from ulpscope.scenarios.language_model import weights
+from ulpscope.steps import finish
 
 VARIABLE = "ULPSCOPE_LANGUAGE_MODEL"
 

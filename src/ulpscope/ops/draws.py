@@ -25,8 +25,8 @@ from ulpscope.ops.tensors import (
     DTYPE_NAMES,
     Shape,
     are_plain,
+    has_no_gaps,
     in_memory_order,
-    is_dense,
     shape_text,
     shared_dtype,
     to_array,
@@ -183,7 +183,7 @@ def _read_dropout(input: Tensor, chance: float, train: bool | None) -> Match | N
         return None
     # A thread takes as many neighbours as it can load at once, if that leaves none over.
     run = math.gcd(16 // input.itemsize, input.numel(), input.storage_offset())
-    run, kept = run if is_dense(input) else 1, np.float32(1 - chance)
+    run, kept = run if has_no_gaps(input) else 1, np.float32(1 - chance)
 
     def draw(card: Card, x: Tensor) -> Outputs:
         output, mask = torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)

@@ -18,7 +18,7 @@ from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.functions import erf, exp, expm1, log1p, power, tanh
 from ulpscope.arithmetic.special_unit import rsqrt
 from ulpscope.ops.rule import by_rule, filled, rounded
-from ulpscope.ops.tensors import DTYPE_NAMES, are_plain, to_array
+from ulpscope.ops.tensors import DTYPE_NAMES, are_plain, memory_order, to_array
 from ulpscope.traces.calls import Match
 from ulpscope.traces.capture import Reader
 
@@ -127,7 +127,7 @@ def by_formula(
             values = formula(*arguments(map(to_array, operands)), **kwargs)
             return filled(torch.empty_like(first), values)
         output = _laid_out_for(operands, dtype, is_contiguous=operation is aten.pow.Scalar)
-        order = sorted(range(output.ndim), key=output.stride, reverse=True)
+        order = memory_order(output)
         flat = [_flattened(to_array(x.to(dtype)), output.shape, order) for x in operands]
         values = np.empty(output.numel(), np.float32)
         for at in range(0, len(values), _CHUNK):

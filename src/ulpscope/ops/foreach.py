@@ -15,7 +15,7 @@ from ulpscope.arithmetic.array_operations import fma, where
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.ops.elementwise import add_product, add_quotient, lerp, times_reciprocal
 from ulpscope.ops.rule import by_rule, filled
-from ulpscope.ops.tensors import in_memory_order, is_dense, shared_dtype, to_array
+from ulpscope.ops.tensors import has_no_gaps, in_memory_order, shared_dtype, to_array
 from ulpscope.traces.calls import Match
 
 _CHUNK, _THREADS, _TOTALS = 65_536, 512, 4  # a block of threads takes one chunk of a tensor
@@ -76,7 +76,7 @@ def _read(operation: Any, formula: Callable[..., Any], *args: Any, **kwargs: Any
 
     name = operation.overloadpacket.__name__.strip("_")
     # With gaps in a tensor, PyTorch takes them one by one, and that kernel divides otherwise.
-    is_proved = name != "foreach_div" or all(map(is_dense, tensors))
+    is_proved = name != "foreach_div" or all(map(has_no_gaps, tensors))
     rule = "one formula in float32 for the whole list"
     match = by_rule(name, rule, tuple(tensors), emulated, native, is_proved=is_proved)
     return match._replace(returned=returned)
@@ -100,7 +100,7 @@ def _read_norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> M
         total = lanes.by_warps(lanes.lane_totals(np.array(sums), _THREADS))
         return filled(x.new_empty(()), np.sqrt(total))
 
-    is_proved = all(is_dense(x) and x.storage_offset() % _TOTALS == 0 for x in tensors)
+    is_proved = all(has_no_gaps(x) and x.storage_offset() % _TOTALS == 0 for x in tensors)
     match = by_rule(
         "foreach_norm",
         f"squares added in {_THREADS} threads",

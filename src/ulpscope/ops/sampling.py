@@ -79,7 +79,7 @@ def _row_sums(rows: Tensor) -> Tensor:
 
 
 def _running_totals(rows: Tensor) -> Tensor:
-    """Sklansky's scan of one stretch after another, as in PyTorch 2.11's `ScanUtils.cuh`."""
+    """Sklansky's scan of one stretch after another, as in PyTorch 2.13's `ScanUtils.cuh`."""
     height, width = ((size - 1).bit_length() for size in rows.shape)
     levels = 1 + min(max(4, (9 + width - height) // 2), 9)
     stretches, carried = [], rows.new_zeros(len(rows))

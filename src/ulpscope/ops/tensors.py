@@ -50,12 +50,16 @@ def is_channels_last(tensor: Tensor) -> bool:
     return True
 
 
+def memory_order(tensor: Tensor) -> list[int]:
+    """Its dimensions, from the greatest stride to the least."""
+    return sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+
+
 def in_memory_order(tensor: Tensor) -> Tensor:
-    """A view whose last dimension has the least stride."""
-    return tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+    return tensor.permute(memory_order(tensor))
 
 
-def is_dense(tensor: Tensor) -> bool:
+def has_no_gaps(tensor: Tensor) -> bool:
     """Whether its values fill a stretch of memory, in any order of dimensions."""
     return tensor.is_contiguous() or in_memory_order(tensor).is_contiguous()
 

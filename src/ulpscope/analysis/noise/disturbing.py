@@ -22,6 +22,7 @@ from ulpscope.analysis.limits import STEP
 from ulpscope.analysis.noise import operations
 from ulpscope.analysis.verdicts import Precision
 from ulpscope.arithmetic.nudging import nudge
+from ulpscope.ops.tensors import memory_order
 from ulpscope.torch_internals import tree_map_only
 from ulpscope.traces import agreement
 from ulpscope.traces.flags import Flags, flag_behind
@@ -236,7 +237,7 @@ class _Operations(torch_internals.DispatchMode):
         reach = self._run.strength * max(size / step, _HALF_REACH if is_half else 1)
         with torch_internals.unseen_by_modes():
             work = real.detach().cpu()
-            order = sorted(range(work.ndim), key=work.stride, reverse=True)
+            order = memory_order(work)
             flat = work.permute(order).contiguous().view(-1)
             fraction = round(1 / step) - 1
             infinity = 2 ** (8 * real.element_size() - 1) - 1 - fraction

@@ -2,18 +2,13 @@
 
 from typing import Annotated, Any
 
-import numpy as np
 import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import measure_gap
 from ulpscope.devices.catalog import emulated_gpu
 from ulpscope.lab import Device, Labelled, Result, cpu_device
-from ulpscope.scenarios.other_causes.demonstration import (
-    Demonstration,
-    Params,
-    who_ran,
-)
+from ulpscope.scenarios.other_causes.demonstration import Demonstration, Params, who_ran
 from ulpscope.storage import of_length
 from ulpscope.text import number
 from ulpscope.traces import randomness
@@ -26,15 +21,15 @@ def draw(seed: int, device: torch.device, count: int = 16) -> torch.Tensor:
     return torch.rand(count, device=device)
 
 
-def _drawn_on(device: Device, seed: int, count: int = DRAWS) -> Labelled[list[float]]:
+def _drawn_on(device: Device, seed: int, count: int = DRAWS) -> Labelled[torch.Tensor]:
     with randomness.preserved(device.torch_device):
         ran = device.run(lambda: draw(seed, device.torch_device, count))
-    return Labelled(ran.value.tolist(), ran.provenance)
+    return Labelled(ran.value, ran.provenance)
 
 
 def _two_cards(seed: int) -> str:
     first, second = (
-        np.array(_drawn_on(emulated_gpu(x), seed, _LARGE).value) for x in ("a100", "h100")
+        _drawn_on(emulated_gpu(x), seed, _LARGE).value.numpy() for x in ("a100", "h100")
     )
     return (
         "**Two GPUs can differ too, but only in large tensors.** Each value gets a worker of its "
@@ -45,13 +40,14 @@ def _two_cards(seed: int) -> str:
 
 
 def run(params: Params, device: Device) -> Result:
-    cpu = _drawn_on(cpu_device(), params.seed).value
+    cpu = _drawn_on(cpu_device(), params.seed).value.tolist()
 
     def on_device() -> Labelled[list[float]]:
-        if not params.fixed:
-            return _drawn_on(device, params.seed)
-        moved = device.run(torch.clone, torch.tensor(cpu))
-        return Labelled(moved.value.tolist(), moved.provenance)
+        if params.fixed:
+            moved = device.run(torch.clone, torch.tensor(cpu))
+            return Labelled(moved.value.tolist(), moved.provenance)
+        drawn = _drawn_on(device, params.seed)
+        return Labelled(drawn.value.tolist(), drawn.provenance)
 
     # A recording comes first, since it may be of a GPU that has another kind of generator.
     key = f"other-causes/seeds/{params.seed}/{params.fixed}"
