@@ -1,7 +1,7 @@
 """What an emulated epoch of the Training drift problem costs.
 
 Run `python -m benchmarks.training` from the clone's root. It exits 1 if a target is missed. With
-`--replay`, it also trains six runs of 2,000 epochs, and holds their weights against an H200's.
+`--replay`, it also trains six runs of 2,000 epochs, and holds their weights against an H100's.
 """
 
 import json
@@ -21,7 +21,7 @@ EPOCHS = 12
 
 def emulated(seed, epochs, tf32):
     torch.set_num_threads(1)
-    with ulpscope.emulate(trainings.RECORDING) as log:
+    with ulpscope.emulate("h100") as log:
         found = digests.of_drift(seed, epochs, tf32, "cpu")
     return log.exact and found
 
@@ -36,13 +36,13 @@ def main():
     table.row("An emulated epoch", usual, "at most 8×", others[0] <= 8 * plain)
     table.row("The same, with TF32", in_tf32)
     if "--replay" in sys.argv:
-        stored = json.loads(digests.TRAINING_PATH.read_text())
+        stored = json.loads(digests.PATH.read_text())
         jobs = [(*run, tf32) for run, tf32 in product(trainings.LONG_DRIFTS, (False, True))]
         with multiprocessing.get_context("spawn").Pool() as pool:
             found = pool.starmap(emulated, jobs, 1)
         same = sum(x == stored[digests.drift_key(*job)] for x, job in zip(found, jobs, strict=True))
         table.row(
-            "Runs that end with the H200's weights",
+            "Runs that end with the H100's weights",
             f"{same} of {len(jobs)}",
             "all",
             same == len(jobs),

@@ -1,23 +1,16 @@
-"""`python -m tests.ops.digests` writes the digests and plans that the tests hold.
-
-Those of forward passes come from an H100. With `training`, it writes the others, from an H200.
-"""
+"""On an H100, `python -m tests.ops.digests` writes the digests and plans that the tests hold."""
 
 import json
-import sys
 from itertools import product
 from pathlib import Path
 
-import torch
-
 import ulpscope
-from tests.ops import cases, networks, training_cases, trainings
+from tests.ops import networks, trainings
 from tests.ops.cases import digest
-from tests.ops.families import case
+from tests.ops.families import FAMILIES, case
 from ulpscope.traces.flags import Flags, applied
 
 PATH = Path(__file__).parents[1] / "data" / "h100_digests.json"
-TRAINING_PATH = PATH.with_name("h200_digests.json")
 CASES = 90  # of each family
 
 
@@ -45,39 +38,29 @@ def record_step(name, path):
     return ulpscope.record(trainings.step, *subject, *batch, path=path)
 
 
-def main():
-    digests = {family: of_family(family) for family in cases.FAMILIES}
+def write_digests():
+    digests = {family: of_family(family) for family in FAMILIES}
     for name in networks.NETWORKS:
         for layers in (None,) if name.startswith(("resnet", "mobilenet")) else (None, 2):
             model, input = networks.build(name, layers=layers)
             output = networks.output_of(name, model.cuda(), input.cuda())
             digests[name + " of 2 layers" * bool(layers)] = digest(output)
-    PATH.write_text(json.dumps(digests, indent=1) + "\n")
-
-
-def record():
-    networks.RECORDING.unlink(missing_ok=True)
-    for name in networks.RECORDED:  # with other weights and data than those of the digests
-        print(ulpscope.record(*networks.build(name, seed=0, layers=1), path=networks.RECORDING))
-
-
-def training():
-    digests = {family: of_family(family) for family in training_cases.FAMILIES}
     digests |= {name: of_training(name) for name in trainings.EXACT}
     for run, tf32 in product((trainings.SHORT_DRIFT, *trainings.LONG_DRIFTS), (False, True)):
         digests[drift_key(*run, tf32)] = of_drift(*run, tf32)
-    TRAINING_PATH.write_text(json.dumps(digests, indent=1) + "\n")
-    path = trainings.RECORDING
-    path.unlink(missing_ok=True)
+    PATH.write_text(json.dumps(digests, indent=1) + "\n")
+
+
+def write_plans():
+    """They are found with other weights and data than those of the digests."""
+    networks.RECORDING.unlink(missing_ok=True)
+    for name in networks.RECORDED:
+        print(ulpscope.record(*networks.build(name, seed=0, layers=1), path=networks.RECORDING))
+    trainings.RECORDING.unlink(missing_ok=True)
     for name in trainings.EXACT:
-        print(record_step(name, path))
-    for tf32 in (False, True):
-        with applied(Flags(matmul_tf32=tf32)):
-            print(
-                ulpscope.record(lambda x: trainings.drift(0, 3, x.device), torch.ones(1), path=path)
-            )
+        print(record_step(name, trainings.RECORDING))
 
 
 if __name__ == "__main__":
-    for write in [training] if "training" in sys.argv else [main, record]:
-        write()
+    write_digests()
+    write_plans()

@@ -1,16 +1,13 @@
 """The emulated generator's state. test_rules.py holds its numbers against a real GPU's."""
 
-import json
-
 import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import ulpscope
-from tests.ops import digests
-from tests.ops.families import case
 from ulpscope.arithmetic import philox
+from ulpscope.traces.flags import Flags, applied
 
 
 def drawn(function=lambda: torch.rand(5), gpu="h100"):
@@ -82,23 +79,21 @@ def test_a_checkpoint_draws_the_same_mask_again(is_reentrant):
     assert torch.equal(x.grad, 2 * y)
 
 
-@pytest.mark.parametrize("seed", [25, 79])
-def test_sampling_with_replacement_in_half_precision_picks_what_a_real_gpu_did(seed):
-    """These are not called exact, so test_rules.py passes over them."""
-    each = case("draws", seed)
-    assert "float16: ('multinomial'" in each.text
-    real = json.loads(digests.TRAINING_PATH.read_text())["draws"].split()[seed]
-    assert digests.digest(drawn(each.run)[0]) == real
+@pytest.mark.parametrize(
+    ("size", "is_deterministic", "is_exact"),
+    [(1920, False, True), (1921, False, False), (9, True, False)],
+)
+def test_picks_from_one_row_are_exact_only_where_its_scan_was_checked(
+    size, is_deterministic, is_exact
+):
+    torch.manual_seed(0)
+    with applied(Flags(deterministic=is_deterministic)):
+        assert drawn(lambda: torch.ones(size).multinomial(2, True))[1].exact is is_exact
 
 
-def test_a_pick_that_the_order_of_adding_could_change_is_not_called_exact():
-    """Added one by one, 50,257 equal shares miss 1 by more than a share, so any pick may move."""
-    size = 50_257
-    total = torch.full((size,), 1 / size).numpy().cumsum()[-1]
-    assert abs(total - 1) > 1 / size
-    for seed in range(10):
-        torch.manual_seed(seed)
-        assert not drawn(lambda: torch.ones(2, size).multinomial(2, True))[1].exact
+@pytest.mark.parametrize("replacement", [False, True])
+def test_sampling_is_not_called_exact_for_a_gpu_that_was_never_tried(replacement):
+    assert not drawn(lambda: torch.ones(2, 4).multinomial(2, replacement), "a100")[1].exact
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

@@ -1,4 +1,4 @@
-"""The operations that follow rules, against a real H100 or H200, and against float64."""
+"""The operations that follow rules, against a real H100, and against float64."""
 
 import json
 import secrets
@@ -16,10 +16,11 @@ from tests.ops.families import FAMILIES, case
 from tests.ops.training_cases import DRAWS
 from ulpscope.devices.catalog import open_device
 
-DIGESTS = json.loads(digests.PATH.read_text()) | json.loads(digests.TRAINING_PATH.read_text())
+DIGESTS = json.loads(digests.PATH.read_text())
 # These have calls for which no rule is known. A small sample of some would fall short by chance.
-PARTLY_EXACT = {"attention": 45, "layer_norm": 45, "selection": 1000, "draws": 200 * len(DRAWS)}
+PARTLY_EXACT = {"attention": 45, "layer_norm": 45, "selection": 1000}
 PARTLY_EXACT |= dict.fromkeys(("second_slope", "embedding", "pool_gradient", "ordering"), 200)
+FRESH_CALLS = PARTLY_EXACT | {"on_lists": 900, "draws": 200 * len(DRAWS), "sampling": 600}
 
 
 def check(family, wanted):
@@ -46,7 +47,7 @@ def test_random_calls_have_the_bits_that_a_real_gpu_gave(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_fresh_calls_have_this_gpus_bits(family):
     first = secrets.randbelow(10**9)
-    seeds = range(first, first + (PARTLY_EXACT | {"on_lists": 900}).get(family, 90))
+    seeds = range(first, first + FRESH_CALLS.get(family, 90))
     check(family, {seed: digest(case(family, seed).run("cuda")) for seed in seeds})
 
 

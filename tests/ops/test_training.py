@@ -1,4 +1,4 @@
-"""Whole training runs, against the weights that a real H200 ended with."""
+"""Whole training runs, against the weights that a real H100 ended with."""
 
 import json
 import secrets
@@ -14,7 +14,7 @@ import ulpscope
 from tests.ops import digests, trainings
 from tests.ops.cases import digest
 
-DIGESTS = json.loads(digests.TRAINING_PATH.read_text())
+DIGESTS = json.loads(digests.PATH.read_text())
 
 
 def emulated_training(name, seed, recording):
@@ -32,7 +32,7 @@ def test_a_hundred_steps_from_one_recorded_step_end_with_the_gpus_weights(name):
 
 @pytest.mark.parametrize("tf32", [False, True])
 def test_the_drift_problem_has_the_gpus_weights(tf32):
-    with ulpscope.emulate(trainings.RECORDING) as log:
+    with ulpscope.emulate("h100") as log:
         found = digests.of_drift(*trainings.SHORT_DRIFT, tf32, "cpu")
     assert (log.inexact, found) == ([], DIGESTS[digests.drift_key(*trainings.SHORT_DRIFT, tf32)])
 

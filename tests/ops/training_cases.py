@@ -285,6 +285,27 @@ def _draws(draws):
     )
 
 
+def _sampling(draws):
+    """Long rows, a single one and very many, some with options that have no weight."""
+    options = 2 + max(draws.size(60_000), draws.size(60_000))
+    rows = 1 + draws.size(1 + 200_000 // options)
+    if draws.seed % 4 == 0:  # one row, of as many options as one block of threads can take
+        most = 7680 // draws.dtype.itemsize
+        rows, options = 1, draws.pick(most, 1 + draws.size(most - 1), most - draws.size(most - 2))
+    elif draws.seed % 29 == 0:
+        rows, options = draws.pick(40_000, 66_000), 2 + draws.size(60)
+    replacement, seed = draws.pick(True, False), int(draws.rng.integers(2**63))
+    count = draws.size(1 + 20_000 // rows if replacement else draws.pick(min(options, 32), options))
+    x = draws.pick(draws.values(rows, options), draws.values(options, rows).T).abs().clamp(max=0.9)
+    x[:, 0], x[:, 1::3] = 0.5, x[:, 1::3] * draws.pick(0, 1)
+
+    def sequence(x):
+        torch.manual_seed(seed)
+        return _joined([x.multinomial(count + replacement, replacement), torch.rand_like(x[0])])
+
+    return Case(f"{count} of {x.shape} {x.stride()}, replacement {replacement}", sequence, [x])
+
+
 FAMILIES = {
     "slope": _slope,
     "second_slope": _second_slope,
@@ -300,4 +321,5 @@ FAMILIES = {
     "on_lists": _on_lists,
     "length": _length,
     "draws": _draws,
+    "sampling": _sampling,
 }

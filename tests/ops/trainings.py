@@ -54,7 +54,7 @@ RUNS = {
 }
 EXACT = "classifier", "residual", "regression"
 BATCH = 96
-RECORDING = Path(__file__).parents[1] / "data" / "trainings_h200.json"
+RECORDING = Path(__file__).parents[1] / "data" / "trainings_h100.json"
 DRIFT_POINTS = problem.draw_points(Params().points)
 # Seeds and numbers of epochs, of runs whose digests are stored. None was used to find a rule.
 SHORT_DRIFT, LONG_DRIFTS = (9100, 12), ((9101, 2000), (9102, 2000), (9103, 2000))

@@ -132,8 +132,8 @@ def test_a_live_run_names_the_operation_and_the_fix_holds(tiny, device):
     eager = run(device, live=True, tokens=3, change="attention")
     assert eager.tables["origin"]["module"][0] == "model.layers.0.self_attn"
     calls = eager.tables["plans"].groupby("run")["call"].sum()
-    assert "attention" in calls["With fused attention"]
-    assert "softmax" in calls["With eager attention"]
+    assert "attention" in calls["With one-step attention"]
+    assert "softmax" in calls["With three-step attention"]
     assert (eager.provenance.source is Source.MEASURED) == (device != "h100")
     assert 0 < eager.metrics["first_rms_error"] < 0.1
     fixed = run(device, live=True, tokens=3, invariant=True)

@@ -5,14 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.ops import trainings
 from ulpscope.devices.catalog import cpu_device, open_device
 from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.errors import InputError
-from ulpscope.recordings.recording import Recording, load_recording
+from ulpscope.recordings.recording import Recording
 from ulpscope.scenarios.training_drift import SCENARIO, problem, recorded
 from ulpscope.scenarios.training_drift.params import TWINS
-from ulpscope.scenarios.training_drift.twins import PAIRS, Run, checkpoint_epochs
+from ulpscope.scenarios.training_drift.twins import checkpoint_epochs
 from ulpscope.steps import finish
 from ulpscope.text import number
 from ulpscope.traces.flags import current_flags
@@ -79,19 +78,19 @@ def test_as_reported_at_other_sizes_is_one_plausible_history():
     assert "one plausible history" in result.notes[1]
 
 
-@pytest.mark.parametrize("twin", ["init-on-device", "same-weights", "tf32"])
-def test_a_twin_is_exact_where_its_plans_were_recorded(twin):
-    gpu = open_device("recording", load_recording(trainings.RECORDING))
-    for points, is_exact in ((1000, True), (250, False)):
-        twin_run = Run(PAIRS[twin][1], SCENARIO.params(points=points, learning_rate=0.003), 77, gpu)
-        for _ in range(3):
-            list(twin_run.epoch_in_halves())
-        assert twin_run.is_exact is is_exact
+@pytest.mark.parametrize("preset", ["as-reported", "same-weights", "tf32", "nothing"])
+@pytest.mark.parametrize(("points", "source"), [(1000, "emulated"), (250, "estimated")])
+def test_a_live_run_is_emulated_at_the_default_sizes_alone(preset, points, source):
+    params = SCENARIO.params(preset, points=points, epochs=4, seed=77, learning_rate=0.003)
+    result = finish(SCENARIO.experiment(params, open_device("h100")))
+    assert result.provenance.source == source
+    assert ("in every bit" in result.notes[1]) == (source == "emulated")
 
 
-def test_a_live_run_starts_from_the_weights_that_a_real_h100_drew():
+@pytest.mark.parametrize("preset", ["as-reported", "tf32"])
+def test_a_live_run_has_the_losses_of_the_real_h100s_run(preset):
     real, live = (
-        finish(SCENARIO.experiment(SCENARIO.params(epochs=epochs), open_device("h100")))
+        finish(SCENARIO.experiment(SCENARIO.params(preset, epochs=epochs), open_device("h100")))
         .tables["curves"]
         .query("seed == 0 and epoch <= 5 and twin != 'CPU'")
         for epochs in (2000, 5)

@@ -99,7 +99,7 @@ def _normal(card: Card, x: Tensor, mean: float = 0, std: float = 1) -> Floats:
     return fma(_dealt(card, x.numel(), philox.normal), std, mean)
 
 
-def _exponential(card: Card, x: Tensor, rate: float = 1) -> Floats:
+def exponential(card: Card, x: Tensor, rate: float = 1) -> Floats:
     return np.asarray(_dealt(card, x.numel(), philox.exponential) * (1 / np.float32(rate)))
 
 
@@ -118,11 +118,17 @@ def _integers(card: Card, x: Tensor, low: int, high: int) -> NDArray[Any]:
     return np.asarray(numbers % np.uint64(high - low), np.int64) + low
 
 
+def drawn_like(x: Tensor, values: NDArray[Any]) -> Tensor:
+    """A draw fills a tensor in the order of its memory."""
+    output = torch.empty_like(x)
+    in_memory_order(output).view(-1).copy_(torch.from_numpy(np.ascontiguousarray(values)))
+    return output
+
+
 def _filling(
     operation: Any, values: Callable[..., NDArray[Any]], target: Tensor, *options: Any,
     generator: torch.Generator | None = None,
 ) -> Match | None:  # fmt: skip
-    """A draw that fills a tensor in the order of its memory."""
     is_float = target.is_floating_point() or target.is_complex()
     if generator or not are_plain(target) or None in options:
         return None
@@ -142,16 +148,15 @@ def _filling(
         return None
 
     def draw(card: Card, x: Tensor) -> Outputs:
-        output = torch.empty_like(x)
-        flat = torch.from_numpy(np.ascontiguousarray(values(card, x, *options)))
-        in_memory_order(output).view(-1).copy_(flat)
-        return (output,)
+        return (drawn_like(x, values(card, x, *options)),)
 
-    call = _call(operation, target, draw, lambda x: operation(x, *options))
+    call = draw_call(operation, target, draw, lambda x: operation(x, *options))
     return Match(call, (target,), target.copy_)
 
 
-def _call(operation: Any, x: Tensor, draw: Any, native: Any, is_proved: bool = True) -> DrawCall:
+def draw_call(
+    operation: Any, x: Tensor, draw: Any, native: Any, is_proved: bool = True
+) -> DrawCall:
     # PyTorch cuts a tensor of 2 GB into parts.
     is_proved &= gpu_generator().is_known and x.numel() * x.itemsize < 2**31
     name = operation.overloadpacket.__name__.removeprefix("native_").strip("_")
@@ -174,7 +179,7 @@ def _read_chances(
         return (output.copy_(torch.from_numpy(np.asarray(shares <= to_array(chances)))),)
 
     operation = aten.bernoulli_.Tensor
-    call = _call(operation, target, draw, operation, target.is_contiguous())
+    call = draw_call(operation, target, draw, operation, target.is_contiguous())
     return Match(call, (target, chances), target.copy_)
 
 
@@ -196,7 +201,7 @@ def _read_dropout(input: Tensor, chance: float, train: bool | None) -> Match | N
         return filled(output, to_array(x) * to_array(mask) * (1 / kept)), mask
 
     operation = aten.native_dropout.default
-    return Match(_call(operation, input, draw, lambda x: operation(x, chance, True)), (input,))
+    return Match(draw_call(operation, input, draw, lambda x: operation(x, chance, True)), (input,))
 
 
 def _shares_in_runs(card: Card, count: int, run: int) -> Floats:
@@ -218,7 +223,7 @@ def _dropout(input: Tensor, chance: float, train: bool) -> Any:
 _FILLERS: dict[Any, Callable[..., NDArray[Any]]] = {
     aten.uniform_.default: _uniform,
     aten.normal_.default: _normal,
-    aten.exponential_.default: _exponential,
+    aten.exponential_.default: exponential,
     aten.bernoulli_.float: _bernoulli,
     getattr(aten.random_, "from"): _integers,
     aten.random_.to: lambda card, x, high: _integers(card, x, 0, high),

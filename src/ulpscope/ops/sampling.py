@@ -1,7 +1,8 @@
-"""`multinomial`, which a GPU makes out of other draws."""
+"""`multinomial`, as in PyTorch's `MultinomialKernel.cu`, `ScanUtils.cuh` and `SortUtils.cuh`."""
 
 import math
 from functools import reduce
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -10,61 +11,80 @@ from torch.nn import functional
 
 from ulpscope.arithmetic import philox
 from ulpscope.arithmetic.lanes import WARP, by_warps
-from ulpscope.ops.draws import take_words
+from ulpscope.ops.draws import Card, draw_call, drawn_like, exponential, take_words
 from ulpscope.ops.tensors import shared_dtype
-from ulpscope.torch_internals import unseen_by_modes
-from ulpscope.traces.capture import note_guess
-from ulpscope.traces.gpu_generator import gpu_generator
+from ulpscope.traces.calls import Match, Outputs
 
+_MULTINOMIAL = torch.ops.aten.multinomial.default
 _BLOCK = 128  # threads, of which each row has a whole number of blocks
+_ROWS_AT_ONCE = 65_535
+_RUN_BYTES = 60  # that each thread takes of a single row
+_SHORT_SORT = 32  # values; a longer sort keeps equal ones in their order
 
 
-def _multinomial(
+def _read(
     weights: Tensor, count: int, replacement: bool = False, generator: Any = None
-) -> Tensor:
-    with unseen_by_modes():  # PyTorch checks the arguments
-        is_emulated = not generator and shared_dtype(weights)
-        own = torch.Generator() if is_emulated else generator
-        on_cpu = torch.multinomial(weights, count, replacement, generator=own)
-    if not is_emulated:
-        note_guess("multinomial")
-        gpu_generator().is_known &= bool(generator)
-        return on_cpu
-    if replacement and count > 1:
-        return _by_running_totals(weights, count).view(on_cpu.shape)
-    # Each option waits for a random time that is shorter if it weighs more, and the quickest win.
-    speeds = weights / torch.empty_like(weights).exponential_()
-    return speeds.argmax(-1, keepdim=True) if count == 1 else speeds.topk(count).indices
+) -> Match | None:
+    if generator or not shared_dtype(weights) or not (weights.ndim and weights.numel()):
+        return None
+    options, uses_totals = weights.shape[-1], replacement and count > 1
+
+    def native(x: Tensor, **source: Any) -> Any:
+        return _MULTINOMIAL(x, count, replacement, **source)
+
+    def draw(card: Card, x: Tensor) -> Outputs:
+        shape = native(x, generator=torch.Generator()).shape  # PyTorch checks the arguments
+        if uses_totals:
+            return (_by_running_totals(x.reshape(-1, options), count).reshape(shape),)
+        # Each option waits for a random time, shorter if it weighs more, and the quickest win.
+        speeds = x / drawn_like(x, exponential(card, x))
+        return (_quickest(speeds.reshape(-1, options), count).reshape(shape),)
+
+    # If a single row needs several blocks, the order of adding depends on which is ready first.
+    # Deterministic mode has another scan for a single row.
+    is_proved = not (uses_totals and weights.numel() == options) or (
+        weights.nbytes <= _BLOCK * _RUN_BYTES and not torch.are_deterministic_algorithms_enabled()
+    )
+    return Match(draw_call(_MULTINOMIAL, weights, draw, native, is_proved), (weights,))
 
 
-def _by_running_totals(weights: Tensor, count: int) -> Tensor:
+def _quickest(speeds: Tensor, count: int) -> Tensor:
+    """What `topk` picks on a GPU. In half precision many speeds are equal, so ties matter."""
+    best, picked = (each[:, :count] for each in speeds.sort(descending=True, stable=True))
+    if count > _SHORT_SORT:
+        return picked.contiguous()
+    # The kernel gathers the winners from left to right, except that those tied for last go last.
+    gathered = (picked + speeds.shape[1] * (best == best[:, -1:])).argsort()
+    return picked.gather(1, gathered.gather(1, _bitonic_order(best.gather(1, gathered))))
+
+
+def _bitonic_order(values: Tensor) -> Tensor:
+    """Batcher's network, from the largest down. It swaps equal values in half of its steps."""
+    padded = functional.pad(values, (0, _SHORT_SORT - values.shape[1]), value=-math.inf)
+    order, threads = torch.arange(_SHORT_SORT).repeat(len(values), 1), torch.arange(WARP // 2)
+    for level in range(_SHORT_SORT.bit_length() - 1):
+        is_rising = threads & 2**level != 0
+        for distance in (2**each for each in range(level, -1, -1)):
+            places = 2 * threads - threads % distance
+            left, right = order[:, places], order[:, places + distance]
+            swaps = (padded.gather(1, left) > padded.gather(1, right)) == is_rising
+            order[:, places] = right.where(swaps, left)
+            order[:, places + distance] = left.where(swaps, right)
+    return order[:, : values.shape[1]]
+
+
+def _by_running_totals(rows: Tensor, count: int) -> Tensor:
     """Each draw picks the option at which the running total of the shares first reaches it."""
-    with unseen_by_modes():
-        rows = weights.detach().reshape(-1, weights.shape[-1])
-        threads = math.ceil(count / _BLOCK) * _BLOCK
-        words = take_words(1, len(rows) * threads).reshape(len(rows), threads, -1)
-        draws = torch.from_numpy(philox.uniform(words[:, :count, 0])).contiguous()
-        shares = rows / _row_sums(rows)
-        reached = torch.searchsorted(_running_totals(shares), draws.to(rows.dtype))
-        # Rounding can lead past the end, or to an option with no share. The GPU then steps back.
-        last_with_a_share = (torch.arange(rows.shape[1]) * (shares > 0)).cummax(1).values
-        picked = last_with_a_share.gather(1, reached.clamp(max=rows.shape[1] - 1))
-        is_sure = _holds_in_any_order(picked, rows, draws)
-    if not (is_sure and gpu_generator().is_known):
-        note_guess("multinomial")
-    return picked
-
-
-def _holds_in_any_order(picked: Tensor, rows: Tensor, draws: Tensor) -> bool:
-    """Few calls have tested the order below, and a single row takes another, so none is trusted.
-
-    Each option adds one rounding to the sum and one to the totals, of half a step at most.
-    """
-    doubt = rows.shape[1] * torch.finfo(rows.dtype).eps
-    totals = rows.double().cumsum(1)
-    totals = (totals / totals[:, -1:]).contiguous()
-    ends = (torch.searchsorted(totals, draws.double() + shift) for shift in (-doubt, doubt))
-    return all(torch.equal(picked, end) for end in ends)
+    threads, at_once = math.ceil(count / _BLOCK) * _BLOCK, min(len(rows), _ROWS_AT_ONCE)
+    words = take_words(math.ceil(len(rows) / at_once), at_once * threads)[..., 0]
+    used = words.reshape(-1, threads)[: len(rows), :count]
+    draws = torch.from_numpy(philox.uniform(used)).contiguous()
+    shares = rows / _row_sums(rows)
+    totals = (_totals_of_one_row if len(rows) == 1 else _totals_of_rows)(shares)
+    reached = torch.searchsorted(totals[:, : rows.shape[1]].contiguous(), draws.to(rows.dtype))
+    # Rounding can lead past the end, or to an option with no share. The GPU then steps back.
+    last_with_a_share = (torch.arange(rows.shape[1]) * (shares > 0)).cummax(1).values
+    return last_with_a_share.gather(1, reached.clamp(max=rows.shape[1] - 1))
 
 
 def _in_groups(rows: Tensor, size: int) -> Tensor:
@@ -78,10 +98,12 @@ def _row_sums(rows: Tensor) -> Tensor:
     return torch.as_tensor(by_warps(of_threads))[:, None]
 
 
-def _running_totals(rows: Tensor) -> Tensor:
-    """Sklansky's scan of one stretch after another, as in PyTorch 2.13's `ScanUtils.cuh`."""
+def _totals_of_rows(rows: Tensor) -> Tensor:
+    """Sklansky's scan of one stretch after another. Wider and fewer rows have longer stretches."""
     height, width = ((size - 1).bit_length() for size in rows.shape)
-    levels = 1 + min(max(4, (9 + width - height) // 2), 9)
+    # PyTorch works this out in unsigned integers, so very many short rows get the longest too.
+    levels = 1 + min(max(4, (9 + width - height) % 2**32 // 2), 9)
+    levels = min(levels, width)  # one stretch then holds the whole row
     stretches, carried = [], rows.new_zeros(len(rows))
     for values in _in_groups(rows, 2**levels).unbind(1):
         totals = values.clone(memory_format=torch.contiguous_format)
@@ -91,7 +113,19 @@ def _running_totals(rows: Tensor) -> Tensor:
             later += earlier[..., -1:]
         stretches.append(totals)
         carried = totals[:, -1]
-    return torch.cat(stretches, 1)[:, : rows.shape[1]].contiguous()
+    return torch.cat(stretches, 1)
 
 
-ROUTES = {torch.ops.aten.multinomial.default: _multinomial}
+def _totals_of_one_row(row: Tensor) -> Tensor:
+    """The CUB library's scan. Each thread adds its run to the total of all the threads before."""
+    length = _RUN_BYTES // row.itemsize
+    runs = _in_groups(row, WARP * length).view(-1, WARP, length).unbind(2)
+    in_warp = reduce(torch.add, runs)
+    for level in range(WARP.bit_length() - 1):
+        in_warp = in_warp + functional.pad(in_warp, (2**level, -(2**level)))
+    earlier_warps = torch.stack([*accumulate(in_warp[:-1, -1:], initial=row.new_zeros(1))])
+    _, *totals = accumulate(runs, initial=earlier_warps + functional.pad(in_warp, (1, -1)))
+    return torch.stack(totals, 2).view(1, -1)
+
+
+READERS = {_MULTINOMIAL: _read}

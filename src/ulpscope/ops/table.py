@@ -21,8 +21,8 @@ from ulpscope.ops.dot import recognition, recurrent
 from ulpscope.traces.capture import Table
 
 _FORWARD = recognition, elementwise, sums, softmax, norms, batch_norm, attention, upsampling
-_TRAINING = draws, losses, slopes, norm_gradients, gathered_gradients, foreach
-_ROUTING = routes, attention, draws, sampling, losses, slopes
+_TRAINING = draws, sampling, losses, slopes, norm_gradients, gathered_gradients, foreach
+_ROUTING = routes, attention, draws, losses, slopes
 
 TABLE = Table(
     readers={

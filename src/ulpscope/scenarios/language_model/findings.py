@@ -31,7 +31,8 @@ _CAUSES = {
         "one row. Without it, each step computes every row again, in larger shapes."
     ),
     "attention": (
-        "Fused attention is one routine. Eager attention is three steps, and rounds after each."
+        "Attention, which mixes in the earlier tokens, can run as one step (*fused*), or as three "
+        "that each round their result (*eager*)."
     ),
     "dtype": "BF16 rounds each value to two or three digits, and float32 to about seven.",
 }

@@ -25,7 +25,7 @@ class Params:
         CHANGES,
         "The second run",
         "The first run has the prompt alone, reuses its work on earlier tokens (the KV cache), and "
-        "does attention in one fused routine.",
+        "does attention in one step.",
     )
     dtype: str = choice(
         "bf16", DTYPE_LABELS, "Dtype", "BF16 keeps two or three digits, and float32 about seven."
@@ -78,7 +78,7 @@ def run_names(params: Params) -> tuple[str, str]:
         "padding": ("alone", "in a padded batch"),
         "batch": ("alone", f"in a batch of {params.batch}"),
         "cache": ("with the KV cache", "without the cache"),
-        "attention": ("with fused attention", "with eager attention"),
+        "attention": ("with one-step attention", "with three-step attention"),
         "dtype": (first, second),
     }[params.change]
 
