@@ -102,7 +102,8 @@ CLAIMS = {
     },
     "training-drift": {
         "the gap grew": lambda r: r.final_distance > r.first_distance,
-        "has not grown": lambda r: r.final_distance <= r.first_distance,
+        "the gap shrank": lambda r: r.final_distance < r.first_distance,
+        "much as when": lambda r: 0.1 < r.final_distance / r.first_distance < 10,
         "No drift": lambda r: r.final_distance == 0,
         "never started from the same": lambda r: r.initial_distance > 0.5,
         "started from the same weights,": lambda r: r.initial_distance == 0,

@@ -3,10 +3,16 @@ from dataclasses import replace
 import pytest
 
 from ulpscope.devices.catalog import open_device
+from ulpscope.errors import InputError
 from ulpscope.scenarios.environment.survey import survey
 from ulpscope.scenarios.environment.view import finding
-from ulpscope.scenarios.home.experiment import Params, _answers, experiment
+from ulpscope.scenarios.home.experiment import SCENARIO, Params, _answers, experiment
 from ulpscope.steps import finish
+
+
+def test_home_says_that_it_has_no_presets():
+    with pytest.raises(InputError, match="'tf32' is unknown: this page has no presets"):
+        SCENARIO.params("tf32")
 
 
 def test_where_the_sides_agree_home_says_so():

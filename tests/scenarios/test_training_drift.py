@@ -171,6 +171,12 @@ def test_the_words_name_their_seed_and_give_the_others():
     assert f"and at {number(last[1])} with seed 1 and" in " ".join(result.explanation)
 
 
+def test_a_gap_is_not_said_to_grow_between_two_figures_that_read_the_same():
+    params = SCENARIO.params("tf32", epochs=12, seed=5)
+    result = finish(SCENARIO.experiment(params, open_device("h100")))
+    assert result.finding.endswith("differ by 0.1%, much as when they first differed.")
+
+
 def test_equal_twins_are_not_weighed_against_the_seed():
     assert "more than the seed" not in " ".join(run("nothing").explanation)
 

@@ -105,6 +105,8 @@ class Scenario(Generic[P]):
             if preset.name == name:
                 return preset
         names = ", ".join(preset.name for preset in self.presets)
+        if not names:
+            raise InputError(f"preset {name[:40]!r} is unknown: this page has no presets")
         raise InputError(f"preset must be one of {names}, not {name[:40]!r}")
 
     def preset_showing(self, params: P) -> Preset | None:

@@ -18,7 +18,7 @@ from ulpscope.ui.charts.plot import Plot, quantitative, shrinking
 # Zero has no place on a log axis, so it gets the lowest tick, well below the least gap drawn.
 _ZERO_IN_FLOAT32, _ZERO_IN_FLOAT64 = 1e-12, 1e-20
 _UNRELATED = math.sqrt(2)
-_EPOCH_TICKS = (0, 10, 50, 200, 500, 1000, 2000)
+_EPOCH_TICKS = (0, 1, 5, 10, 50, 200, 500, 1000, 2000)
 _TWIN_COLOURS = (theme.CPU_COLOUR, theme.GPU_COLOUR)
 _SEED_COLOURS = (theme.RED, theme.PURPLE, theme.GREEN, theme.SKY, theme.GREY)
 

@@ -104,7 +104,7 @@ def _live_notes(params: Params, pair: Pair, device: Device, source: Source) -> t
     if source is Source.ESTIMATED:
         notes.append(
             "This is one plausible history, and not the GPU's own, since its order of adding is "
-            "not known at these sizes. Training amplifies any last bit that differs."
+            "not known for this GPU at these sizes. Training amplifies any last bit that differs."
         )
     if second.points_reversed:
         reason = "float64 is not emulated" if device.is_emulated else "This GPU has no float64"

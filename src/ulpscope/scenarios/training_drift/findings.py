@@ -167,10 +167,15 @@ def _finding(history: History, setting: Setting) -> str:
     if not math.isfinite(final):
         return "Training blew up and the weights are no longer finite: try a lower learning rate."
     start = "with only one weight's last bit changed" if second.nudged else "from the same weights"
+    if gap_in_words(first) == gap_in_words(final):  # so a change would not show in the sentence
+        return (
+            f"With seed {history.seed}, the runs started {start}. After {_epochs(history)} their "
+            f"weights {gap_in_words(final)}, much as when they first differed."
+        )
     when = f"After epoch {epoch}" if epoch else "At first"
     return (
         f"With seed {history.seed}, the runs started {start}, and the gap "
-        f"{'grew' if final > first else 'has not grown'}. {when} their weights "
+        f"{'grew' if final > first else 'shrank'}. {when} their weights "
         f"{gap_in_words(first)}; after {_epochs(history)} they {gap_in_words(final)}."
     )
 
