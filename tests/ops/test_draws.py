@@ -96,6 +96,23 @@ def test_sampling_is_not_called_exact_for_a_gpu_that_was_never_tried(replacement
     assert not drawn(lambda: torch.ones(2, 4).multinomial(2, replacement), "a100")[1].exact
 
 
+def test_a_tie_between_the_two_zeros_is_not_called_exact():
+    torch.manual_seed(0)
+    assert not drawn(lambda: torch.tensor([1, -0.0, 0]).multinomial(2))[1].exact
+
+
+class Sampler(nn.Linear):
+    def forward(self, x):
+        chances = super().forward(x).softmax(1)
+        return chances.gather(1, chances.multinomial(3, True))
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("known_gpu")
+def test_a_model_that_samples_is_recorded_exactly(tmp_path):
+    assert ulpscope.record(Sampler(16, 50), torch.randn(8, 16), path=tmp_path / "plans.json").exact
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(1,), (301,), (3, 1300)])
 def test_an_option_with_no_weight_is_never_picked(shape, dtype):

@@ -45,6 +45,7 @@ def _read(
     is_proved = not (uses_totals and weights.numel() == options) or (
         weights.nbytes <= _BLOCK * _RUN_BYTES and not torch.are_deterministic_algorithms_enabled()
     )
+    is_proved &= not weights.signbit().any()  # a GPU may rank −0 below +0
     return Match(draw_call(_MULTINOMIAL, weights, draw, native, is_proved), (weights,))
 
 
@@ -59,7 +60,7 @@ def _quickest(speeds: Tensor, count: int) -> Tensor:
 
 
 def _bitonic_order(values: Tensor) -> Tensor:
-    """Batcher's network, from the largest down. It swaps equal values in half of its steps."""
+    """Batcher's network, from the largest down. It does not keep equal values in order."""
     padded = functional.pad(values, (0, _SHORT_SORT - values.shape[1]), value=-math.inf)
     order, threads = torch.arange(_SHORT_SORT).repeat(len(values), 1), torch.arange(WARP // 2)
     for level in range(_SHORT_SORT.bit_length() - 1):
