@@ -235,6 +235,6 @@ def _notes(floors: Mapping[str, Floor], sides: Sides, subject: _Subject) -> Iter
         )
     if subject.draws_random:
         yield (
-            "It draws random numbers, and a GPU draws others. To compare the two, "
-            "pass them as inputs."
+            "It draws random numbers, and one seed gives other numbers on a GPU than on the CPU. "
+            "To compare the two devices, pass the numbers as inputs."
         )
