@@ -64,7 +64,10 @@ VALUES = {
 # Settings whose words were once false, or that chance would seldom draw. All are on the H100.
 ALWAYS = {
     "batch-size": [{}, {"size": 32, "batch": 2}, {"in_channels": 64, "size": 8}],
-    "tf32": [{"n": 1}, {"m": 1}, {"distribution": "large"}, {"distribution": "integers"}, {}],
+    "tf32": [
+        *({"n": 1}, {"m": 1}, {"m": 8, "n": 1}, {}),
+        *({"distribution": name} for name in ("large", "integers")),
+    ],
     "linear-vs-conv": [
         *({"matmul_tf32": True, "batch": batch} for batch in (1, 64, 128)),
         *({"conv_tf32": False, "matmul_tf32": allowed} for allowed in (False, True)),
@@ -82,6 +85,8 @@ ALWAYS = {
         {"twin": "nothing"},
         {},
         {"twin": "tf32", "epochs": 1, "width": 16, "depth": 1, "points": 20},
+        # This seed nudges so small a weight that the first update rounds the nudge away.
+        {"twin": "one-ulp", "epochs": 4, "width": 4, "depth": 1, "points": 20, "seed": 19},
     ],
     "layer-placement": [{}, {"conv1": "cpu"}, {"leave_out_transfers": True}],
     "reduction-order": [

@@ -100,8 +100,8 @@ def _finding(params: Params, device: Device, found: _Comparison) -> str:
         return f"This {device.word} has no TF32, so even with the flag on, {subject} is {rounded}."
     if not found.tf32.used:
         return (
-            f"The flag allows TF32, but at this size the GPU {probably}did not use it: {subject} "
-            f"is still {rounded}."
+            f"Turning the flag on allows TF32, but at this size the GPU {probably}did not use it: "
+            f"{subject} is still {rounded}."
         )
     if not params.allow_tf32:
         return f"With TF32 off, {subject} is {plain}. With it on, it is {probably}{rounded}."
