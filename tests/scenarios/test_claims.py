@@ -65,8 +65,12 @@ VALUES = {
 ALWAYS = {
     "batch-size": [{}, {"size": 32, "batch": 2}, {"in_channels": 64, "size": 8}],
     "tf32": [
-        *({"n": 1}, {"m": 1}, {"m": 8, "n": 1}, {}),
-        *({"distribution": name} for name in ("large", "integers")),
+        {"n": 1},
+        {"m": 1},
+        {"m": 8, "n": 1},
+        {"distribution": "large"},
+        {"distribution": "integers"},
+        {},
     ],
     "linear-vs-conv": [
         *({"matmul_tf32": True, "batch": batch} for batch in (1, 64, 128)),
