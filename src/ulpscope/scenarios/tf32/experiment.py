@@ -100,7 +100,7 @@ def _finding(params: Params, device: Device, found: _Comparison) -> str:
         return f"This {device.word} has no TF32, so even with the flag on, {subject} is {rounded}."
     if not found.tf32.used:
         return (
-            f"Turning the flag on allows TF32, but at this size the GPU {probably}did not use it: "
+            f"Even with TF32 allowed, at this size the GPU {probably}did not use it: "
             f"{subject} is still {rounded}."
         )
     if not params.allow_tf32:
