@@ -1,6 +1,6 @@
 """The model on the CPU, on the device and in float64, with the outputs that they give."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from torch import Tensor
@@ -14,6 +14,7 @@ from ulpscope.analysis.runs.running import Inputs
 from ulpscope.analysis.verdicts import Verdict
 from ulpscope.errors import InputError
 from ulpscope.nested import tensors_in
+from ulpscope.traces.events import Trace
 from ulpscope.traces.flags import Flags
 from ulpscope.traces.values import copied, is_narrow
 
@@ -29,28 +30,21 @@ class Sample:
     moved: float  # how far that is from its float64 output in the batch
 
 
-class Bench:
-    def __init__(self, on_cpu: Runner, on_device: Runner, in_float64: Runner, flags: Flags) -> None:
-        self.on_cpu, self.on_device, self.in_float64 = on_cpu, on_device, in_float64
-        self.flags = flags
-        self.cpu = on_cpu.run(flags).value
-        if not any(tensor.numel() for tensor in self.cpu):
-            raise InputError("model returned no tensor with elements: there is nothing to compare")
-        first = on_device.run(flags)
-        self.device, self.provenance = first.value, first.provenance
-        # Watching a real device can change its kernels, so only an emulated one's run is reused.
-        again = None if on_device.device.is_emulated else on_device.run(flags).value
-        self.layers = measure_layers(on_device, on_cpu, in_float64, flags)
-        self.again, self.truth = again or self.layers.output, self.layers.truth
-        state = tensors_in((on_cpu.model, on_cpu.inputs), in_modules=True)
-        self.narrow_dtype = next((x.dtype for x in state if is_narrow([x])), None)
-        self.is_narrow = is_narrow([*state, *self.cpu])
-        self._alone: dict[int, Sample | None] = {}
+@dataclass(eq=False)
+class Outputs:
+    """What the runs gave, which is all that the checks need."""
 
-    def in_eval_mode(self) -> "Bench":
-        runners = self.on_cpu, self.on_device, self.in_float64
-        on_cpu, on_device, in_float64 = (replace(x, edits=(EVAL.code,)) for x in runners)
-        return Bench(on_cpu, on_device, in_float64, self.flags)
+    on_cpu: Runner
+    on_device: Runner
+    in_float64: Runner
+    flags: Flags
+    cpu: list[Tensor]
+    device: list[Tensor]
+    again: list[Tensor]  # from a second run on the device
+    truth: list[Tensor]
+    trace: Trace  # on the device
+    random_layers: list[str]  # those that drew random numbers
+    _alone: dict[int, Sample | None] = field(default_factory=dict, init=False)
 
     @cached_property
     def output(self) -> Verdict:
@@ -100,6 +94,31 @@ class Bench:
             return False
         alone = replace(self.on_device, inputs=single.inputs).run(self.flags).value
         return bool(_gap_to_batch(alone, self.device, single.batch_size))
+
+
+class Bench(Outputs):
+    """Makes those runs, and measures the error that each layer adds."""
+
+    def __init__(self, on_cpu: Runner, on_device: Runner, in_float64: Runner, flags: Flags) -> None:
+        cpu = on_cpu.run(flags).value
+        if not any(tensor.numel() for tensor in cpu):
+            raise InputError("model returned no tensor with elements: there is nothing to compare")
+        first = on_device.run(flags)
+        self.provenance = first.provenance
+        # Watching a real device can change its kernels, so only an emulated one's run is reused.
+        again = None if on_device.device.is_emulated else on_device.run(flags).value
+        self.layers = layers = measure_layers(on_device, on_cpu, in_float64, flags)
+        outputs = cpu, first.value, again or layers.output, layers.truth
+        random = [layer.name for layer in layers.rows if layer.drew_random]
+        super().__init__(on_cpu, on_device, in_float64, flags, *outputs, layers.trace, random)
+        state = tensors_in((on_cpu.model, on_cpu.inputs), in_modules=True)
+        self.narrow_dtype = next((x.dtype for x in state if is_narrow([x])), None)
+        self.is_narrow = is_narrow([*state, *self.cpu])
+
+    def in_eval_mode(self) -> "Bench":
+        runners = self.on_cpu, self.on_device, self.in_float64
+        on_cpu, on_device, in_float64 = (replace(x, edits=(EVAL.code,)) for x in runners)
+        return Bench(on_cpu, on_device, in_float64, self.flags)
 
 
 def _gap_to_batch(alone: list[Tensor], batch: list[Tensor], size: int) -> float | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torch import nn
 
-from ulpscope.analysis.diagnose.bench import Bench
+from ulpscope.analysis.diagnose.bench import Outputs
 from ulpscope.analysis.diagnose.result import Check
 from ulpscope.analysis.diagnose.scores import error_of, is_broken, verdict_of
 from ulpscope.analysis.limits import SAME_IN_FLOAT64
@@ -17,7 +17,7 @@ from ulpscope.torch_internals import AnyBatchNorm, AnyDropout
 NAN_ON_FAST_PATH = "The transformer's fast path gives NaN or infinity, and its own layers do not."
 
 
-def run_checks(bench: Bench) -> Iterator[Check]:
+def run_checks(bench: Outputs) -> Iterator[Check]:
     modules = bench.on_cpu.model.named_modules()
     if training := [name for name, module in modules if _acts_on_training(module)]:
         text = (
@@ -27,7 +27,7 @@ def run_checks(bench: Bench) -> Iterator[Check]:
         yield Check("training-mode", False, text)
     else:
         yield Check("training-mode", True, "No dropout or batch norm is in training mode.")
-    if random := [layer.name for layer in bench.layers.rows if layer.drew_random]:
+    if random := bench.random_layers:
         text = (
             f"Random numbers are drawn in: {listed_layers(random)}. "
             "One seed gives other numbers on a GPU than on the CPU."
@@ -53,13 +53,13 @@ def _acts_on_training(module: nn.Module) -> bool:
     return module.training and acts
 
 
-def unseen_atomics(bench: Bench) -> list[str]:
+def unseen_atomics(bench: Outputs) -> list[str]:
     """The operations whose order a real GPU changes from run to run, and an emulated one can't."""
-    is_unseen = bench.layers.trace.is_emulated and not bench.flags.deterministic
-    return [event.name for event in bench.layers.trace.events if event.uses_atomics and is_unseen]
+    is_unseen = bench.trace.is_emulated and not bench.flags.deterministic
+    return [event.name for event in bench.trace.events if event.uses_atomics and is_unseen]
 
 
-def _repeatable(bench: Bench) -> Check:
+def _repeatable(bench: Outputs) -> Check:
     if gap := error_of(bench.device, bench.again):
         size = "more than float32 rounding" if beyond_fp32(bench.repeat) else "float32 rounding"
         return Check(
@@ -71,11 +71,11 @@ def _repeatable(bench: Bench) -> Check:
             "atomics, in an order that changes from run to run."
         )
         return Check("repeatable", False, text)
-    where = "emulated runs" if bench.layers.trace.is_emulated else "runs on the device"
+    where = "emulated runs" if bench.trace.is_emulated else "runs on the device"
     return Check("repeatable", True, f"Two {where} gave the same values.")
 
 
-def _independent_samples(bench: Bench) -> Iterator[Check]:
+def _independent_samples(bench: Outputs) -> Iterator[Check]:
     if not (sample := bench.alone(0)):
         return
     if sample.moved <= SAME_IN_FLOAT64:
@@ -91,7 +91,7 @@ def _independent_samples(bench: Bench) -> Iterator[Check]:
     yield Check("independent-samples", False, text)
 
 
-def check_fast_path(bench: Bench) -> Iterator[Check]:
+def check_fast_path(bench: Outputs) -> Iterator[Check]:
     """All other runs leave the fused kernels of PyTorch's transformer layers off."""
     parts = bench.on_cpu.model.modules()
     if not any(
