@@ -18,6 +18,7 @@ from ulpscope import InputError
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.exports import summary, with_tables
 from ulpscope.lab.parameters import parameters_of
+from ulpscope.lab.scripts import script_of
 from ulpscope.registry import load_scenario
 from ulpscope.steps import finish
 from ulpscope.storage import to_json
@@ -164,7 +165,7 @@ def assert_sound(scenario, run):
     if not run.device.has_tf32:
         assert not any(used for name, used in result.metrics.items() if "used_tf32" in name)
     assert scenario.story(run.params).problem
-    compile(scenario.script(run.params), scenario.name, "exec")
+    compile(script_of(scenario, run.params), scenario.name, "exec")
     json.loads(to_json(with_tables(summary(scenario.name, run.params, result, {}), result)))
     return words
 

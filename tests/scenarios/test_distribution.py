@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.distribution import distribution_tables, error_rows
@@ -92,7 +93,8 @@ def test_linear_vs_conv(device, values):
 )
 def test_tf32(device, values):
     params, tables = run("tf32", device, **values)
-    operate, inputs = partial(operation.operate, params), operation.make_inputs(params)
+    operate = functional.linear if params.operation == "matmul" else functional.conv2d
+    inputs = operation.make_inputs(params)
     exact = operate(*(each.double() for each in inputs))
     formats = [(torch.float32, False), (torch.float32, params.allow_tf32)]
     formats += [(torch.float16, False), (torch.bfloat16, False)]
@@ -107,8 +109,9 @@ def test_fuzzed_conv(device):
     params, tables = run("fuzzed-conv", device, trials=25, first_trial=40)
     numbers, gaps, largest = np.arange(40, 65), [], []
     for number in numbers:
-        trial, *inputs = trials.draw_trial(params, number)
-        conv = partial(trials.convolve, trial)
+        trial, drawn = trials.draw_trial(params, number)
+        conv = partial(functional.conv2d, stride=trial["stride"], dilation=trial["dilation"])
+        inputs = drawn.inputs
         cpu = conv(*inputs).double()
         gaps.append((on(device, conv, *inputs, tf32=True) - cpu).abs().max().item())
         largest.append(cpu.abs().max().item())

@@ -8,21 +8,22 @@ from dataclasses import asdict, replace
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
 from ulpscope.devices.catalog import open_device
-from ulpscope.lab.following import follow
+from ulpscope.errors import InputError
+from ulpscope.lab.following import can_follow, follow_event, follow_runs
+from ulpscope.lab.runs import Run, run_on
 from ulpscope.registry import load_scenario
-from ulpscope.scenarios.batch_size import block
-from ulpscope.scenarios.fuzzed_conv import trials
-from ulpscope.scenarios.linear_vs_conv import blocks
-from ulpscope.scenarios.tf32 import operation
+from ulpscope.scenarios.batch_size.experiment import follow as follow_first_sample
+from ulpscope.scenarios.tf32.experiment import follow as follow_format
 from ulpscope.steps import finish
+from ulpscope.traces.flags import ALL_TF32, NO_TF32
 from ulpscope.ui.follow.bill import CUT_BITS, ROUNDED_INPUTS, bill, gap_parts
 from ulpscope.ui.follow.digits import Notation, bits
 from ulpscope.ui.follow.panels import panels
 from ulpscope.ui.follow.stepper import order_in_words, stepper, steps_of
 
-MODULES = {"batch-size": block, "fuzzed-conv": trials, "linear-vs-conv": blocks, "tf32": operation}
 AWAY = {
     "batch-size": [
         {"batch": 1, "size": 32},
@@ -50,7 +51,7 @@ AWAY = {
 }
 CASES = [
     pytest.param(name, preset, values, id=f"{name}-{preset or values}")
-    for name in MODULES
+    for name in AWAY
     for preset, values in (
         *((each.name, {}) for each in load_scenario(name).presets),
         *((None, values) for values in AWAY[name]),
@@ -59,22 +60,33 @@ CASES = [
 
 
 def followed_on(device, name, preset=None, index=None, **values):
-    params = load_scenario(name).params(preset, **values)
-    return finish(follow(MODULES[name].followed_pair(params, open_device(device)), index))
+    params, opened = load_scenario(name).params(preset, **values), open_device(device)
+    if follow := {"batch-size": follow_first_sample, "tf32": follow_format}.get(name):
+        return finish(follow(params, opened, None, index))
+    return finish(follow_runs(opened, runs_of(name, params), index))
+
+
+def runs_of(name, params):
+    """Those that the page follows at first."""
+    runs = load_scenario(name).runs(params)
+    if name == "fuzzed-conv":
+        return [next(runs)]
+    return [runs[params.allow_tf32]] if name == "tf32" else runs
 
 
 def as_bits(value):
     return np.float32(value).tobytes()
 
 
-def assert_is_the_runs(followed, pair):
+def assert_is_the_runs(followed, runs, device):
     """Its figures are checked against plain runs, in float32 and in float64."""
-    job = pair.sides[0].workload
+    job = runs[0]
+    sides = [(open_device("cpu") if len(runs) == 1 else device, runs[0]), (device, runs[-1])]
     exact = job.function(*(each.double() for each in job.inputs)).ravel()[followed.index].item()
     size = max(max(stage.size, abs(stage.exact)) for stage in followed.stages) + abs(exact)
     assert followed.exact == pytest.approx(exact, abs=1e-12 * size)
-    for side, ((device, job), answer) in enumerate(zip(pair.sides, followed.answers, strict=True)):
-        output = device.run(job.function, *job.inputs, flags=job.flags).value.ravel()
+    for side, ((device, job), answer) in enumerate(zip(sides, followed.answers, strict=True)):
+        output = run_on(device, job).value.ravel()
         last = steps_of(followed)[-1].moments[side]
         assert as_bits(last.total) == as_bits(answer.value) == as_bits(output[followed.index])
         sums = [stage.sides[side] for stage in followed.stages]
@@ -111,10 +123,9 @@ def test_the_last_step_is_the_output_and_the_bill_adds_up(device, name, preset, 
     scenario, opened = load_scenario(name), open_device(device)
     shown = scenario.params(preset, **values)
     for params in dict.fromkeys((shown, replace(shown, **scenario.fix.values))):
-        pair = MODULES[name].followed_pair(params, opened)
         for index in (None, 0):
-            followed = finish(follow(pair, index))
-            assert_is_the_runs(followed, pair)
+            followed = followed_on(device, name, index=index, **asdict(params))
+            assert_is_the_runs(followed, runs_of(name, params), opened)
         known = [bool(stage.sides[1].steps) for stage in followed.stages]
         print(f"\n{name} {preset or values} on {device}: order known in {known}")
         source = followed_on("h100", name, **asdict(params)).answers[1].provenance.source
@@ -132,6 +143,124 @@ def test_it_starts_on_the_gap_that_the_page_reports_and_blames_tf32(name, metric
     assert abs(second.value - first.value) == result.metrics[metric]
     shortening, *others = gap_parts(followed).values()
     assert abs(shortening) > 100 * sum(map(abs, others))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "layers", "last"),
+    [
+        ("batch-size", {}, ["1×1 conv", "Depthwise conv", "Sum"], ""),
+        ("batch-size", {"bias": 2, "size": 1}, ["1×1 conv", "Depthwise conv", "Sum"], "bias"),
+        ("linear-vs-conv", {}, ["Layer 1", "Layer 2"], "sigmoid"),
+        ("tf32", {}, ["Matmul"], ""),
+    ],
+)
+def test_the_layers_are_read_from_the_trace(name, values, layers, last):
+    followed = followed_on("h100", name, **values)
+    assert [stage.name for stage in followed.stages] == layers
+    assert followed.last_function == last
+
+
+def drawn(*shapes):
+    rng = np.random.default_rng(7)
+    return tuple(torch.from_numpy(rng.standard_normal(shape, np.float32)) for shape in shapes)
+
+
+@pytest.mark.parametrize(
+    ("between", "layers"),
+    [
+        (lambda x: functional.leaky_relu(x * 3, 0.2), 2),
+        (lambda x: x.relu_().view(-1).view(8, 8), 2),
+        (lambda x: x.softmax(1), 1),
+        (lambda x: x.T.contiguous(), 1),
+        (lambda x: x + x.flip(0), 1),
+    ],
+)
+def test_a_path_goes_back_only_while_each_sum_feeds_the_next(between, layers):
+    run = Run("Any", lambda x, a, b: (between(x @ a) @ b).tanh(), drawn(*[(8, 8)] * 3))
+    followed = finish(follow_runs(open_device("h100"), [run], 5))
+    assert len(followed.stages) == layers
+    if layers == 2:
+        assert_is_the_runs(followed, [run], open_device("h100"))
+
+
+@pytest.mark.parametrize("function", [lambda x: (x @ x).softmax(0), torch.exp, lambda x: (x @ x).T])
+def test_an_output_that_is_no_sum_is_refused(function):
+    with pytest.raises(InputError, match="can't be followed"):
+        finish(follow_runs(open_device("h100"), [Run("Any", function, drawn((6, 6)))]))
+
+
+def channels_last(x, weight):
+    return functional.conv2d(x.to(memory_format=torch.channels_last), weight, padding=1)
+
+
+LAYERS = {
+    "linear": (functional.linear, (3, 5, 96), (40, 96), (40,)),
+    "addmm": (torch.addmm, (7, 24), (7, 300), (300, 24)),
+    "strided rows": (lambda x, w: functional.linear(x[:, 0], w), (4, 3, 128), (16, 128)),
+    "bmm": (torch.bmm, (3, 9, 64), (3, 64, 11)),
+    "baddbmm": (torch.baddbmm, (3, 1, 11), (3, 9, 64), (3, 64, 11)),
+    "mv": (torch.mv, (20, 50), (50,)),
+    "grouped": (lambda *x: functional.conv2d(*x, 2, 1, 1, 4), (2, 32, 9, 9), (16, 8, 3, 3), (16,)),
+    "depthwise": (lambda *x: functional.conv2d(*x, groups=6), (2, 6, 7, 7), (6, 1, 3, 3), (6,)),
+    "channels last": (channels_last, (2, 64, 8, 8), (32, 64, 3, 3)),
+    "conv1d": (lambda *x: functional.conv1d(*x, padding=2), (2, 16, 20), (8, 16, 5)),
+    "conv3d": (functional.conv3d, (1, 4, 5, 5, 5), (3, 4, 2, 2, 2)),
+    "transposed": (
+        lambda *x: functional.conv_transpose2d(*x, stride=2),
+        (1, 8, 4, 4),
+        (8, 5, 3, 3),
+    ),
+}
+
+
+def only_event(device, function, *inputs, flags=ALL_TF32):
+    ran = device.run(function, *inputs, flags=flags, tensors=True)
+    (event,) = ran.trace.calls
+    return event, ran.value.ravel()
+
+
+@pytest.mark.parametrize("device", ["h100", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("flags", [ALL_TF32, NO_TF32])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_an_events_last_step_is_the_layers_output(layer, flags, device):
+    (function, *shapes), opened = LAYERS[layer], open_device(device)
+    inputs = drawn(*shapes)
+    event, output = only_event(opened, function, *inputs, flags=flags)
+    exact = function(*(each.double() for each in inputs)).ravel()
+    for index in (None, len(output) - 1):
+        followed = finish(follow_event(opened, event, index, "block.0"))
+        (stage,) = followed.stages
+        assert stage.name == "block.0"
+        assert stage.sides[1].steps or device == "cuda"
+        assert followed.exact == pytest.approx(exact[followed.index].item(), abs=1e-12)
+        assert as_bits(steps_of(followed)[-1].moments[1].total) == as_bits(output[followed.index])
+        assert panels(followed)
+
+
+def test_an_input_of_more_values_than_float32_can_count_is_followed(monkeypatch):
+    x, weight = torch.zeros(2**22 + 3, 4), torch.tensor([[1.0, 10, 100, 1000]])
+    x[-1] = torch.tensor([1.0, 2, 3, 4])
+    device = open_device("h100")
+    event, _ = only_event(device, functional.linear, x, weight, flags=NO_TF32)
+    monkeypatch.setattr(type(open_device("cpu")), "find_plans", lambda *_: None)  # it is slow
+    followed = finish(follow_event(device, event, len(x) - 1))
+    assert followed.exact == followed.stages[0].sides[1].steps.end.total == 4321
+
+
+def test_only_finite_float32_outputs_are_followed():
+    device, (x, weight) = open_device("h100"), drawn((2, 8), (3, 8))
+    half, _ = only_event(device, functional.linear, x.half(), weight.half())
+    assert not can_follow(half)
+    with pytest.raises(InputError, match="float32"):
+        finish(follow_event(device, half))
+    x[0, 0] = torch.inf
+    assert (
+        finish(follow_event(device, only_event(device, functional.linear, x, weight)[0], 0)).index
+        > 2
+    )
+    x[1, 0] = torch.nan
+    with pytest.raises(InputError, match="NaN"):
+        finish(follow_event(device, only_event(device, functional.linear, x, weight)[0]))
 
 
 def test_the_fix_keeps_the_path_and_takes_tf32_off_the_bill():

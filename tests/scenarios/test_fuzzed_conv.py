@@ -7,12 +7,7 @@ from ulpscope import InputError
 from ulpscope.devices.catalog import open_device
 from ulpscope.fixes import TF32_OFF
 from ulpscope.scenarios.fuzzed_conv import SCENARIO
-from ulpscope.scenarios.fuzzed_conv.trials import (
-    channel_counts,
-    convolve,
-    draw_trial,
-    rounding_limit,
-)
+from ulpscope.scenarios.fuzzed_conv.trials import channel_counts, draw_trial, rounding_limit
 from ulpscope.steps import finish
 from ulpscope.text import number
 
@@ -52,18 +47,20 @@ def test_a_trial_repeats_alone():
 def test_scale_aware_tolerance_passes_a_new_order_and_catches_a_lost_channel(weights):
     params = SCENARIO.params(weights=weights)
     for index in range(20):
-        trial, x, weight = draw_trial(params, index)
-        right, limit = convolve(trial, x, weight), rounding_limit(trial, x, weight)
-        reordered = sum(convolve(trial, x[:, [c]], weight[:, [c]]) for c in range(x.shape[1]))
+        _, drawn = draw_trial(params, index)
+        x, weight = drawn.inputs
+        right, limit = drawn.function(x, weight), rounding_limit(drawn)
+        reordered = sum(drawn.function(x[:, [c]], weight[:, [c]]) for c in range(x.shape[1]))
         assert (right - reordered).abs().max() <= limit
-        assert (right - convolve(trial, x[:, 1:], weight[:, 1:])).abs().max() > limit
+        assert (right - drawn.function(x[:, 1:], weight[:, 1:])).abs().max() > limit
 
 
 def test_the_code_beside_the_switch_gives_the_pages_tolerance():
     code = SCENARIO.fix.short_code.removeprefix(TF32_OFF)
     for index in range(10):
-        trial, x, weight = draw_trial(SCENARIO.params(weights="random"), index)
-        cpu, limit = convolve(trial, x, weight), rounding_limit(trial, x, weight)
+        trial, drawn = draw_trial(SCENARIO.params(weights="random"), index)
+        x, weight = drawn.inputs
+        cpu, limit = drawn.function(x, weight), rounding_limit(drawn)
         names = {"F": torch.nn.functional, "x": x, "w": weight, "cpu": cpu, **trial}
         names["gpu"] = cpu + limit / 2
         exec(code, names)

@@ -12,6 +12,7 @@ import pytest
 
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.scripts import for_device, standalone_script
+from ulpscope.lab.scripts import script_of as source_of
 from ulpscope.registry import NAMES, load_scenario
 from ulpscope.steps import finish
 
@@ -19,7 +20,7 @@ CASES = [
     f"{name}/{preset.name}"
     for name in NAMES
     for preset in load_scenario(name).presets
-    if load_scenario(name).script
+    if load_scenario(name).figures or load_scenario(name).script
 ]
 SHORTENED = {"trials": 12, "epochs": 3}
 
@@ -59,7 +60,7 @@ def result_of(case, device):
 
 def script_of(case, device=None):
     scenario, params = params_of(case)
-    source = scenario.script(params)
+    source = source_of(scenario, params)
     return for_device(source, open_device(device)) if device else source
 
 

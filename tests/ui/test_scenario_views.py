@@ -7,10 +7,7 @@ import pytest
 
 from tests.ui.reading import KERNELS, open_folds
 from ulpscope.registry import load_scenario
-from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size import charts as batch_charts
-from ulpscope.scenarios.linear_vs_conv import blocks
-from ulpscope.scenarios.tf32 import operation
 
 
 def words(app):
@@ -140,10 +137,10 @@ def test_another_output_can_be_picked_and_the_worst_found_again(open_page):
     ],
 )
 def test_a_bar_from_the_list_leads_to_an_output_with_that_error(open_page, name, bar, side):
-    module = {"batch-size": block, "linear-vs-conv": blocks, "tf32": operation}[name]
-    job = module.workloads(load_scenario(name).params())[-1 if module is block else 0]
-    exact = job.function(*(each.double() for each in job.inputs))
-    typical = (exact[-1] if module is block else exact).square().mean().sqrt().item()
+    scenario = load_scenario(name)
+    run = scenario.runs(scenario.params())[0]  # on the batch-size page, the first sample alone
+    exact = run.function(*(each.double() for each in run.inputs))
+    typical = exact.square().mean().sqrt().item()
 
     app = open_page(name)
     label = next(each for each in app.selectbox(key="follow:bar").options if each.startswith(bar))

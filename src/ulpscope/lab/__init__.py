@@ -5,7 +5,8 @@ from ulpscope.devices.catalog import cpu_device
 from ulpscope.errors import InputError
 from ulpscope.lab.draws import default_weights, normal
 from ulpscope.lab.parameters import ParameterError
-from ulpscope.lab.scenario import Fix, Preset, Result, Scenario, Workload, metric
+from ulpscope.lab.runs import Measured, Run, measure, measure_all, result_of, worst_gap
+from ulpscope.lab.scenario import Fix, Preset, Result, Scenario, metric
 from ulpscope.lab.scripts import standalone_script
 from ulpscope.lab.sources import measured_on_cpu, on_cpu
 from ulpscope.lab.story import Data, Operation, Story

@@ -1,7 +1,7 @@
 """Follow one output of two runs back through its layers, and account for the gap between them."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,57 +9,25 @@ import numpy as np
 import torch
 
 from ulpscope.analysis.dissection import Dissection, dissect
-from ulpscope.arithmetic.formats import TF32, Doubles, Floats, Rounding, round_to
+from ulpscope.arithmetic.formats import TF32, Doubles, Rounding, round_to
 from ulpscope.arithmetic.plans import Plan
-from ulpscope.arithmetic.scalar import chain_sums, unit_of
 from ulpscope.arithmetic.schedule import Indices, schedule_of
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device
-from ulpscope.lab.scenario import Workload
+from ulpscope.errors import InputError
+from ulpscope.lab.layers import PADDING, Arguments, Layer, layers_behind
+from ulpscope.lab.runs import Run, run_on
 from ulpscope.lab.sizes import SHORT_CALL
 from ulpscope.ops.dot.call import DotCall
 from ulpscope.ops.tensors import to_array
 from ulpscope.steps import Progress, Steps
-from ulpscope.traces.events import Event
+from ulpscope.traces.events import Event, Trace
 from ulpscope.traces.provenance import Provenance, Source
 
 _MOST_PAUSES = 32  # in one sum
 _TENSOR_CORE_STEP = 8  # products; pauses that far apart fall between a TF32 kernel's steps
 _TERMS_AT_ONCE = 2**19  # which keeps a step short, and its memory small
-_PADDING = -1  # as the place of an input
 _WORKING = Progress(0.5, "Following one number")
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A call whose every output is a sum: a conv, a matmul or a plain sum."""
-
-    name: str
-    then: Callable[[torch.Tensor], torch.Tensor] = lambda x: x  # applied to each sum
-    then_name: str = ""
-    # For a plain sum: the flat places in the layer before that these outputs add, one row each.
-    adds: Callable[[Indices], Indices] | None = None
-
-
-class Side(NamedTuple):
-    device: Device
-    workload: Workload  # its label names the side
-
-
-@dataclass(frozen=True)
-class Pair:
-    """Two runs of the same layers."""
-
-    sides: tuple[Side, Side]
-    layers: tuple[Layer, ...]
-    samples: int | None = None  # only this many are compared, from the start of each batch
-    note: str = ""  # for the reader, if these are not the runs that they would expect
-
-
-def cpu_and_device(device: Device, job: Workload, layer: str) -> Pair:
-    """For a workload that is one conv or matmul."""
-    on_cpu = Side(cpu_device(), replace(job, label="CPU"))
-    return Pair((on_cpu, Side(device, replace(job, label=device.series_name))), (Layer(layer),))
 
 
 @dataclass(frozen=True)
@@ -112,171 +80,179 @@ class Followed:
     answers: tuple[Answer, ...]
     stages: tuple[Stage, ...]
     last_function: str  # its name, if one follows the last sum
-    note: str
+    note: str = ""  # for the reader, if these are not the runs that they would expect
 
 
-def follow(pair: Pair, index: int | None = None) -> Steps[Followed]:
-    """Follow the output at this flat index. If there is none, take the one with the widest gap."""
-    runs = []
-    for device, job in pair.sides:
+class _Side(NamedTuple):
+    name: str
+    provenance: Provenance
+    output: torch.Tensor
+    layers: list[Layer]
+
+
+def follow_runs(device: Device, runs: Sequence[Run], index: int | None = None) -> Steps[Followed]:
+    """Follow an output of two runs on the device, or of one run on the CPU and on the device.
+
+    `index` is the output's flat index. If there is none, take the one with the widest gap.
+    """
+    places = [(device, run) for run in runs]
+    if len(runs) == 1:
+        names = (cpu_device(), "CPU"), (device, device.series_name)
+        places = [(place, runs[0]._replace(name=name)) for place, name in names]
+    sides = []
+    for place, run in places:
+        sides.append((yield from _side_of(place, run)))
+    return (yield from _follow(sides, index))
+
+
+def can_follow(event: Event) -> bool:
+    return isinstance(event.call, DotCall) and event.call.dtype == "fp32"
+
+
+def follow_event(
+    device: Device, event: Event, index: int | None = None, name: str = ""
+) -> Steps[Followed]:
+    """Follow an output of one matmul or conv, from a trace of `device` that kept its tensors.
+
+    The device's side is the event's own output. The CPU makes the same call on the same operands.
+    """
+    if not ((call := event.call) and can_follow(event)):
+        raise InputError("only a float32 matmul or conv can be followed")
+    operands = tuple(None if each is None else each.cpu() for each in event.operands)
+    on_cpu = yield from _side_of(cpu_device(), Run("CPU", lambda *x: call.run(x)[0], operands))
+    used_tf32 = event.used_tf32 or device.uses_tf32(call)
+    own = replace(event, operands=device.put(event.operands), used_tf32=used_tf32)
+    trace = Trace(device.name, device.is_emulated, events=[own])
+    yield from _find_plans(device, trace)
+    on_device = _Side(device.series_name, trace.provenance, own.results[0], [Layer(own)])
+    return (yield from _follow([on_cpu, on_device], index, name))
+
+
+def _side_of(device: Device, run: Run) -> Steps[_Side]:
+    arguments = Arguments()
+
+    def watched(*inputs: Any) -> Any:
+        with arguments:
+            return run.function(*inputs)
+
+    yield _WORKING
+    ran = run_on(device, run._replace(function=watched), tensors=True)
+    yield from _find_plans(device, ran.trace)
+    layers = layers_behind(to_array(ran.value).ravel(), ran.trace, arguments)
+    if not layers:
+        raise InputError("this output can't be followed, since it is not one float32 sum's result")
+    return _Side(run.name, ran.provenance, ran.value, layers)
+
+
+def _find_plans(device: Device, trace: Trace) -> Steps[None]:
+    shapes = (each.call.geometry for each in trace.calls if isinstance(each.call, DotCall))
+    # The search for a real device's order replays the whole call many times.
+    if sum(shape.multiply_adds for shape in shapes) <= SHORT_CALL[1]:
         yield _WORKING
-        ran = device.run(job.function, *job.inputs, flags=job.flags, tensors=True)
-        shapes = (e.call.geometry for e in ran.trace.calls if isinstance(e.call, DotCall))
-        # The search for a real device's order replays the whole call many times.
-        if sum(shape.multiply_adds for shape in shapes) <= SHORT_CALL[1]:
-            yield _WORKING
-            device.find_plans(ran.trace)
-        runs.append(ran)
-    outputs = [to_array(ran.value[: pair.samples]).ravel() for ran in runs]
-    gaps = np.abs(outputs[0].astype(np.float64) - outputs[1])
-    if index is None or not 0 <= index < gaps.size:
-        index = int(gaps.argmax())
+        device.find_plans(trace)
+
+
+def _follow(sides: Sequence[_Side], index: int | None, name: str = "") -> Steps[Followed]:
+    outputs = [to_array(side.output).ravel() for side in sides]
+    is_finite = np.isfinite(outputs[0]) & np.isfinite(outputs[1])
+    if not is_finite.any():
+        raise InputError("every output here is infinite or NaN, so none can be followed")
+    gaps = np.abs(np.subtract(*np.where(is_finite, outputs, 0), dtype=np.float64))
+    if index is None or not (0 <= index < gaps.size and is_finite[index]):
+        index = int(np.where(is_finite, gaps, -1).argmax())
 
     answers, cones = [], []
-    for ran, (_, job), output in zip(runs, pair.sides, outputs, strict=True):
-        calls = [_LayerRun(*each) for each in zip(pair.layers, ran.trace.calls, strict=False)]
-        cones.append(cone := _Cone(calls, index))
+    depth = min(len(side.layers) for side in sides)
+    for side, output in zip(sides, outputs, strict=True):
+        cones.append(cone := _Cone(side.layers[-depth:], index))
         exact, shortened, cut = yield from cone.evaluate()
-        added = _applied(pair.layers[-1], calls[-1].sums[[index]])[0]
+        last = side.layers[-1]
+        added = last.passed_on(last.sums[[index]])[0]
         parts = shortened - exact, cut - shortened, added - cut, output[index] - added
-        answers.append(Answer(job.label, ran.provenance, float(output[index]), *map(float, parts)))
+        answers.append(Answer(side.name, side.provenance, float(output[index]), *map(float, parts)))
     yield _WORKING
     return Followed(
         index,
-        tuple(runs[0].value[: pair.samples].shape),
+        tuple(sides[-1].output.shape),
         int(np.count_nonzero(gaps)),
         bool(gaps[index] == gaps.max()),
         exact,
         tuple(answers),
-        _stages(cones, index),
-        pair.layers[-1].then_name,
-        pair.note,
+        _stages(cones, index, [name] if name else _layer_names(cones)),
+        " and ".join(function for function, _ in last.functions),
     )
 
 
-def _applied(layer: Layer, sums: Any) -> Doubles:
-    return layer.then(torch.from_numpy(np.array(sums, np.float64))).numpy()
-
-
-class _LayerRun:
-    """What one side's call was given, and what it gave."""
-
-    def __init__(self, layer: Layer, event: Event) -> None:
-        self.layer, self.event = layer, event
-        self.plan = event.plan if isinstance(event.plan, Plan) else None
-        self.shortening: Rounding | None = None
-        if event.used_tf32 and event.used_tf32.value:
-            self.shortening = self.plan.rounding if self.plan else "even"
-        input, *own = (None if each is None else to_array(each) for each in event.operands)
-        assert input is not None
-        self.inputs, self.sums = input.ravel(), to_array(event.results[0]).ravel()
-        if isinstance(event.call, DotCall):
-            (weight, bias), self._shape = own, event.call.geometry
-            assert weight is not None
-            # Each input is replaced by its place, counted from 1, since padding reads as 0.
-            places = np.arange(1, input.size + 1).astype(np.float32).reshape(input.shape)
-            self._lines = self._shape.lower(places, weight)
-            self._biases = None if bias is None else self._shape.spread_bias(bias)
-
-    def terms(self, outputs: Indices) -> tuple[Indices, Floats, Floats]:
-        """For each output: the places of its inputs, their weights, and its bias."""
-        biases = np.zeros(len(outputs), np.float32)
-        if self.layer.adds:
-            places = self.layer.adds(outputs)
-            return places, np.ones(places.shape, np.float32), biases
-        counted, weights = self._shape.terms_at(self._lines, outputs)
-        if self._biases is not None:
-            biases = self._biases.flat[outputs]
-        return counted.astype(np.int64) - 1, weights, biases
-
-    def given(self, places: Indices) -> Floats:
-        return np.where(places == _PADDING, np.float32(0), self.inputs[places])
-
-    def tf32_moves(self, outputs: Indices, terms: tuple[Indices, Floats, Floats]) -> Doubles:
-        """How far each sum is moved by rounding its inputs to TF32, and by the bits cut off it."""
-        if not self.shortening:
-            return np.zeros((2, len(outputs)))
-        places, weights, biases = terms
-        factors = np.stack([self.given(places), weights])
-        # Float64 holds each product exactly.
-        short = round_to(factors, TF32, self.shortening).prod(0, np.float64)
-        rounded = (short - factors.prod(0, np.float64)).sum(-1)
-        return np.stack([rounded, self._core_sums(outputs, factors, biases) - short.sum(-1)])
-
-    def _core_sums(self, outputs: Indices, factors: Floats, biases: Floats) -> Doubles:
-        """What the tensor core made of the products, before float32 joined its subtotals.
-
-        With no plan the two can't be told apart, so this is the whole sum, less its bias.
-        """
-        if not self.plan:
-            return np.asarray(self.sums[outputs].astype(np.float64) - biases)
-        unit = unit_of(self.plan.core, self.plan.rounding)
-        order, bounds, _ = schedule_of.__wrapped__(self.plan, unit.block)
-        starts = biases if self.plan.bias == "first" else np.zeros_like(biases)
-        sums = [
-            chain_sums(inputs, weights, start, unit, order, bounds).sum(dtype=np.float64)
-            for inputs, weights, start in zip(*np.ascontiguousarray(factors), starts, strict=True)
-        ]
-        return np.asarray(np.array(sums) - starts)
+def _layer_names(cones: Sequence["_Cone"]) -> list[str]:
+    """Each layer's kind, if that is the same on both sides and tells the layers apart."""
+    first, second = ([layer.kind for layer in cone.layers] for cone in cones)
+    if first == second and len(set(first)) == len(first):
+        return first
+    return [f"Layer {number}" for number in range(1, len(first) + 1)]
 
 
 class _Cone:
     """All the sums that feed one output, layer by layer."""
 
-    def __init__(self, calls: Sequence[_LayerRun], index: int) -> None:
-        self.calls = calls
+    def __init__(self, layers: Sequence[Layer], index: int) -> None:
+        self.layers = layers
         self.outputs = [np.array([index])]
-        for call in calls[:0:-1]:
-            self.outputs.insert(0, np.setdiff1d(call.terms(self.outputs[0])[0], [_PADDING]))
+        for layer in layers[:0:-1]:
+            self.outputs.insert(0, np.setdiff1d(layer.terms(self.outputs[0])[0], [PADDING]))
         self._passed_on: list[Doubles] = []
 
     def evaluate(self) -> Steps[list[float]]:
         """The output in float64: exact, with TF32's rounded inputs, and with its cut bits too."""
-        for depth, (call, outputs) in enumerate(zip(self.calls, self.outputs, strict=True)):
-            pieces = math.ceil(len(outputs) * call.terms(outputs[:1])[0].size / _TERMS_AT_ONCE)
+        for depth, (layer, outputs) in enumerate(zip(self.layers, self.outputs, strict=True)):
+            pieces = math.ceil(len(outputs) * layer.terms(outputs[:1])[0].size / _TERMS_AT_ONCE)
             sums = []
             for piece in np.array_split(outputs, max(pieces, 1)):
                 yield _WORKING
-                places, weights, biases = terms = call.terms(piece)
+                places, weights, biases = terms = layer.terms(piece)
                 versions = (self.wide_inputs(depth, places) * weights).sum(-1) + biases
-                versions[1:] += call.tf32_moves(piece, terms).cumsum(0)
+                versions[1:] += layer.tf32_moves(piece, terms).cumsum(0)
                 sums.append(versions)
-            self._passed_on.append(_applied(call.layer, np.concatenate(sums, 1)))
+            self._passed_on.append(layer.passed_on(np.concatenate(sums, 1)))
         return [float(each) for each in self._passed_on[-1][:, 0]]
 
     def wide_inputs(self, depth: int, places: Indices) -> Doubles:
         """All three versions of a layer's inputs, the exact one first."""
         if not depth:
-            return np.stack([self.calls[0].given(places).astype(np.float64)] * 3)
+            return np.stack([self.layers[0].given(places).astype(np.float64)] * 3)
         with_padding = np.pad(self._passed_on[depth - 1], ((0, 0), (1, 0)))
         return with_padding[:, np.searchsorted(self.outputs[depth - 1], places, "right")]
 
 
-def _stages(cones: Sequence[_Cone], index: int) -> tuple[Stage, ...]:
+def _stages(cones: Sequence[_Cone], index: int, names: Sequence[str]) -> tuple[Stage, ...]:
     """The path is chosen from exact values, so it stays the same when a flag changes."""
     stages: list[Stage] = []
-    for depth in reversed(range(len(cones[0].calls))):
-        first = cones[0].calls[depth]
+    for depth in reversed(range(len(cones[0].layers))):
+        first = cones[0].layers[depth]
         (places,), (weights,), (bias,) = first.terms(np.array([index]))
         inputs = cones[0].wide_inputs(depth, places)[0]
         products = inputs * weights
         short = round_to(np.stack([inputs, weights]), TF32).prod(0, np.float64)
         most_moved = int(np.abs(short - products).argmax())
         pauses, sums = _pauses(len(places)), []
-        for call in (cone.calls[depth] for cone in cones):
-            given, plan = call.given(places), call.plan
+        for layer in (cone.layers[depth] for cone in cones):
+            given, plan = layer.given(places), layer.plan
             steps = dissect(plan, (given, weights), float(bias), products, pauses) if plan else None
-            is_assumed = call.event.source is Source.ESTIMATED
+            is_assumed = layer.event.source is Source.ESTIMATED
             sample = float(given[most_moved]), float(weights[most_moved])
-            result = float(call.sums[index])
+            result = float(layer.sums[index])
             order = _order_of(plan) if plan else None
-            sums.append(Sum(plan, steps, result, call.shortening, is_assumed, sample, order))
-        facts = len(cones[0].outputs[depth]), not first.layer.adds, bool(bias), pauses
+            sums.append(Sum(plan, steps, result, layer.shortening, is_assumed, sample, order))
+        facts = (
+            len(cones[0].outputs[depth]),
+            isinstance(first.event.call, DotCall),
+            bool(bias),
+            pauses,
+        )
         exact, size = math.fsum([*products, bias]), float(np.linalg.norm(products))
-        stages.insert(0, Stage(first.layer.name, *facts, exact, size, tuple(sums)))
-        if (places == _PADDING).all():  # no earlier sum feeds this one
+        stages.insert(0, Stage(names[depth], *facts, exact, size, tuple(sums)))
+        if (places == PADDING).all():  # no earlier sum feeds this one
             break
-        index = int(places[np.where(places == _PADDING, -1, np.abs(products)).argmax()])
+        index = int(places[np.where(places == PADDING, -1, np.abs(products)).argmax()])
     return tuple(stages)
 
 

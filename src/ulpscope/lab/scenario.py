@@ -1,9 +1,9 @@
 """What every scenario is made of."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import pandas as pd
 
@@ -13,8 +13,10 @@ from ulpscope.fixes import TF32_OFF
 from ulpscope.lab.parameters import Value, build, values_of
 from ulpscope.lab.story import Story
 from ulpscope.steps import Steps
-from ulpscope.traces.flags import DEFAULT_FLAGS, Flags
 from ulpscope.traces.provenance import Provenance
+
+if TYPE_CHECKING:
+    from ulpscope.lab.runs import Measured, Run
 
 P = TypeVar("P")
 
@@ -68,16 +70,6 @@ class Fix:
 
 
 @dataclass(frozen=True)
-class Workload:
-    """A piece of torch code, ready to run on any device."""
-
-    label: str
-    function: Callable[..., Any]
-    inputs: tuple[Any, ...]
-    flags: Flags = DEFAULT_FLAGS
-
-
-@dataclass(frozen=True)
 class Scenario(Generic[P]):
     name: str
     question: str
@@ -94,9 +86,11 @@ class Scenario(Generic[P]):
     work: Callable[[P], int] | None = None
     # Slower experiments, run after the main chart is up.
     details: Mapping[str, Experiment[P]] = field(default_factory=dict)
-    # The code whose kernels and plans the page lists.
-    workloads: Callable[[P], tuple[Workload, ...]] | None = None
-    # A standalone program that prints the page's figures.
+    # The computation, in plain PyTorch. The kernels and "Follow one number" are derived from it.
+    runs: Callable[[P], Iterable["Run"]] | None = None
+    # The metrics that follow from those runs' outputs. The script is these two functions' source.
+    figures: Callable[[P, Iterable["Measured"]], Mapping[str, Any]] | None = None
+    # The script of a page that has no `figures`.
     script: Callable[[P], str] | None = None
     # Groups of parameters. Every combination of a group's slider stops is recorded.
     recorded_stops: tuple[tuple[str, ...], ...] = ()

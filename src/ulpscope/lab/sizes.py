@@ -11,13 +11,6 @@ SHORT_CALL = 2**21, 5 * 10**8
 WHOLE_BATCH = 5_000_000, 2 * 10**9
 
 
-def conv_output_size(
-    size: int, kernel: int, stride: int = 1, padding: int = 0, dilation: int = 1
-) -> int:
-    """The output's height or width. Less than 1 means that the kernel does not fit."""
-    return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
-
-
 def require_fits(values: int, *parameters: str) -> None:
     """Refuse a tensor of more than `MOST_VALUES`, naming the `parameters` to lower."""
     if values > MOST_VALUES:

@@ -77,13 +77,14 @@ def _folds(view: View[P], page: Page[P]) -> None:
         if section.folded and (fold := parts.fold(section.title)):
             with fold:
                 section.draw(page)
-    if page.scenario.workloads and (fold := parts.fold("The kernels that ran, and their plans")):
+    if page.scenario.runs and (fold := parts.fold("The kernels that ran, and their plans")):
         from ulpscope.ui.kernels_panel import show_kernels
 
         with fold:
             show_kernels(page)
-    if page.scenario.script and (fold := parts.fold("A script, to run it yourself")):
-        script = scripts.for_device(page.scenario.script(page.params), page.device)
+    has_script = page.scenario.figures or page.scenario.script
+    if has_script and (fold := parts.fold("A script, to run it yourself")):
+        script = scripts.for_device(scripts.script_of(page.scenario, page.params), page.device)
         with fold:
             st.markdown(scripts.what_it_does(script))
             download("Script", script, f"{module_name(page.scenario.name)}_demo.py")

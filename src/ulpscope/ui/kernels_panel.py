@@ -1,11 +1,13 @@
 """The kernels behind a scenario's calls, and their plans."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import pandas as pd
 import streamlit as st
 
+from ulpscope.lab.runs import run_on
 from ulpscope.lab.scenario import Result
 from ulpscope.steps import Progress, Steps
 from ulpscope.text import counted
@@ -14,7 +16,8 @@ from ulpscope.traces.provenance import Provenance, Source, weakest
 from ulpscope.ui import plain
 from ulpscope.ui.page import Page
 
-_NamedCall = tuple[str, Event]  # a call, named by its workload
+_NamedCall = tuple[str, Event]  # a call, named by its run
+_MOST_RUNS = 4  # of the thousands that a fuzzer may make
 
 
 def traced_calls(page: Page[Any], params: Any) -> list[_NamedCall] | None:
@@ -63,18 +66,16 @@ def _check_in_words(event: Event) -> str:
 
 
 def _inspect(page: Page[Any], params: Any) -> Steps[list[_NamedCall]]:
-    assert page.scenario.workloads is not None
-    workloads = page.scenario.workloads(params)
+    assert page.scenario.runs is not None
+    runs = list(islice(page.scenario.runs(params), _MOST_RUNS))
     calls = []
-    for done, workload in enumerate(workloads):
-        yield Progress(done / len(workloads), f"Tracing: {workload.label}")
-        ran = page.device.run(
-            workload.function, *workload.inputs, flags=workload.flags, tensors=True
-        )
-        yield Progress((done + 0.5) / len(workloads), f"Finding plans: {workload.label}")
+    for done, run in enumerate(runs):
+        yield Progress(done / len(runs), f"Tracing: {run.name}")
+        ran = run_on(page.device, run, tensors=True)
+        yield Progress((done + 0.5) / len(runs), f"Finding plans: {run.name}")
         page.device.find_plans(ran.trace)
         bare = (replace(event, operands=(), results=()) for event in ran.trace.calls)
-        calls += [(f"{workload.label}: {event.call}", event) for event in bare]
+        calls += [(f"{run.name}: {event.call}", event) for event in bare]
     return calls
 
 

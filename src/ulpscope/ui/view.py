@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from ulpscope.lab.scenario import Fix, Result, Scenario
+from ulpscope.ui.charts.distribution import distribution_chart
 from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.page import Frame, Page
 
@@ -28,14 +29,18 @@ class Section(Generic[P]):
     folded: bool = False  # then it is among the folds at the end, and is drawn only when opened
 
 
+def _distribution(result: Result, _: object) -> Chart:
+    return distribution_chart(result.tables)
+
+
 @dataclass(frozen=True)
 class View(Generic[P]):
     scenario: Scenario[P]
     # The main chart. Several go side by side, and stack on a phone. While an experiment runs,
     # this is also called with each `Progress.partial`, which must be a `Result`.
-    chart: Callable[[Result, P], Chart | Sequence[Chart]]
+    chart: Callable[[Result, P], Chart | Sequence[Chart]] = _distribution
     # The parameters beside the chart, which may depend on the others. "Apply the fix" is added.
-    controls: tuple[str, ...] | Callable[[P], tuple[str, ...]]
+    controls: tuple[str, ...] | Callable[[P], tuple[str, ...]] = ()
     # Draws a finished result in place of `chart`.
     main: Callable[[Page[P]], None] | None = None
     # Draws widgets that set parameters. They come before the run, and so stay if it fails or stops.

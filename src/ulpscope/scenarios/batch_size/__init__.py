@@ -2,39 +2,14 @@
 
 from ulpscope.analysis.measures import FP32_LIMIT
 from ulpscope.fixes import TF32_OFF
-from ulpscope.lab import Fix, Preset, Result, Scenario, metric, standalone_script
+from ulpscope.lab import Fix, Preset, Result, Scenario, metric
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
 from ulpscope.scenarios.batch_size.experiment import experiment, work
 from ulpscope.scenarios.batch_size.kernel_map import map_kernels
 from ulpscope.scenarios.batch_size.story import story
 
-_QUESTION = "Why does the batch size change my output?"
-
 _SAME_BITS = "For the same bits in any batch, use `ulpscope.batch_invariant()`."
-
-_SCRIPT = """
-torch.backends.cudnn.allow_tf32 = params.conv_tf32
-torch.backends.cuda.matmul.allow_tf32 = params.matmul_tf32
-
-
-def last_stage(*inputs):
-    return run_block(params, *inputs)[-1]
-
-
-one, batch = make_inputs(params, 1), make_inputs(params, params.batch)
-alone = last_stage(*(tensor.to(device) for tensor in one)).cpu().double()
-in_batch = last_stage(*(tensor.to(device) for tensor in batch)).cpu().double()
-exact = last_stage(*(tensor.double() for tensor in batch))
-report(
-    max_abs=(in_batch - last_stage(*batch)).abs().max(),
-    max_abs_alone=(alone - last_stage(*one)).abs().max(),
-    first_sample_max_abs=(in_batch[0] - alone[0]).abs().max(),
-    first_sample_error=(in_batch[0] - exact[0]).abs().max(),
-    first_sample_error_alone=(alone[0] - exact[0]).abs().max(),
-    device_error=(in_batch - exact).abs().max(),
-)
-"""
 
 
 def _shows(result: Result, *, alone: bool, in_batch: bool) -> bool:
@@ -58,8 +33,10 @@ LINEAR_TF32_FIX = Fix({}, f"{TF32_OFF}\n{LINEAR_FIX.code}", LINEAR_FIX.cost, "st
 
 SCENARIO = Scenario(
     name="batch-size",
-    question=_QUESTION,
+    question="Why does the batch size change my output?",
     params_type=Params,
+    runs=block.alone_and_in_batch,
+    figures=block.figures,
     experiment=experiment,
     presets=(
         Preset(
@@ -128,7 +105,5 @@ SCENARIO = Scenario(
     check_steps=block.check_steps,
     work=work,
     details={"map": map_kernels},
-    workloads=block.workloads,
-    script=lambda params: standalone_script(_QUESTION, params, _SCRIPT, vars(block)),
     recorded_stops=(("size", "batch"),),
 )

@@ -1,26 +1,17 @@
 """The reported block, or a visitor's own Conv2d or Linear: its parameters, tensors and calls."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.arithmetic.schedule import Indices
-from ulpscope.lab import (
-    Device,
-    Flags,
-    ParameterError,
-    Workload,
-    cpu_device,
-    default_weights,
-    normal,
-)
-from ulpscope.lab.following import Layer, Pair, Side
+from ulpscope.lab import Measured, ParameterError, Run, default_weights, normal, worst_gap
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
-from ulpscope.lab.sizes import WHOLE_BATCH, conv_output_size, require_fits, require_short_call
+from ulpscope.lab.sizes import WHOLE_BATCH, require_fits, require_short_call
+from ulpscope.ops.dot.geometry import Conv2d, Geometry, Linear
 
 BATCHES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256)
 LAYERS = {"block": "Depthwise-separable conv", "conv": "My own Conv2d", "linear": "My own Linear"}
@@ -68,10 +59,6 @@ class Params:
     )
 
     @property
-    def flags(self) -> Flags:
-        return Flags(conv_tf32=self.conv_tf32, matmul_tf32=self.matmul_tf32)
-
-    @property
     def allows_tf32(self) -> bool:
         return self.matmul_tf32 if self.layer == "linear" else self.conv_tf32
 
@@ -85,7 +72,7 @@ def input_shapes(params: Params, batch: int) -> list[tuple[int, ...]]:
     """The input's, and then those of the layer's own tensors."""
     channels, filters, window = params.in_channels, params.out_channels, (params.kernel,) * 2
     image = (batch, channels, params.size, params.size)
-    bias: list[tuple[int, ...]] = [(filters,)] * params.has_bias
+    bias: list[tuple[int, ...]] = [(filters,)] if params.has_bias else []
     if params.layer == "linear":
         return [(batch, params.rows, channels), (filters, channels), *bias]
     if params.layer == "conv":
@@ -128,39 +115,60 @@ def mix_and_filter(
 def merge_channels(params: Params, filtered: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The block's sum, and then its bias."""
     summed = filtered.view(len(filtered), -1, params.depth, *filtered.shape[2:]).sum(2)
-    return summed, summed + float(np.float32(params.bias))
+    return summed, (summed + float(np.float32(params.bias)) if params.bias else summed)
 
 
-def stage_shapes(params: Params) -> list[tuple[int, ...]]:
-    """Those of the values from `run_block`."""
+def alone_and_in_batch(params: Params) -> list[Run]:
+    def output(*inputs: torch.Tensor) -> torch.Tensor:
+        return run_block(params, *inputs)[-1]
+
+    flags = params.conv_tf32, params.matmul_tf32
+    batches = sorted({1, params.batch})
+    return [Run(f"Batch {size}", output, make_inputs(params, size), *flags) for size in batches]
+
+
+def figures(params: Params, measured: Iterable[Measured]) -> dict[str, float]:
+    runs = list(measured)
+    alone, in_batch = runs[0], runs[-1]
+    return {
+        "max_abs": worst_gap(in_batch.output, in_batch.cpu),
+        "max_abs_alone": worst_gap(alone.output, alone.cpu),
+        "differing": int((in_batch.output != in_batch.cpu).sum()),
+        "outputs": in_batch.output.numel(),
+        "first_sample_max_abs": worst_gap(in_batch.output[0], alone.output[0]),
+        "first_sample_differing": int((in_batch.output[0] != alone.output[0]).sum()),
+        "first_sample_error": worst_gap(in_batch.output[0], in_batch.exact[0]),
+        "first_sample_error_alone": worst_gap(alone.output[0], in_batch.exact[0]),
+        "cpu_error": worst_gap(in_batch.cpu, in_batch.exact),
+        "device_error": worst_gap(in_batch.output, in_batch.exact),
+    }
+
+
+def geometries(params: Params) -> list[Geometry]:
+    """The sizes of each matmul or conv, for one sample."""
+    x, first, *others = input_shapes(params, 1)
     if params.layer == "linear":
-        return [(params.batch, params.rows, params.out_channels)]
-    sides = (_output_size(params),) * 2
-    output = (params.batch, params.out_channels, *sides)
+        return [Linear(x[1:], first)]
+    step = (params.stride,) * 2, (params.padding,) * 2
     if params.layer == "conv":
-        return [output]
-    hidden = params.batch, params.out_channels * params.depth
-    return [(*hidden, params.size, params.size), (*hidden, *sides), output, output]
+        return [Conv2d(x, first, *step, (params.dilation,) * 2, params.groups)]
+    mixing = Conv2d(x, first)
+    return [mixing, Conv2d(mixing.output_shape, others[0], *step, groups=mixing.filters)]
 
 
-def terms_per_sum(params: Params) -> list[int]:
-    """For each stage that is a conv or a matmul."""
-    weights = input_shapes(params, 1)[1:]
-    return [math.prod(shape[1:]) for shape in weights if len(shape) > 1]
-
-
-def largest_tensor(params: Params) -> int:
-    return max(map(math.prod, (input_shapes(params, params.batch)[0], *stage_shapes(params))))
+def values_per_sample(params: Params) -> int:
+    """In the largest input or output."""
+    shapes = ((each.input_shape, each.output_shape) for each in geometries(params))
+    return max(math.prod(shape) for pair in shapes for shape in pair)
 
 
 def multiply_adds_per_sample(params: Params) -> int:
-    stages = zip(terms_per_sum(params), stage_shapes(params), strict=False)
-    return sum(terms * math.prod(shape[1:]) for terms, shape in stages)
+    return sum(each.multiply_adds for each in geometries(params))
 
 
 def check_geometry(params: Params) -> None:
-    if params.layer != "linear" and _output_size(params) < 1:
-        spread = f" with {{dilation}} {params.dilation}" * (_dilation(params) > 1)
+    if min((last := geometries(params)[-1]).output_shape) < 1:
+        spread = f" with {{dilation}} {params.dilation}" if last.dilation[0] > 1 else ""
         raise ParameterError(
             f"{{kernel}} {params.kernel}{spread} does not fit in {{size}} {params.size} "
             f"with {{padding}} {params.padding}"
@@ -173,63 +181,17 @@ def check_geometry(params: Params) -> None:
 
 def check(params: Params) -> None:
     check_geometry(params)
-    require_fits(largest_tensor(params), *_sizes(params))
+    require_fits(params.batch * values_per_sample(params), *_sizes(params))
     require_fits(math.prod(input_shapes(params, 1)[1]), "in_channels", "out_channels")
 
 
 def check_steps(params: Params) -> None:
-    work = params.batch * multiply_adds_per_sample(params)
-    require_short_call(largest_tensor(params), work, *_sizes(params), limits=WHOLE_BATCH)
-
-
-def workloads(params: Params) -> tuple[Workload, ...]:
-    return tuple(
-        Workload(
-            f"Batch {batch}", partial(run_block, params), make_inputs(params, batch), params.flags
-        )
-        for batch in dict.fromkeys((params.batch, 1))
+    values, work = values_per_sample(params), multiply_adds_per_sample(params)
+    require_short_call(
+        params.batch * values, params.batch * work, *_sizes(params), limits=WHOLE_BATCH
     )
-
-
-def side_name(device: Device, batch: int) -> str:
-    return f"{device.series_name}, {'alone' if batch == 1 else f'batch of {batch}'}"
-
-
-def followed_pair(params: Params, device: Device, row: int | None = None) -> Pair:
-    """The first sample alone and in its batch. From the CPU's row, or with no batch, the CPU's
-    and the device's.
-    """
-
-    def side(name: str, on: Device, batch: int) -> Side:
-        inputs = make_inputs(params, batch)
-        return Side(on, Workload(name, lambda *x: run_block(params, *x)[-1], inputs, params.flags))
-
-    alone, batched = (side(side_name(device, n), device, n) for n in (1, params.batch))
-    sides = alone, batched
-    if params.batch == 1 or row == 0:
-        sides = side("CPU", cpu_device(), params.batch), batched
-    names = STAGES[params.layer]
-    if params.layer != "block":
-        return Pair(sides, (Layer(LAYERS[params.layer].removeprefix("My own ")),), samples=1)
-    pixels, bias = _output_size(params) ** 2, float(np.float32(params.bias))
-
-    def added_into(outputs: Indices) -> Indices:
-        channels, pixel = np.divmod(outputs[:, None], pixels)
-        return np.asarray((channels * params.depth + np.arange(params.depth)) * pixels + pixel)
-
-    last = Layer("Channels added", lambda x: x + bias, "bias" if bias else "", added_into)
-    return Pair(sides, (Layer(names[0]), Layer(names[1]), last), samples=1)
 
 
 def _sizes(params: Params) -> tuple[str, ...]:
     names = "batch", params.extent, "in_channels", "out_channels", "depth"
     return tuple(name for name in names if name in USES[params.layer])
-
-
-def _dilation(params: Params) -> int:
-    return params.dilation if params.layer == "conv" else 1
-
-
-def _output_size(params: Params) -> int:
-    window = params.kernel, params.stride, params.padding, _dilation(params)
-    return conv_output_size(params.size, *window)

@@ -1,20 +1,20 @@
 """One sample, sent through the layer in batches of several sizes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 import torch
 
-from ulpscope.analysis.measures import Gap, gap_row, in_float64, measure_gap, relative_l2
-from ulpscope.lab import Device, Progress, Result, Source, Steps, on_cpu, weakest
-from ulpscope.lab.distribution import distribution_tables, error_rows
-from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.analysis.measures import Gap, gap_row, in_float64, measure_gap
+from ulpscope.lab import Device, Measured, Progress, Result, Run, Steps, measure, result_of
+from ulpscope.lab.distribution import error_rows
+from ulpscope.lab.following import Followed, follow_runs
 from ulpscope.lab.phrases import LAST_BITS_ESTIMATED, TF32_IN_BRIEF
+from ulpscope.lab.runs import measure_all, without_tf32
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import Params
 from ulpscope.text import agree_to, correct_digits, counted, listed, number, right_to
-from ulpscope.traces.flags import NO_TF32
 
 # The sweep leaves out batches past these, so that the chart stays quick.
 _SWEEP_BATCH = 64
@@ -26,22 +26,10 @@ _IN_FLOAT64 = Progress(0, "In float64")
 Stages = tuple[torch.Tensor, ...]
 
 
-@dataclass(frozen=True)
-class _Run:
-    """One batch size on the device."""
-
-    tf32: Tf32Use
-    first_sample: torch.Tensor
-    error: float  # the first sample's worst, against float64
-    typical: float  # its relative error, which the charts draw
-    is_estimate: bool  # the order of its sums is assumed, and so are its last bits
-    tf32_calls: tuple[bool, ...]  # whether each call used TF32
-
-
 def swept_batches(params: Params) -> list[int]:
     most = min(
         _SWEEP_BATCH,
-        _SWEEP_VALUES // block.largest_tensor(replace(params, batch=1)),
+        _SWEEP_VALUES // block.values_per_sample(params),
         _SWEEP_WORK // block.multiply_adds_per_sample(params),
     )
     return sorted({1, params.batch, *(batch for batch in block.BATCHES if batch <= most)})
@@ -52,79 +40,57 @@ def work(params: Params) -> int:
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
+    run = block.alone_and_in_batch(params)[-1]
+    exact = yield from _in_float64(params, *run.inputs)
+    staged = run._replace(function=partial(block.run_block, params))
+    stages = yield from measure(staged, device, exact)
+    whole = replace(stages, output=stages.output[-1], cpu=stages.cpu[-1], exact=exact[-1])
+
     batches = swept_batches(params)
-    x, *weights = block.make_inputs(params, batches[-1])
-    stages = partial(block.run_block, params)
-    exact = yield from _in_float64(params, x[: params.batch], weights)
-    side, wanted = device.series_name, exact[-1][0]
-    runs: dict[int, _Run] = {}
-    from_cpu: dict[int, Gap] = {}
-    rows, provenances = [], []
-    for batch in batches:
-        progress = Progress(len(runs) / len(batches), f"Batch {batch}")
-        yield progress
-        ran = device.run(stages, x[:batch], *weights, flags=params.flags)
-        yield progress
-        sides = {"CPU": on_cpu(stages, x[:batch], *weights), side: ran.value}
-        errors = {name: measure_gap(each[-1][0], wanted) for name, each in sides.items()}
-        tf32 = tf32_use(ran.trace, device)
-        is_estimate = ran.provenance.source is Source.ESTIMATED
-        calls = tuple(bool(e.used_tf32 and e.used_tf32.value) for e in ran.trace.calls)
-        first, own = ran.value[-1][0].clone(), errors[side]
-        runs[batch] = _Run(tf32, first, own.max_abs, own.rel_l2, is_estimate, calls)
-        provenances.append(ran.provenance)
-        for name, error in errors.items():
-            use = tf32 if name == side else Tf32Use(used=False)
-            rows.append((batch, name, use.used, use.guessed, error.max_abs, error.rel_l2))
-        if batch in (1, params.batch):
-            yield progress
-            from_cpu[batch] = measure_gap(ran.value[-1], sides["CPU"][-1])
-        if batch == params.batch:
-            by_stage = yield from _score_stages(params, sides, exact, progress)
-            hills = error_rows({"CPU": sides["CPU"][-1][0]}, wanted)
-
+    found = yield from measure_all(_first_sample(params, device, batches), device, exact[-1][:1])
+    sweep = dict(zip(batches, found, strict=True))
+    alone, chosen = sweep[1], sweep[params.batch]
+    rows = error_rows({"CPU": chosen.cpu}, chosen.exact)
     for batch in sorted({1, params.batch}):
-        (hill,) = error_rows({block.side_name(device, batch): runs[batch].first_sample}, wanted)
-        if runs[batch].tf32.used:
-            yield Progress(1, "With TF32 off")
-            fixed = device.run(stages, x[:batch], *weights, flags=NO_TF32)
-            provenances.append(fixed.provenance)
-            hill = replace(hill, with_fix=relative_l2(fixed.value[-1][0], wanted))
-        hills.append(hill)
+        if fixed := (yield from without_tf32(sweep[batch], device)):
+            found.append(fixed)
+        rows.append(sweep[batch].errors(fixed))
 
-    alone, chosen = runs[1], runs[params.batch]
-    moved = measure_gap(chosen.first_sample, alone.first_sample)
-    final = by_stage.groupby("series", sort=False)["max_abs"].last().tolist()
-    return Result(
-        finding=_finding(params, device, alone, chosen, moved),
-        provenance=weakest(*provenances),
-        metrics={
-            "max_abs": from_cpu[params.batch].max_abs,
-            "max_abs_alone": from_cpu[1].max_abs,
-            "differing": from_cpu[params.batch].differing,
-            "outputs": from_cpu[params.batch].total,
-            "first_sample_max_abs": moved.max_abs,
-            "first_sample_differing": moved.differing,
-            "first_sample_error": chosen.error,
-            "first_sample_error_alone": alone.error,
-            "cpu_error": final[0],
-            "device_error": final[1],
-            "used_tf32": chosen.tf32.used,
-            "used_tf32_alone": alone.tf32.used,
-        },
-        tables={
-            **distribution_tables(hills),
-            "batches": pd.DataFrame(
-                rows, columns=["batch", "series", "tf32", "guessed", "max_abs", "rel_l2"]
-            ),
-            "stages": by_stage,
-        },
-        explanation=_explanation(params, device, runs, moved, from_cpu[params.batch]),
-        notes=guess_notes(*(run.tf32 for run in runs.values())),
+    moved = measure_gap(chosen.output, alone.output)
+    uses = {"used_tf32": chosen.tf32.used, "used_tf32_alone": alone.tf32.used}
+    metrics = block.figures(params, (alone, whole)) | uses
+    return result_of(
+        _finding(params, device, alone, chosen, moved),
+        found,
+        metrics,
+        _explanation(params, device, sweep, moved, metrics),
+        rows,
+        batches=_score_batches(device, sweep),
+        stages=(yield from _score_stages(params, device, stages)),
     )
 
 
-def _in_float64(params: Params, x: torch.Tensor, weights: list[torch.Tensor]) -> Steps[Stages]:
+def follow(params: Params, device: Device, row: int | None, index: int | None) -> Steps[Followed]:
+    """The first sample alone against in its batch, or from the CPU's row, against the CPU's."""
+    batches = [params.batch] if row == 0 else sorted({1, params.batch})
+    return follow_runs(device, _first_sample(params, device, batches), index)
+
+
+def _first_sample(params: Params, device: Device, batches: list[int]) -> list[Run]:
+    """Runs at these rising batch sizes, each of which returns only its first sample."""
+    largest = block.alone_and_in_batch(replace(params, batch=batches[-1]))[-1]
+    x, *weights = largest.inputs
+    return [
+        largest._replace(
+            name=f"{device.series_name}, {'alone' if batch == 1 else f'batch of {batch}'}",
+            function=lambda *inputs: largest.function(*inputs)[:1],
+            inputs=(x[:batch], *weights),
+        )
+        for batch in batches
+    ]
+
+
+def _in_float64(params: Params, x: torch.Tensor, *weights: torch.Tensor) -> Steps[Stages]:
     """A few samples at a time, which keeps each step short and its memory small."""
     samples = _FLOAT64_WORK // block.multiply_adds_per_sample(params)
     yield _IN_FLOAT64
@@ -150,32 +116,42 @@ def _channel_by_channel(
     return mixed, filtered, *block.merge_channels(params, filtered)
 
 
-def _score_stages(
-    params: Params, sides: dict[str, Stages], exact: Stages, progress: Progress
-) -> Steps[pd.DataFrame]:
-    """Each side's error after each stage."""
+def _score_batches(device: Device, sweep: dict[int, Measured]) -> pd.DataFrame:
+    """Each side's error in each batch."""
     rows = []
-    for name, values in sides.items():
-        for stage, found, wanted in zip(block.STAGES[params.layer], values, exact, strict=True):
-            yield progress
-            rows.append(gap_row(measure_gap(found, wanted), stage=stage, series=name))
+    for batch, each in sweep.items():
+        cpu, own = measure_gap(each.cpu, each.exact), measure_gap(each.output, each.exact)
+        rows.append((batch, "CPU", False, False, cpu.max_abs, cpu.rel_l2))
+        use = each.tf32
+        rows.append((batch, device.series_name, use.used, use.guessed, own.max_abs, own.rel_l2))
+    return pd.DataFrame(rows, columns=["batch", "series", "tf32", "guessed", "max_abs", "rel_l2"])
+
+
+def _score_stages(params: Params, device: Device, stages: Measured) -> Steps[pd.DataFrame]:
+    """Each side's error after each stage."""
+    rows, names = [], block.STAGES[params.layer]
+    for side, values in (("CPU", stages.cpu), (device.series_name, stages.output)):
+        for name, found, wanted in zip(names, values, stages.exact, strict=True):
+            yield Progress(1, "Comparing")
+            rows.append(gap_row(measure_gap(found, wanted), stage=name, series=side))
     return pd.DataFrame(rows)
 
 
-def _finding(params: Params, device: Device, alone: _Run, chosen: _Run, moved: Gap) -> str:
+def _finding(params: Params, device: Device, alone: Measured, chosen: Measured, moved: Gap) -> str:
     """It words the chart's measure, the first sample's typical error."""
-    first, second = right_to(alone.typical), right_to(chosen.typical)
+    errors = alone.errors().typical, chosen.errors().typical
+    first, second = map(right_to, errors)
     batch = f"a batch of {params.batch}"
-    is_alike = alone.tf32_calls == chosen.tf32_calls
-    fewer, more = sorted(correct_digits(run.typical or 1) for run in (alone, chosen))
+    is_alike = alone.tf32_by_layer == chosen.tf32_by_layer
+    fewer, more = sorted(correct_digits(error or 1) for error in errors)
     if is_alike and fewer and more == fewer + 1:  # they lie on either side of a whole count
         first = second = f"right to {fewer} or {more} digits"
     if params.batch == 1:
         opening = f"Alone, this sample is {first}"
     elif first != second:
         if first.startswith("right") and second.startswith("right"):
-            only = "only " if chosen.typical > alone.typical else ""
-            second = f"{only}to {correct_digits(chosen.typical)}"
+            only = "only " if errors[1] > errors[0] else ""
+            second = f"{only}to {correct_digits(errors[1])}"
         opening = f"Alone, this sample is {first}. In {batch}, {second}"
     else:
         opening = f"Alone and in {batch}, this sample is {first}"
@@ -188,7 +164,7 @@ def _finding(params: Params, device: Device, alone: _Run, chosen: _Run, moved: G
     return finding
 
 
-def _tf32_clause(params: Params, device: Device, alone: _Run, chosen: _Run) -> str:
+def _tf32_clause(params: Params, device: Device, alone: Measured, chosen: Measured) -> str:
     probably = alone.tf32.probably or chosen.tf32.probably
     if not device.is_gpu:
         return ". Both sides ran on the CPU: choose a GPU to compare."
@@ -205,10 +181,10 @@ def _tf32_clause(params: Params, device: Device, alone: _Run, chosen: _Run) -> s
 
 
 def _explanation(
-    params: Params, device: Device, runs: dict[int, _Run], moved: Gap, from_cpu: Gap
+    params: Params, device: Device, runs: dict[int, Measured], moved: Gap, metrics: dict[str, float]
 ) -> tuple[str, ...]:
     chosen, first = runs[params.batch], block.STAGES[params.layer][0]
-    user = "block" if any(any(run.tf32_calls[1:]) for run in runs.values()) else first
+    user = "block" if any(any(run.tf32_by_layer[1:]) for run in runs.values()) else first
     switched = [str(batch) for batch, run in runs.items() if run.tf32.used]
     choice = f"used TF32 at batch {listed(switched)}" if switched else "never used TF32"
     if len(switched) == len(runs):
@@ -222,18 +198,18 @@ def _explanation(
         "Some use TF32, which keeps about 3 of each input's 7 digits. By default PyTorch "
         f"{default}. Here the {user} {probably}{choice}."
     ]
-    if moved.differing and runs[1].tf32_calls == chosen.tf32_calls:
+    if moved.differing and runs[1].tf32_by_layer == chosen.tf32_by_layer:
         paragraphs.append(
             "**Kernels also add in different orders**, and each addition rounds. That changes "
             f"{moved.differing:,} of this sample's {counted(moved.total, 'output')}, by up to "
             f"{number(moved.max_abs)}."
         )
     if device.is_gpu:
-        outcome = f"all {from_cpu.total:,} outputs are equal"
-        if from_cpu.differing:
+        outcome = f"all {metrics['outputs']:,} outputs are equal"
+        if metrics["differing"]:
             cause = "TF32" if chosen.tf32.used else "the order of adding"
             outcome = (
-                f"outputs differ by up to {number(from_cpu.max_abs)}, "
+                f"outputs differ by up to {number(metrics['max_abs'])}, "
                 f"{chosen.tf32.probably}because of {cause}"
             )
         paragraphs.append(f"**Against the CPU**, {outcome}.")

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from ulpscope.lab import Device, InputError, Labelled, Progress, Result, Steps, weakest
+from ulpscope.lab import Device, Flags, InputError, Labelled, Progress, Result, Steps, weakest
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.lab.phrases import TF32_IN_BRIEF
 from ulpscope.scenarios.batch_size import block
@@ -119,7 +119,8 @@ def _why_never(params: Params, device: Device) -> str:
 
 def _first_call_uses_tf32(params: Params, device: Device) -> Labelled[Tf32Use]:
     shapes = block.input_shapes(params, params.batch)
-    trace = device.first_call(partial(block.run_block, params), *shapes, flags=params.flags)
+    flags = Flags(params.conv_tf32, params.matmul_tf32)
+    trace = device.first_call(partial(block.run_block, params), *shapes, flags=flags)
     return Labelled(tf32_use(trace, device), trace.used_tf32.provenance)
 
 

@@ -15,15 +15,18 @@ _OWN_LAYER = "But a GPU picks its routine by the batch's shape."
 
 def story(params: Params) -> Story:
     x, weight, *_ = block.input_shapes(params, params.batch)
-    shapes = block.stage_shapes(params)
-    sums = [counted(terms, "product") for terms in block.terms_per_sum(params)]
+    calls = block.geometries(params)
+    sums = [counted(each.channels * each.taps, "product") for each in calls]
+    output = params.batch, params.out_channels, *calls[-1].output_shape[2:]
+    if params.layer == "linear":
+        output = params.batch, *calls[-1].output_shape
     window = f"{params.kernel}×{params.kernel}"
     middle: list[Data | Operation]
     if params.layer == "block":
         middle = [
             Operation("1×1 conv", sums[0], marked=True),
             Operation(f"{window} depthwise conv", sums[1]),
-            Operation("Channels added", f"in groups of {params.depth}"),
+            Operation("Sum", f"of channels, in groups of {params.depth}"),
         ]
     else:
         name = f"{window} Conv2d" if params.layer == "conv" else "Linear"
@@ -31,6 +34,6 @@ def story(params: Params) -> Story:
         middle = [Operation(name, detail, marked=True)]
     return Story(
         f"{_PROBLEM} {_BLOCK if params.layer == 'block' else _OWN_LAYER}",
-        [[Data("Input", x), *middle, Data("Output", shapes[-1])]],
+        [[Data("Input", x), *middle, Data("Output", output)]],
         "The batch size can change the dashed step. Inputs and weights are random.",
     )

@@ -16,6 +16,7 @@ from ulpscope.scenarios.batch_size import (
     block,
     charts,
 )
+from ulpscope.scenarios.batch_size.experiment import follow
 from ulpscope.scenarios.batch_size.kernel_map import find_batch, tf32_without_running
 from ulpscope.ui import parts, plain, state
 from ulpscope.ui.follow.section import follow_section, show_distribution
@@ -32,7 +33,7 @@ def _can_run(params: Params) -> bool:
 def _main(page: Page[Params]) -> None:
     spread, sweep = st.columns((7, 3))
     with spread:
-        show_distribution(page, charts.distribution(page.result), "One sample's")
+        show_distribution(page, "One sample's")
     with sweep:
         plain.paragraph(f"{page.device.word}, by batch. Click one.", "key")
         chart = charts.digits_by_batch(page.result.tables["batches"], page.params.batch)
@@ -113,7 +114,7 @@ VIEW = View(
     fix=_fix,
     custom_controls=_search_button,
     without_running=_without_running,
-    mechanism=follow_section(block.followed_pair),
+    mechanism=follow_section(follow),
     sections=(
         Section("Which shapes get TF32", _map),
         Section("The step at which the error comes in", _stages, folded=True),

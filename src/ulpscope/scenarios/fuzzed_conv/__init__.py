@@ -1,28 +1,10 @@
 """Random convs fail a CPU-against-GPU test, mostly because its tolerance ignores their size."""
 
 from ulpscope.fixes import TF32_OFF
-from ulpscope.lab import Data, Fix, Operation, Preset, Scenario, Story, metric, standalone_script
+from ulpscope.lab import Data, Fix, Operation, Preset, Scenario, Story, metric
 from ulpscope.scenarios.fuzzed_conv import trials
 from ulpscope.scenarios.fuzzed_conv.experiment import experiment
 from ulpscope.scenarios.fuzzed_conv.trials import Params
-
-_QUESTION = "Why do random convs fail my CPU-against-GPU test?"
-
-_SCRIPT = """
-torch.backends.cudnn.allow_tf32 = params.conv_tf32
-
-gaps, failed = [], 0
-for index in range(params.first_trial, params.first_trial + params.trials):
-    trial, x, weight = draw_trial(params, index)
-    on_cpu = convolve(trial, x, weight)
-    on_gpu = convolve(trial, x.to(device), weight.to(device)).cpu()
-    gaps.append((on_gpu.double() - on_cpu.double()).abs().max().item())
-    if params.tolerance == "absolute":
-        failed += gaps[-1] >= params.atol
-    else:
-        failed += gaps[-1] > rounding_limit(trial, x, weight)
-report(failed_trials=failed, max_abs=max(gaps), worst_trial=params.first_trial + np.argmax(gaps))
-"""
 
 # Its lines are short enough to stand beside the chart.
 _FIX = f"""\
@@ -54,14 +36,12 @@ def _story(params: Params) -> Story:
     )
 
 
-def script(params: Params) -> str:
-    return standalone_script(_QUESTION, params, _SCRIPT, vars(trials))
-
-
 SCENARIO = Scenario(
     name="fuzzed-conv",
-    question=_QUESTION,
+    question="Why do random convs fail my CPU-against-GPU test?",
     params_type=Params,
+    runs=trials.random_convs,
+    figures=trials.figures,
     experiment=experiment,
     presets=(
         Preset(
@@ -112,6 +92,4 @@ SCENARIO = Scenario(
     story=_story,
     check=trials.check,
     work=trials.work,
-    workloads=trials.workloads,
-    script=script,
 )

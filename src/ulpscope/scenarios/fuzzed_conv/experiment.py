@@ -1,120 +1,81 @@
 """Run the fuzzer's trials, and say what their failures mean."""
 
 import math
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
-from ulpscope.analysis.measures import doubles, measure_gap
+from ulpscope.analysis.measures import measure_gap
 from ulpscope.arithmetic.formats import FP32
-from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, on_cpu, weakest
-from ulpscope.lab.distribution import Row, count_bars, distribution_tables
-from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.lab import Device, Measured, Progress, Result, Source, Steps, measure, result_of
+from ulpscope.lab.distribution import Row, count_bars
+from ulpscope.lab.guesses import guess_notes
 from ulpscope.lab.phrases import TF32_IN_BRIEF
-from ulpscope.scenarios.fuzzed_conv.trials import (
-    Params,
-    channel_counts,
-    convolve,
-    draw_trial,
-    rounding_limit,
-)
+from ulpscope.lab.runs import without_tf32, worst_gap
+from ulpscope.scenarios.fuzzed_conv.trials import Params, channel_counts, draw_trial, score, totals
+from ulpscope.steps import finish
 from ulpscope.text import agree_to, counted, number
-from ulpscope.traces.flags import NO_TF32
 
 _FIRST_SUMMARY = 150  # trials: a shorter run ends before a chart of its start could be drawn
 
 
-class _Label(NamedTuple):
-    provenance: Provenance
-    tf32: Tf32Use
-
-
 def experiment(params: Params, device: Device) -> Steps[Result]:
     rows: list[dict[str, Any]] = []
-    labels: set[_Label] = set()
+    kinds: dict[object, Measured] = {}  # one trial for each source and caveat so far
     partial_result, summarised = None, 0
     for index in range(params.first_trial, params.first_trial + params.trials):
-        row, label = _run_trial(params, device, index)
-        rows.append(row)
-        labels.add(label)
+        settings, run = draw_trial(params, index)
+        trial = finish(measure(run, device))  # it is short enough for one step
+        rows.append({"trial": index, **settings, **_facts(params, device, trial)})
+        kinds[trial.is_estimate, guess_notes(trial.tf32)] = trial
         if len(rows) < params.trials:
             # A summary reads every trial so far, so make fewer as the run grows.
             if len(rows) > max(_FIRST_SUMMARY, 1.2 * summarised):
-                partial_result = _summarise(params, device, rows, labels)
+                partial_result = _summarise(params, device, rows, [*kinds.values()])
                 summarised = len(rows)
             status = f"Trial {len(rows):,} of {params.trials:,}"
             yield Progress(len(rows) / params.trials, status, partial_result)
-    return _summarise(params, device, rows, labels)
+    return _summarise(params, device, rows, [*kinds.values()])
 
 
-def _run_trial(params: Params, device: Device, index: int) -> tuple[dict[str, Any], _Label]:
-    trial, x, weight = draw_trial(params, index)
-    conv = partial(convolve, trial)
-    cpu = doubles(on_cpu(conv, x, weight))
-    on_device = device.run(conv, x, weight, flags=params.flags)
-    exact, found = doubles(conv(x.double(), weight.double())), doubles(on_device.value)
-    gap, limit = measure_gap(found, cpu), rounding_limit(trial, x, weight)
-    tf32 = tf32_use(on_device.trace, device)
-    failed = {"absolute": gap.max_abs >= params.atol, "scaled": gap.max_abs > limit}
-    fixed = gap
-    if tf32.used:
-        fixed = measure_gap(device.run(conv, x, weight, flags=NO_TF32).value, cpu)
-    row = {
-        "trial": index,
-        **trial,
-        "terms": weight[0].numel(),
+def _facts(params: Params, device: Device, trial: Measured) -> dict[str, Any]:
+    gap, scored = measure_gap(trial.output, trial.cpu), score(params, trial)
+    fixed = finish(without_tf32(trial, device))
+    gap_with_fix = measure_gap(fixed.output, trial.cpu) if fixed else gap
+    return {
+        "terms": trial.run.inputs[1][0].numel(),
         "outputs": gap.total,
         "largest": gap.largest,
-        "max_abs": gap.max_abs,
+        **scored,
         "max_scaled": gap.max_scaled,
-        "cpu_error": float(abs(cpu - exact).max()),
-        "device_error": float(abs(found - exact).max()),
-        "rounding_limit": limit,
-        "tf32": tf32.used,
-        "tf32_guessed": tf32.guessed,
-        "failed_absolute": failed["absolute"],
-        "failed_scaled": failed["scaled"],
-        "failed": failed[params.tolerance],
-        "max_scaled_with_fix": fixed.max_scaled,
-        "failed_with_fix": fixed.max_abs > limit,
-        "source": on_device.provenance.source.value,
+        "cpu_error": worst_gap(trial.cpu, trial.exact),
+        "device_error": worst_gap(trial.output, trial.exact),
+        "tf32": trial.tf32.used,
+        "tf32_guessed": trial.tf32.guessed,
+        "max_scaled_with_fix": gap_with_fix.max_scaled,
+        "failed_with_fix": gap_with_fix.max_abs > scored["rounding_limit"],
+        "source": trial.trace.provenance.source.value,
     }
-    return row, _Label(on_device.provenance, tf32)
 
 
 def _summarise(
-    params: Params, device: Device, rows: list[dict[str, Any]], labels: set[_Label]
+    params: Params, device: Device, rows: list[dict[str, Any]], kinds: list[Measured]
 ) -> Result:
-    trials = pd.DataFrame(rows)
-    worst = max(rows, key=lambda row: row["max_abs"])
-    estimated = int((trials["source"] == Source.ESTIMATED).sum())
-    note = (
-        f"{estimated:,} of {counted(len(rows), 'trial')} had a shape that was never tried on "
-        "the real GPU, so their order of adding is a guess."
-    )
-    return Result(
-        finding=_finding(params, device, trials),
-        provenance=weakest(*(label.provenance for label in labels)),
-        metrics={
-            "failed_trials": int(trials["failed"].sum()),
-            "max_abs": worst["max_abs"],
-            "max_scaled": float(trials["max_scaled"].max()),
-            "trials": len(rows),
-            "failed_absolute": int(trials["failed_absolute"].sum()),
-            "failed_scaled": int(trials["failed_scaled"].sum()),
-            "failed_with_fix": int(trials["failed_with_fix"].sum()),
-            "tf32_trials": int(trials["tf32"].sum()),
-            "worst_trial": worst["trial"],
-        },
-        tables={"trials": trials, **distribution_tables(_rows(device, trials))},
-        explanation=_explanation(params, device, trials),
-        notes=(
-            *_channel_notes(params),
-            *([note] if 0 < estimated < len(rows) else []),
-            *guess_notes(*(label.tf32 for label in labels)),
-        ),
-    )
+    trials, notes = pd.DataFrame(rows), _channel_notes(params)
+    if 0 < (estimated := int((trials["source"] == Source.ESTIMATED).sum())) < len(rows):
+        notes.append(
+            f"{estimated:,} of {counted(len(rows), 'trial')} had a shape that was never tried on "
+            "the real GPU, so their order of adding is a guess."
+        )
+    metrics = {
+        **totals(params, rows),
+        "max_scaled": float(trials["max_scaled"].max()),
+        "trials": len(rows),
+        "failed_with_fix": int(trials["failed_with_fix"].sum()),
+        "tf32_trials": int(trials["tf32"].sum()),
+    }
+    finding, why = _finding(params, device, trials), _explanation(params, device, trials)
+    return result_of(finding, kinds, metrics, why, _rows(device, trials), notes, trials=trials)
 
 
 def _rows(device: Device, trials: pd.DataFrame) -> list[Row]:

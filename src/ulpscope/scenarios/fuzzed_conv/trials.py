@@ -1,5 +1,6 @@
 """The fuzzer: its ranges, and one trial drawn from them and scored."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,10 +9,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Device, Flags, ParameterError, Workload, normal
-from ulpscope.lab.following import Pair, cpu_and_device
+from ulpscope.lab import Measured, ParameterError, Run, normal, worst_gap
 from ulpscope.lab.parameters import choice, integer, random_seed, real, switch
-from ulpscope.lab.sizes import conv_output_size, require_fits
+from ulpscope.lab.sizes import require_fits
 
 RANGES = ("channels", "size", "padding", "kernel", "dilation", "stride")
 _CHANNEL_STOPS = (1, 2, 3, 4, 5, 8, 16, 32, 64, 128)
@@ -70,10 +70,6 @@ class Params:
     conv_tf32: bool = switch(True, "Allow TF32 in convs", "torch.backends.cudnn.allow_tf32")
     seed: int = random_seed()
 
-    @property
-    def flags(self) -> Flags:
-        return Flags(conv_tf32=self.conv_tf32)
-
 
 def channel_counts(params: Params) -> list[int]:
     if params.channel_steps == "every":
@@ -82,8 +78,8 @@ def channel_counts(params: Params) -> list[int]:
     return [params.min_channels * 2**power for power in range(doublings)]
 
 
-def draw_trial(params: Params, index: int) -> tuple[dict[str, Any], torch.Tensor, torch.Tensor]:
-    """A trial's settings, padded input and weight. No other trial affects them."""
+def draw_trial(params: Params, index: int) -> tuple[dict[str, Any], Run]:
+    """A trial's settings, and its conv with a padded input. No other trial affects them."""
     rng = np.random.default_rng([params.seed, index])
     trial: dict[str, Any] = {
         name: int(rng.integers(getattr(params, f"min_{name}"), getattr(params, f"max_{name}") + 1))
@@ -100,20 +96,46 @@ def draw_trial(params: Params, index: int) -> tuple[dict[str, Any], torch.Tensor
     else:
         weight = rng.uniform(-params.max_weight, params.max_weight, shape)
     padded = functional.pad(x, [trial["padding"]] * 4, value=trial["fill"])
-    return trial, padded, torch.from_numpy(weight.astype(np.float32))
+    conv = partial(functional.conv2d, stride=trial["stride"], dilation=trial["dilation"])
+    inputs = padded, torch.from_numpy(weight.astype(np.float32))
+    return trial, Run(f"Trial {index}", conv, inputs, params.conv_tf32)
 
 
-def convolve(trial: dict[str, Any], x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    return functional.conv2d(x, weight, stride=trial["stride"], dilation=trial["dilation"])
+def random_convs(params: Params) -> Iterator[Run]:
+    for index in range(params.first_trial, params.first_trial + params.trials):
+        yield draw_trial(params, index)[1]
 
 
-def rounding_limit(trial: dict[str, Any], x: torch.Tensor, weight: torch.Tensor) -> float:
+def rounding_limit(run: Run) -> float:
     """The most that two float32 sums of the same products can differ by, to first order.
 
     In any order, each is within terms * eps / 2 of the exact sum, times the sum of the sizes.
     """
-    sizes = convolve(trial, x.abs().double(), weight.abs().double())
-    return weight[0].numel() * torch.finfo(torch.float32).eps * sizes.max().item()
+    x, weight = (each.abs().double() for each in run.inputs)
+    return float(weight[0].numel() * torch.finfo(torch.float32).eps * run.function(x, weight).max())
+
+
+def score(params: Params, trial: Measured) -> dict[str, Any]:
+    """The test itself, under both tolerances."""
+    gap, limit = worst_gap(trial.output, trial.cpu), rounding_limit(trial.run)
+    scored = {"failed_absolute": gap >= params.atol, "failed_scaled": gap > limit}
+    failed = scored[f"failed_{params.tolerance}"]
+    return {"max_abs": gap, "rounding_limit": limit, **scored, "failed": failed}
+
+
+def totals(params: Params, scores: list[dict[str, Any]]) -> dict[str, float]:
+    gaps = [each["max_abs"] for each in scores]
+    return {
+        "failed_trials": sum(each["failed"] for each in scores),
+        "max_abs": max(gaps),
+        "failed_absolute": sum(each["failed_absolute"] for each in scores),
+        "failed_scaled": sum(each["failed_scaled"] for each in scores),
+        "worst_trial": params.first_trial + gaps.index(max(gaps)),
+    }
+
+
+def figures(params: Params, measured: Iterable[Measured]) -> dict[str, float]:
+    return totals(params, [score(params, trial) for trial in measured])
 
 
 def only_trial(params: Params, index: int) -> Params:
@@ -128,7 +150,7 @@ def check(params: Params) -> None:
                 f"{{min_{name}}} ({low}) must not be above {{max_{name}}} ({high})"
             )
     smallest = params.min_size + 2 * params.min_padding
-    if conv_output_size(smallest, params.max_kernel, dilation=params.max_dilation) < 1:
+    if params.max_dilation * (params.max_kernel - 1) >= smallest:
         raise ParameterError(
             f"{{max_kernel}} {params.max_kernel} with {{max_dilation}} {params.max_dilation} does "
             f"not fit in {{min_size}} {params.min_size} with {{min_padding}} {params.min_padding}"
@@ -151,13 +173,3 @@ def work(params: Params) -> int:
     terms = float(np.mean(channel_counts(params))) * mean_of_power("kernel", 2)
     outputs = params.out_channels * side**2 * mean_of_power("stride", -2)
     return round(params.trials * terms * outputs)
-
-
-def followed_pair(params: Params, device: Device, row: int | None = None) -> Pair:
-    return cpu_and_device(device, workloads(params)[0], "Conv")
-
-
-def workloads(params: Params) -> tuple[Workload, ...]:
-    trial, x, weight = draw_trial(params, params.first_trial)
-    label = f"Trial {params.first_trial}"
-    return (Workload(label, partial(convolve, trial), (x, weight), params.flags),)

@@ -3,9 +3,9 @@
 import streamlit as st
 
 from ulpscope.lab import Result, metric
-from ulpscope.lab.scripts import for_device
-from ulpscope.scenarios.fuzzed_conv import SCENARIO, Params, charts, script
-from ulpscope.scenarios.fuzzed_conv.trials import followed_pair, only_trial
+from ulpscope.lab.scripts import for_device, script_of
+from ulpscope.scenarios.fuzzed_conv import SCENARIO, Params, charts
+from ulpscope.scenarios.fuzzed_conv.trials import only_trial
 from ulpscope.text import counted, number
 from ulpscope.ui import plain
 from ulpscope.ui.charts import theme
@@ -74,7 +74,7 @@ def _trials_kernel(page: Page[Params]) -> None:
     alone = only_trial(page.params, index)
     for label, event in traced_calls(page, alone) or ():
         show_call(page, label, event)
-    source = for_device(script(alone), page.device)
+    source = for_device(script_of(SCENARIO, alone), page.device)
     download("Script for this trial", source, f"fuzzed_conv_trial_{index}.py")
 
 
@@ -101,7 +101,7 @@ VIEW = View(
     controls=("trials", "weights"),
     main=_main,
     mechanism=follow_section(
-        followed_pair, Trials(_trial_numbers, _followed_trial, only_trial, _trial_in_words)
+        trials=Trials(_trial_numbers, _followed_trial, only_trial, _trial_in_words)
     ),
     sections=(
         Section("The followed trial's kernel, and its script", _trials_kernel, folded=True),

@@ -3,7 +3,7 @@
 from ulpscope.analysis.measures import FP32_LIMIT
 from ulpscope.lab import Fix, Preset, Result, Scenario, Story
 from ulpscope.scenarios.layer_placement.costs import costs
-from ulpscope.scenarios.layer_placement.experiment import experiment, workloads
+from ulpscope.scenarios.layer_placement.experiment import convs_on_gpu, experiment
 from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
 from ulpscope.scenarios.layer_placement.params import Params, placing
 from ulpscope.scenarios.layer_placement.recorded import record
@@ -78,7 +78,7 @@ SCENARIO = Scenario(
     fix=FIX,
     story=lambda _: Story(_PROBLEM, rows=[]),  # the main chart is the picture
     details={"costs": costs},
-    workloads=workloads,
+    runs=convs_on_gpu,
     script=script,
     record=record,
 )

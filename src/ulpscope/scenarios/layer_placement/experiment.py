@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 
 from ulpscope.analysis.measures import doubles, measure_gap, relative_l2
-from ulpscope.lab import Device, Progress, Result, Steps, Workload, cpu_device
+from ulpscope.lab import Device, Progress, Result, Run, Steps, cpu_device
 from ulpscope.lab.guesses import guess_notes, tf32_use
 from ulpscope.lab.sources import measured_or_recorded
 from ulpscope.scenarios.layer_placement import findings
@@ -131,12 +131,12 @@ def device_error(failure: Stage, params: Params, device: Device) -> Labelled[str
     return measured_or_recorded(device, failure.key("error", conv_tf32=True), str, provoke)
 
 
-def workloads(params: Params) -> tuple[Workload, ...]:
+def convs_on_gpu(params: Params) -> list[Run]:
     """The convolutions that run on the GPU, each on the input that the CPU would give it."""
     model, x = build_generator(params.seed)
     inputs = activations(model, x)
-    return tuple(
-        Workload(stage.name, model[stage.position], (inputs[stage.position],), params.flags)
+    return [
+        Run(stage.name, model[stage.position], (inputs[stage.position],), params.conv_tf32)
         for stage in plan_route(params).layers
         if stage.on_gpu and stage.layer.is_conv
-    )
+    ]

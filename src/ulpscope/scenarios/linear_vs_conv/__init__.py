@@ -1,31 +1,10 @@
 """A Linear layer and a 1×1 conv with the same weights answer to different TF32 flags."""
 
 from ulpscope.fixes import TF32_OFF
-from ulpscope.lab import Fix, Preset, Result, Scenario, metric, standalone_script
+from ulpscope.lab import Fix, Preset, Result, Scenario, metric
 from ulpscope.scenarios.linear_vs_conv import blocks
 from ulpscope.scenarios.linear_vs_conv.blocks import Params
 from ulpscope.scenarios.linear_vs_conv.experiment import experiment, time_versions
-
-_QUESTION = "Why do a Linear and a 1×1 conv disagree?"
-
-_SCRIPT = """
-torch.backends.cudnn.allow_tf32 = params.conv_tf32
-torch.backends.cuda.matmul.allow_tf32 = params.matmul_tf32
-
-inputs = make_inputs(params)
-exact = with_linear(*(tensor.double() for tensor in inputs))
-inputs = [tensor.to(device) for tensor in inputs]
-linear = with_linear(*inputs).cpu().double()
-conv = with_conv(*inputs).cpu().double()
-gaps = (linear - conv).abs()
-report(
-    sum_abs=gaps.sum(),
-    mean_abs=gaps.mean(),
-    max_abs=gaps.max(),
-    linear_error=(linear - exact).abs().max(),
-    conv_error=(conv - exact).abs().max(),
-)
-"""
 
 
 def _large_sum_of_small_gaps(result: Result) -> bool:
@@ -34,8 +13,10 @@ def _large_sum_of_small_gaps(result: Result) -> bool:
 
 SCENARIO = Scenario(
     name="linear-vs-conv",
-    question=_QUESTION,
+    question="Why do a Linear and a 1×1 conv disagree?",
     params_type=Params,
+    runs=blocks.both_versions,
+    figures=blocks.figures,
     experiment=experiment,
     presets=(
         Preset(
@@ -79,7 +60,5 @@ SCENARIO = Scenario(
     check_steps=blocks.check_steps,
     work=lambda params: 8 * params.batch * params.channels * params.hidden,
     details={"timings": time_versions},
-    workloads=blocks.workloads,
-    script=lambda params: standalone_script(_QUESTION, params, _SCRIPT, vars(blocks)),
     recorded_stops=(("batch",),),
 )

@@ -1,13 +1,13 @@
 """One block written twice: its parameters, its tensors, and a picture of both versions."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Data, Device, Flags, Operation, Story, Workload, default_weights, normal
-from ulpscope.lab.following import Layer, Pair, Side
+from ulpscope.lab import Data, Measured, Operation, Run, Story, default_weights, normal, worst_gap
 from ulpscope.lab.parameters import integer, random_seed, switch
 from ulpscope.lab.sizes import require_short_call
 
@@ -47,33 +47,31 @@ def with_conv(x: torch.Tensor, *layers: torch.Tensor) -> torch.Tensor:
     return functional.conv2d(hidden, layers[2][..., None, None], layers[3]).sigmoid().flatten(1)
 
 
-VERSIONS = {"Linear": with_linear, "Conv": with_conv}
+def both_versions(params: Params) -> list[Run]:
+    inputs = make_inputs(params)
+    return [
+        Run("Linear", with_linear, inputs, matmul_tf32=params.matmul_tf32),
+        Run("Conv", with_conv, inputs, conv_tf32=params.conv_tf32),
+    ]
 
 
-def flags(allowed: bool) -> Flags:
-    return Flags(conv_tf32=allowed, matmul_tf32=allowed)
+def figures(params: Params, measured: Iterable[Measured]) -> dict[str, float]:
+    linear, conv = measured
+    gaps = (linear.output.double() - conv.output).abs()
+    return {
+        "sum_abs": gaps.sum().item(),
+        "mean_abs": gaps.mean().item(),
+        "max_abs": gaps.max().item(),
+        "outputs": gaps.numel(),
+        "linear_error": worst_gap(linear.output, linear.exact),
+        "conv_error": worst_gap(conv.output, conv.exact),
+    }
 
 
 def check_steps(params: Params) -> None:
     work = 2 * params.batch * params.channels * params.hidden
     values = params.batch * max(params.channels, params.hidden)
     require_short_call(values, work, "batch", "channels", "hidden")
-
-
-def workloads(params: Params) -> tuple[Workload, ...]:
-    inputs = make_inputs(params)
-    return (
-        Workload("Conv version", with_conv, inputs, flags(params.conv_tf32)),
-        Workload("Linear version", with_linear, inputs, flags(params.matmul_tf32)),
-    )
-
-
-def followed_pair(params: Params, device: Device, row: int | None = None) -> Pair:
-    conv, linear = workloads(params)
-    return Pair(
-        (Side(device, replace(linear, label="Linear")), Side(device, replace(conv, label="Conv"))),
-        (Layer("Layer 1", torch.relu), Layer("Layer 2", torch.sigmoid, "sigmoid")),
-    )
 
 
 def story(params: Params) -> Story:

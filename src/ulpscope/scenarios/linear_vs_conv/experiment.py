@@ -1,143 +1,98 @@
 """Both versions with TF32 allowed and not, against each other and against float64."""
 
-from dataclasses import dataclass, replace
-from itertools import product
+from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import torch
 
-from ulpscope.analysis.measures import Gap, gap_row, in_float64, measure_gap
-from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, metric, weakest
-from ulpscope.lab.distribution import Row, distribution_tables, error_rows, row_of_gaps
-from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.analysis.measures import gap_row, measure_gap
+from ulpscope.lab import Device, Measured, Progress, Result, Steps, measure_all, metric, result_of
+from ulpscope.lab.distribution import Row, row_of_gaps
 from ulpscope.lab.phrases import LAST_BITS_ESTIMATED, TF32_IN_BRIEF
+from ulpscope.lab.runs import with_tf32
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
-from ulpscope.scenarios.linear_vs_conv.blocks import (
-    VERSIONS,
-    Params,
-    flags,
-    make_inputs,
-    with_linear,
-)
+from ulpscope.scenarios.linear_vs_conv.blocks import Params, both_versions, figures, make_inputs
 from ulpscope.text import duration, number, right_to, times
 
 _CLEARLY_FASTER = 1.1  # timings closer than this factor are called the same
-
-
-@dataclass(frozen=True)
-class _Run:
-    """One version of the block, with TF32 allowed or not."""
-
-    output: torch.Tensor
-    error: Gap
-    layers: tuple[Tf32Use, ...]
-    provenance: Provenance
-
-    @property
-    def tf32(self) -> bool:
-        return any(layer.used for layer in self.layers)
-
-    @property
-    def where(self) -> str:
-        """Which layers ran in TF32."""
-        first, second = (layer.used for layer in self.layers)
-        if first == second:
-            return "both layers" if first else "neither layer"
-        return "the first layer only" if first else "the second layer only"
+_COMPARING = Progress(1, "Comparing")
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
-    inputs = make_inputs(params)
-    yield Progress(0, "In float64")
-    exact = in_float64(with_linear, *inputs)
     # Each version heeds one flag, so four runs give all four pairs of settings.
-    runs: dict[tuple[str, bool], _Run] = {}
-    for version, allowed in product(VERSIONS, (False, True)):
-        yield Progress(len(runs) / 4, f"{version} version")
-        ran = device.run(VERSIONS[version], *inputs, flags=flags(allowed))
-        # Only a matmul or a conv has a say in TF32.
-        products = [event for event in ran.trace.calls if hasattr(event.call, "tf32")]
-        layers = tuple(tf32_use(replace(ran.trace, events=[each]), device) for each in products)
-        yield Progress(len(runs) / 4, f"{version} version")
-        error = measure_gap(ran.value, exact)
-        runs[version, allowed] = _Run(ran.value, error, layers, ran.provenance)
-    gaps = {}
-    for flag_pair in ((True, False), (False, False), (False, True), (True, True)):
-        yield Progress(1, "Comparing")
-        outputs = runs["Conv", flag_pair[0]].output, runs["Linear", flag_pair[1]].output
-        gaps[flag_pair] = measure_gap(*outputs)
-    yield Progress(1, "Comparing")
-    linear, conv = runs["Linear", params.matmul_tf32], runs["Conv", params.conv_tf32]
-    gap = gaps[params.conv_tf32, params.matmul_tf32]
-    rows = _rows(linear, conv, exact)
-    if linear.tf32 or conv.tf32:
-        yield Progress(1, "Comparing")
-        fixed = _rows(runs["Linear", False], runs["Conv", False], exact)
+    runs = [with_tf32(run, allowed) for run in both_versions(params) for allowed in (False, True)]
+    found = yield from measure_all(runs, device)
+    linears, convs = found[:2], found[2:]  # each by whether TF32 is allowed
+    settings, versions = [], []
+    for in_conv, in_matmul in ((True, False), (False, False), (False, True), (True, True)):
+        yield _COMPARING
+        gap = measure_gap(convs[in_conv].output, linears[in_matmul].output)
+        settings.append(gap_row(gap, conv_tf32=in_conv, matmul_tf32=in_matmul))
+    for each in found:
+        yield _COMPARING
+        facts = {
+            "allowed": each.run.conv_tf32,
+            "used_tf32": each.tf32.used,
+            "tf32_in": _where(each),
+        }
+        versions.append(
+            gap_row(measure_gap(each.output, each.exact), version=each.run.name, **facts)
+        )
+    linear, conv = linears[params.matmul_tf32], convs[params.conv_tf32]
+    rows = _rows(linear, conv)
+    if linear.tf32.used or conv.tf32.used:
+        yield _COMPARING
+        fixed = _rows(linears[False], convs[False])
         rows = [replace(row, with_fix=off.typical) for row, off in zip(rows, fixed, strict=True)]
-    return Result(
-        finding=_finding(params, device, linear, conv, rows),
-        provenance=weakest(*(run.provenance for run in runs.values())),
-        metrics={
-            "sum_abs": gap.sum_abs,
-            "mean_abs": gap.mean_abs,
-            "max_abs": gap.max_abs,
-            "outputs": gap.total,
-            "linear_error": linear.error.max_abs,
-            "conv_error": conv.error.max_abs,
-            "linear_used_tf32": linear.tf32,
-            "conv_used_tf32": conv.tf32,
-        },
-        tables={
-            "settings": pd.DataFrame(
-                gap_row(each, conv_tf32=flags[0], matmul_tf32=flags[1])
-                for flags, each in gaps.items()
-            ),
-            "versions": pd.DataFrame(
-                gap_row(
-                    run.error,
-                    version=version,
-                    allowed=allowed,
-                    used_tf32=run.tf32,
-                    tf32_in=run.where,
-                )
-                for (version, allowed), run in runs.items()
-            ),
-            **distribution_tables(rows),
-        },
-        explanation=_explanation(runs),
-        notes=guess_notes(*(layer for run in runs.values() for layer in run.layers)),
+    uses = {"linear_used_tf32": linear.tf32.used, "conv_used_tf32": conv.tf32.used}
+    return result_of(
+        _finding(params, device, linear, conv, rows),
+        found,
+        {**figures(params, (linear, conv)), **uses},
+        _explanation(linears, convs),
+        rows,
+        settings=pd.DataFrame(settings),
+        versions=pd.DataFrame(versions),
     )
 
 
-def _is_estimate(*runs: _Run) -> bool:
-    return any(run.provenance.source is Source.ESTIMATED for run in runs)
+def _where(version: Measured) -> str:
+    """Which layers ran in TF32."""
+    first, second = version.tf32_by_layer
+    if first == second:
+        return "both layers" if first else "neither layer"
+    return "the first layer only" if first else "the second layer only"
 
 
-def _rows(linear: _Run, conv: _Run, exact: torch.Tensor) -> list[Row]:
-    errors = error_rows({"Linear": linear.output, "Conv": conv.output}, exact)
-    return [*errors, row_of_gaps("Linear against conv", linear.output, conv.output, exact)]
+def _rows(linear: Measured, conv: Measured) -> list[Row]:
+    gaps = row_of_gaps("Linear against conv", linear.output, conv.output, linear.exact)
+    return [linear.errors(), conv.errors(), gaps]
 
 
-def _finding(params: Params, device: Device, linear: _Run, conv: _Run, rows: list[Row]) -> str:
+def _finding(
+    params: Params, device: Device, linear: Measured, conv: Measured, rows: list[Row]
+) -> str:
     """It words the typical error or gap of the chart's three rows."""
-    probably = max(layer.probably for layer in (*linear.layers, *conv.layers))
+    probably = linear.tf32.probably or conv.tf32.probably
+    in_linear, in_conv = _where(linear), _where(conv)
     of_linear, of_conv, agree = (row.words for row in rows)
-    if not rows[-1].typical and _is_estimate(linear, conv):
+    if not rows[-1].typical and (linear.is_estimate or conv.is_estimate):
         agree += " in this estimate"
-    if {linear.where, conv.where} == {"both layers", "neither layer"}:
-        user = "conv" if conv.tf32 else "Linear"
+    if {in_linear, in_conv} == {"both layers", "neither layer"}:
+        user = "conv" if conv.tf32.used else "Linear"
         return (
             f"The Linear is {of_linear}, and the conv is {of_conv}. Only the {user} {probably}ran "
             f"in {TF32_IN_BRIEF}."
         )
-    if linear.where != conv.where:
+    if in_linear != in_conv:
         return (
-            f"They {agree}. {TF32_IN_BRIEF}, {probably}ran in {conv.where} of the conv, and "
-            f"{linear.where} of the Linear."
+            f"They {agree}. {TF32_IN_BRIEF}, {probably}ran in {in_conv} of the conv, and "
+            f"{in_linear} of the Linear."
         )
-    if conv.tf32:
+    if conv.tf32.used:
         right = right_to(max(row.typical for row in rows[:2]))
-        where = "" if conv.where == "both layers" else f", in {conv.where}"
+        where = "" if in_conv == "both layers" else f", in {in_conv}"
         return f"Both {probably}ran in {TF32_IN_BRIEF}{where}. They {agree}, and are {right}."
     if not device.has_tf32:
         return f"They {agree}. This {device.word} has no {TF32_IN_BRIEF}."
@@ -161,7 +116,7 @@ def sum_in_words(result: Result) -> str:
     )
 
 
-def _explanation(runs: dict[tuple[str, bool], _Run]) -> tuple[str, ...]:
+def _explanation(linears: list[Measured], convs: list[Measured]) -> tuple[str, ...]:
     paragraphs = [
         "**They have different defaults.** TF32 keeps about 3 of each input's 7 digits. PyTorch "
         "allows it in convs, and forbids it in matmuls such as `Linear`.",
@@ -170,14 +125,13 @@ def _explanation(runs: dict[tuple[str, bool], _Run]) -> tuple[str, ...]:
         "**Don't add gaps up.** Their sum says more about how many outputs there are than about "
         "any one of them. Report the typical gap, or the worst.",
     ]
-    for version in VERSIONS:
-        off, allowed = runs[version, False], runs[version, True]
-        if not allowed.tf32 and not torch.equal(off.output, allowed.output):
+    for off, allowed in (linears, convs):
+        if not allowed.tf32.used and not torch.equal(off.output, allowed.output):
             paragraphs.append(
-                f"**The flag can change the order of adding.** The {version} version "
-                f"{allowed.layers[0].probably}avoids TF32 either way, yet its last digits move."
+                f"**The flag can change the order of adding.** The {off.run.name} version "
+                f"{allowed.tf32.probably}avoids TF32 either way, yet its last digits move."
             )
-    if _is_estimate(*runs.values()):
+    if any(each.is_estimate for each in linears + convs):
         paragraphs.append(LAST_BITS_ESTIMATED)
     return tuple(paragraphs)
 
@@ -186,12 +140,17 @@ def time_versions(params: Params, device: Device) -> Steps[Result]:
     """Its finding compares the versions as the flags are set."""
     shape = f"{params.batch}x{params.channels}x{params.hidden}"
     contests = [
-        Contest(version, f"linear-vs-conv/{version}/{shape}", block, lambda: make_inputs(params))
-        for version, block in VERSIONS.items()
+        Contest(
+            run.name,
+            f"linear-vs-conv/{run.name}/{shape}",
+            run.function,
+            partial(make_inputs, params),
+        )
+        for run in both_versions(params)
     ]
     result = yield from time_with_and_without_tf32(device, contests)
     timings = result.tables["timings"]
-    if len(timings) < len(VERSIONS):
+    if len(timings) < len(contests):
         return result
     linear, conv = (
         float(timings["with_tf32" if allowed else "without_tf32"].iloc[row])

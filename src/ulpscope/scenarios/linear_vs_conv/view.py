@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from ulpscope.lab import Result
 from ulpscope.scenarios.linear_vs_conv import SCENARIO, Params
-from ulpscope.scenarios.linear_vs_conv.blocks import followed_pair
 from ulpscope.scenarios.linear_vs_conv.experiment import sum_in_words
 from ulpscope.text import number
 from ulpscope.ui import parts
@@ -21,16 +19,12 @@ _SETTINGS = {
     (False, True): "Linear only",
     (True, True): "Both",
 }
-
-
-def _distribution(result: Result, _: Params) -> theme.Chart:
-    colours = theme.BLUE, theme.RED, theme.GREY
-    return distribution_chart(result.tables, colours, "Digits right or agreeing")
+_COLOURS = theme.BLUE, theme.RED, theme.GREY
 
 
 def _main(page: Page[Params]) -> None:
     page.text(sum_in_words(page.result))
-    show_distribution(page, _distribution(page.result, page.params))
+    show_distribution(page)
     used_tf32 = page.result.metrics["linear_used_tf32"] or page.result.metrics["conv_used_tf32"]
     if used_tf32 and not page.presenting:
         st.caption("The block ends in a sigmoid, which shrinks errors. So TF32 can leave 4 digits.")
@@ -61,10 +55,10 @@ def _timings(page: Page[Params]) -> None:
 
 VIEW = View(
     SCENARIO,
-    chart=_distribution,
+    chart=lambda result, _: distribution_chart(result.tables, _COLOURS, "Digits right or agreeing"),
     main=_main,
     controls=("conv_tf32", "matmul_tf32", "batch"),
-    mechanism=follow_section(followed_pair),
+    mechanism=follow_section(),
     sections=(
         Section("The gap under each pair of flags", _settings, folded=True),
         Section("Which is faster?", _timings, folded=True),

@@ -1,35 +1,11 @@
 """What TF32 costs in accuracy and buys in speed, beside FP32, FP16 and BF16."""
 
 from ulpscope.fixes import TF32_OFF
-from ulpscope.lab import Data, Fix, Operation, Preset, Scenario, Story, metric, standalone_script
+from ulpscope.lab import Data, Fix, Operation, Preset, Scenario, Story, metric
 from ulpscope.scenarios.tf32 import operation
 from ulpscope.scenarios.tf32.experiment import experiment, sweep_terms, time_squares
 from ulpscope.scenarios.tf32.operation import Params
 from ulpscope.text import counted
-
-_QUESTION = "What does TF32 cost, and what does it buy?"
-
-_SCRIPT = """
-inputs = make_inputs(params)
-exact = operate(params, *(tensor.double() for tensor in inputs))
-
-
-def relative_error(dtype, allow_tf32=False):
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allow_tf32
-    x, weight = (tensor.to(device, dtype) for tensor in inputs)
-    output = operate(params, x, weight).cpu().double()
-    if not output.isfinite().all():
-        return None  # some outputs overflowed
-    return (output - exact).norm() / exact.norm().clamp_min(1e-300)
-
-
-report(
-    rel_l2_fp32=relative_error(torch.float32),
-    rel_l2_tf32=relative_error(torch.float32, allow_tf32=True),
-    rel_l2_fp16=relative_error(torch.float16),
-    rel_l2_bf16=relative_error(torch.bfloat16),
-)
-"""
 
 
 def _story(params: Params) -> Story:
@@ -42,7 +18,7 @@ def _story(params: Params) -> Story:
                 Data("Input and weight", f"{x} and {weight}"),
                 Operation("Shorten", marked=True),
                 Operation("Multiply and add", counted(params.terms, "product")),
-                Data("Output", operation.output_shape(params)),
+                Data("Output", params.geometry.output_shape),
             ]
         ],
         "Only TF32 takes the dashed step.",
@@ -51,8 +27,10 @@ def _story(params: Params) -> Story:
 
 SCENARIO = Scenario(
     name="tf32",
-    question=_QUESTION,
+    question="What does TF32 cost, and what does it buy?",
     params_type=Params,
+    runs=operation.in_four_formats,
+    figures=operation.figures,
     experiment=experiment,
     presets=(
         Preset(
@@ -107,9 +85,7 @@ SCENARIO = Scenario(
     story=_story,
     check=operation.check,
     check_steps=operation.check_steps,
-    work=operation.work,
+    work=lambda params: 4 * params.geometry.multiply_adds,
     details={"by-terms": sweep_terms, "timings": time_squares},
-    workloads=operation.workloads,
-    script=lambda params: standalone_script(_QUESTION, params, _SCRIPT, vars(operation)),
     recorded_stops=(("k",), ("operation", "channels")),
 )

@@ -1,140 +1,112 @@
 """The operation in four formats, each against float64."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 import torch
 
-from ulpscope.analysis.measures import Gap, doubles, gap_row, in_float64, measure_gap
-from ulpscope.lab import Device, Progress, Provenance, Result, Steps, normal, weakest
-from ulpscope.lab.distribution import Row, distribution_tables, error_rows
-from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.analysis.measures import gap_row, measure_gap
+from ulpscope.lab import Device, Progress, Result, Steps, measure_all, normal, result_of
+from ulpscope.lab.distribution import Row
+from ulpscope.lab.following import Followed, follow_runs
+from ulpscope.lab.guesses import Tf32Use
 from ulpscope.lab.timings import Contest, time_with_and_without_tf32
-from ulpscope.scenarios.tf32 import operation
-from ulpscope.scenarios.tf32.operation import FORMATS, Params
-from ulpscope.text import correct_digits, listed, number, percent, right_to
+from ulpscope.scenarios.tf32.operation import Params, figures, in_four_formats
+from ulpscope.text import correct_digits, listed, number, percent
 
-_NAMES = {"FP32": "float32", "TF32": "float32, TF32 on", "FP16": "float16", "BF16": "bfloat16"}
+_FORMATS = ("FP32", "TF32", "FP16", "BF16")  # the runs, and the chart's rows
 _SWEPT_K = (8, 32, 128, 512, 2048, 8192)
 _SWEPT_CHANNELS = (1, 4, 16, 64, 256)
 _TF32_DIGITS = 3
 _TIMED_SIZES = (512, 2048, 8192)
 
 
-@dataclass(frozen=True)
-class _Comparison:
-    gaps: dict[str, Gap]
-    rows: dict[str, Row]
-    tf32: Tf32Use
-    flag_changed_bits: bool
-    provenance: Provenance
-
-    def rel_l2(self, format: str) -> float | None:
-        """None if any output overflowed: the error of the rest would flatter the format."""
-        return None if self.gaps[format].non_finite else self.gaps[format].rel_l2
-
-
-def _compare(params: Params, device: Device) -> Steps[_Comparison]:
-    inputs = operation.make_inputs(params)
-    yield Progress(0, "In float64")
-    exact = doubles(in_float64(partial(operation.operate, params), *inputs))
-    gaps: dict[str, Gap] = {}
-    rows, runs = {}, {}
-    for format in FORMATS:
-        progress = Progress(len(gaps) / len(FORMATS), f"{format}, K = {params.terms:,}")
-        yield progress
-        job = operation.workload(params, format, inputs)
-        runs[format] = ran = device.run(job.function, *job.inputs, flags=job.flags)
-        yield progress
-        gaps[format] = measure_gap(ran.value, exact)
-        (rows[format],) = error_rows({_NAMES[format]: ran.value}, exact)
-    return _Comparison(
-        gaps,
-        rows,
-        tf32_use(runs["TF32"].trace, device),
-        not torch.equal(runs["TF32"].value, runs["FP32"].value),
-        weakest(*(ran.provenance for ran in runs.values())),
+def experiment(params: Params, device: Device) -> Steps[Result]:
+    found = yield from measure_all(in_four_formats(params), device)
+    rows, gaps = [], []
+    for format, each in zip(_FORMATS, found, strict=True):
+        yield Progress(1, "Comparing")
+        rows.append(each.errors())
+        gaps.append(gap_row(measure_gap(each.output, each.exact), format=format))
+    formats = pd.DataFrame(gaps)
+    formats.loc[formats["non_finite"] > 0, ["max_abs", "mean_abs", "sum_abs", "rel_l2"]] = np.inf
+    tf32, overflows = found[1].tf32, int(formats["non_finite"][2])
+    changed_bits = not torch.equal(found[0].output, found[1].output)
+    notes = []
+    if params.allow_tf32 and changed_bits and not tf32.used:
+        notes.append(
+            f"The flag {tf32.probably}brought no TF32, but it changed the order of adding, so the "
+            "two errors differ."
+        )
+    metrics = {
+        **figures(params, found),
+        "non_finite_fp16": overflows,
+        "used_tf32": tf32.used,
+        "flag_changed_bits": changed_bits,
+    }
+    finding = _finding(params, device, tf32, rows, overflows / found[0].output.numel())
+    shown = _shown_rows(params, tf32, rows)
+    return result_of(
+        finding, found, metrics, _explanation(tf32, rows), shown, notes, formats=formats
     )
 
 
-def _format_table(found: _Comparison) -> pd.DataFrame:
-    """A format that overflowed has no error figures: its other outputs would flatter it."""
-    table = pd.DataFrame(gap_row(gap, format=name) for name, gap in found.gaps.items())
-    table.loc[table["non_finite"] > 0, ["max_abs", "mean_abs", "sum_abs", "rel_l2"]] = np.inf
-    return table
-
-
-def _rows(params: Params, found: _Comparison) -> list[Row]:
+def _shown_rows(params: Params, use: Tf32Use, rows: list[Row]) -> list[Row]:
     """The second row is the run that the fix changes."""
-    plain, tf32, *halves = found.rows.values()
+    plain, tf32, *halves = rows
     if not params.allow_tf32:
         tf32 = replace(plain, name="float32, TF32 turned off")
-    elif found.tf32.used:
+    elif use.used:
         tf32 = replace(tf32, with_fix=plain.typical)
     else:
-        tf32 = replace(tf32, name=f"float32, TF32 {found.tf32.probably}not used")
+        tf32 = replace(tf32, name=f"float32, TF32 {use.probably}not used")
     return [plain, tf32, *halves]
 
 
-def experiment(params: Params, device: Device) -> Steps[Result]:
-    found = yield from _compare(params, device)
-    notes = guess_notes(found.tf32)
-    if params.allow_tf32 and found.flag_changed_bits and not found.tf32.used:
-        reordered = (
-            f"The flag {found.tf32.probably}brought no TF32, but it changed the order of adding, "
-            "so the two errors differ."
-        )
-        notes = reordered, *notes
-    return Result(
-        finding=_finding(params, device, found),
-        provenance=found.provenance,
-        metrics={
-            **{f"rel_l2_{format.lower()}": found.rel_l2(format) for format in FORMATS},
-            "non_finite_fp16": found.gaps["FP16"].non_finite,
-            "used_tf32": found.tf32.used,
-            "flag_changed_bits": found.flag_changed_bits,
-        },
-        tables={
-            **distribution_tables(_rows(params, found)),
-            "formats": _format_table(found),
-        },
-        explanation=_explanation(found),
-        notes=notes,
+def follow(params: Params, device: Device, row: int | None, index: int | None) -> Steps[Followed]:
+    """The CPU against the device, in float32 whichever row was clicked."""
+    off, on, *_ = in_four_formats(params)
+    followed = yield from follow_runs(
+        device, [on if params.allow_tf32 and row != 0 else off], index
     )
+    if row in (2, 3):
+        return replace(followed, note="A 16-bit sum can't be followed, so this is its float32 run.")
+    if params.allow_tf32 and row == 0:
+        return replace(followed, note="This is the first row's run, with TF32 off.")
+    return followed
 
 
-def _finding(params: Params, device: Device, found: _Comparison) -> str:
-    fp32, tf32, fp16 = (found.gaps[format] for format in ("FP32", "TF32", "FP16"))
-    plain, rounded, probably = right_to(fp32.rel_l2), right_to(tf32.rel_l2), found.tf32.probably
+def _finding(params: Params, device: Device, use: Tf32Use, rows: list[Row], lost: float) -> str:
+    """`lost` is the share of the outputs that overflow in float16."""
+    plain, rounded, probably = rows[0].words, rows[1].words, use.probably
     subject = f"this {params.operation}"
     if not device.has_tf32:
         return f"This {device.word} has no TF32, so even with the flag on, {subject} is {rounded}."
-    if not found.tf32.used:
+    if not use.used:
         return (
             f"Even with TF32 allowed, at this size the GPU {probably}did not use it: "
             f"{subject} is still {rounded}."
         )
     if not params.allow_tf32:
         return f"With TF32 off, {subject} is {plain}. With it on, it is {probably}{rounded}."
-    if not tf32.differing:
+    if not rows[1].typical:
         return f"TF32 {probably}ran and lost nothing: these inputs are short enough already."
     finding = f"With TF32 on, {subject} is {probably}{rounded}. With it off, it is {plain}."
-    if fp16.non_finite:
-        share = percent(fp16.non_finite / fp16.total)
-        finding += f" In float16, which ends at 65,504, {share} of its outputs overflow."
+    if lost:
+        finding += f" In float16, which ends at 65,504, {percent(lost)} of its outputs overflow."
     return finding
 
 
-def _explanation(found: _Comparison) -> tuple[str, ...]:
-    tf32, fp16, bf16 = (found.rows[format] for format in ("TF32", "FP16", "BF16"))
-    half = "overflows" if found.gaps["FP16"].non_finite else f"is {right_to(fp16.typical)}"
-    here = f"Here float16 {half}, and bfloat16 is {right_to(bf16.typical)}."
-    if found.gaps["FP16"].rel_l2 == 1:
+def _explanation(use: Tf32Use, rows: list[Row]) -> tuple[str, ...]:
+    _, tf32, fp16, bf16 = rows
+    half = "overflows" if np.isinf(fp16.typical) else f"is {fp16.words}"
+    here = f"Here float16 {half}, and bfloat16 is {bf16.words}."
+    if np.isclose(fp16.typical, 1, rtol=1e-12, atol=0):
         here += " Every float16 output is too small, and becomes 0."
     cancelling = ""
-    if found.tf32.used and tf32.typical and correct_digits(tf32.typical) > _TF32_DIGITS:
+    if use.used and tf32.typical and correct_digits(tf32.typical) > _TF32_DIGITS:
         cancelling = " Here those roundings partly cancel in the sum, so an output keeps more."
     return (
         "**TF32 is a mode, not a dtype.** Tensors stay float32, but the GPU rounds each input to "
@@ -166,30 +138,20 @@ def sweep_terms(params: Params, device: Device) -> Steps[Result]:
         cases = [replace(base, k=k) for k in _SWEPT_K]
     else:
         cases = [replace(base, channels=channels) for channels in _SWEPT_CHANNELS]
-    found = []
+    found, rows = [], []
     for case in cases:
-        found.append((yield from _compare(case, device)))
-    table = pd.DataFrame(
-        {
-            "terms": case.terms,
-            "format": format,
-            "rel_l2": each.rel_l2(format),
-            "used_tf32": each.tf32.used,
-        }
-        for case, each in zip(cases, found, strict=True)
-        for format in FORMATS
-    )
-    return Result(
-        _sweep_finding([case.terms for case in cases], found),
-        weakest(*(each.provenance for each in found)),
-        tables={"by_terms": table},
-        notes=guess_notes(*(each.tf32 for each in found)),
-    )
+        found += (measured := (yield from measure_all(in_four_formats(case), device)))
+        use = measured[1].tf32
+        for format, error in zip(_FORMATS, figures(case, measured).values(), strict=True):
+            rows.append((case.terms, format, error, use.used))
+    table = pd.DataFrame(rows, columns=["terms", "format", "rel_l2", "used_tf32"])
+    probably = max(each.tf32.probably for each in found)
+    return result_of(_sweep_finding(table, probably), found, by_terms=table)
 
 
-def _sweep_finding(terms: list[int], found: list[_Comparison]) -> str:
+def _sweep_finding(table: pd.DataFrame, probably: str) -> str:
     def trend(format: str) -> str:
-        errors = [number(each.gaps[format].rel_l2) for each in found]
+        errors = list(table["rel_l2"][table["format"] == format].map(number))
         if len(set(errors)) == 1:
             return f"stays at {errors[0]}"
         if errors[0] == errors[-1]:
@@ -197,14 +159,12 @@ def _sweep_finding(terms: list[int], found: list[_Comparison]) -> str:
         return f"goes from {errors[0]} to {errors[-1]}"
 
     finding = (
-        f"From {terms[0]:,} products to {terms[-1]:,}, the error {trend('FP32')} with TF32 off, "
-        f"and {trend('TF32')} with it on."
+        f"From {table['terms'].min():,} products to {table['terms'].max():,}, the error "
+        f"{trend('FP32')} with TF32 off, and {trend('TF32')} with it on."
     )
-    unused = [f"{k:,}" for k, each in zip(terms, found, strict=True) if not each.tf32.used]
-    probably = "probably " * any(each.tf32.guessed for each in found)
-    if len(unused) == len(found):
+    if not table["used_tf32"].any():
         return f"{finding} TF32 {probably}never ran."
-    if unused:
+    if unused := [f"{terms:,}" for terms in table["terms"][~table["used_tf32"]].unique()]:
         return f"{finding} At {listed(unused)} products, TF32 {probably}did not run."
     return finding
 

@@ -1,25 +1,18 @@
 """One matmul or conv: its parameters, its inputs, and the formats that it can run in."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.lab import Device, Flags, ParameterError, Workload
-from ulpscope.lab.following import Pair, cpu_and_device
+from ulpscope.lab import Measured, ParameterError, Run
 from ulpscope.lab.parameters import choice, integer, random_seed, switch
-from ulpscope.lab.sizes import conv_output_size, require_fits, require_short_call
+from ulpscope.lab.sizes import require_fits, require_short_call
+from ulpscope.ops.dot.geometry import Conv2d, Geometry, Linear
 
-# Each format's dtype, and whether TF32 is allowed.
-FORMATS = {
-    "FP32": (torch.float32, False),
-    "TF32": (torch.float32, True),
-    "FP16": (torch.float16, False),
-    "BF16": (torch.bfloat16, False),
-}
 MATMUL_SIZES = ("m", "k", "n")
 CONV_SIZES = ("channels", "out_channels", "batch", "size", "kernel")
 
@@ -56,8 +49,12 @@ class Params:
     seed: int = random_seed()
 
     @property
+    def geometry(self) -> Geometry:
+        return (Linear if self.operation == "matmul" else Conv2d)(*operand_shapes(self))
+
+    @property
     def terms(self) -> int:
-        return self.k if self.operation == "matmul" else self.channels * self.kernel**2
+        return self.geometry.channels * self.geometry.taps
 
 
 def operand_shapes(params: Params) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -86,68 +83,39 @@ def make_inputs(params: Params) -> tuple[torch.Tensor, ...]:
     return tuple(operands)
 
 
-def operate(params: Params, x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    if params.operation == "matmul":
-        return functional.linear(x, weight)  # x @ weight.T
-    return functional.conv2d(x, weight)
-
-
-def workload(params: Params, format: str, inputs: tuple[torch.Tensor, ...]) -> Workload:
-    dtype, allowed = FORMATS[format]
-    return Workload(
-        {"FP32": "TF32 off", "TF32": "TF32 on"}.get(format, format),
-        partial(operate, params),
-        tuple(tensor.to(dtype) for tensor in inputs),
-        Flags(conv_tf32=allowed, matmul_tf32=allowed),
-    )
-
-
-def workloads(params: Params) -> tuple[Workload, ...]:
+def in_four_formats(params: Params) -> list[Run]:
+    operation = functional.linear if params.operation == "matmul" else functional.conv2d
     inputs = make_inputs(params)
-    formats = dict.fromkeys(("TF32" if params.allow_tf32 else "FP32", *FORMATS))
-    return tuple(workload(params, format, inputs) for format in formats)
+    return [
+        Run("float32", operation, inputs, conv_tf32=False, matmul_tf32=False),
+        Run("float32, TF32 on", operation, inputs, conv_tf32=True, matmul_tf32=True),
+        Run("float16", operation, inputs, dtype=torch.float16),
+        Run("bfloat16", operation, inputs, dtype=torch.bfloat16),
+    ]
 
 
-def followed_pair(params: Params, device: Device, row: int | None = None) -> Pair:
-    """The CPU and the device, in float32. The chart's rows are in the order of `FORMATS`."""
-    clicked = dict(enumerate(FORMATS)).get(row) if row is not None else None
-    format = "TF32" if params.allow_tf32 and clicked != "FP32" else "FP32"
-    job = workload(params, format, make_inputs(params))
-    pair = cpu_and_device(device, job, params.operation.capitalize())
-    if clicked in ("FP16", "BF16"):
-        return replace(pair, note="A 16-bit sum can't be followed, so this is its float32 run.")
-    if params.allow_tf32 and clicked == "FP32":
-        return replace(pair, note="This is the first row's run, with TF32 off.")
-    return pair
-
-
-def work(params: Params) -> int:
-    return len(FORMATS) * _outputs(params) * params.terms
+def figures(params: Params, measured: Iterable[Measured]) -> dict[str, float | None]:
+    """A format that overflowed gets None: the error of its other outputs would flatter it."""
+    errors = {}
+    for format, each in zip(("fp32", "tf32", "fp16", "bf16"), measured, strict=True):
+        error = (each.output - each.exact).norm() / each.exact.norm().clamp_min(1e-300)
+        errors[f"rel_l2_{format}"] = error.item() if error.isfinite() else None
+    return errors
 
 
 def check(params: Params) -> None:
     if params.operation == "matmul":
         require_fits(max(params.m, params.n) * params.k, "m", "k", "n")
         return
-    if conv_output_size(params.size, params.kernel) < 1:
+    if params.kernel > params.size:
         raise ParameterError(f"{{kernel}} {params.kernel} does not fit in {{size}} {params.size}")
     # The float64 conv unfolds its input, to a row of terms for each output position.
-    positions = _outputs(params) // params.out_channels
-    largest = max(_outputs(params), max(positions, params.out_channels) * params.terms)
-    require_fits(largest, "batch", "channels", "out_channels", "size", "kernel")
+    outputs = math.prod(params.geometry.output_shape)
+    unfolded = max(outputs // params.out_channels, params.out_channels) * params.terms
+    require_fits(max(outputs, unfolded), "batch", "channels", "out_channels", "size", "kernel")
 
 
 def check_steps(params: Params) -> None:
-    values = max(_outputs(params), *map(math.prod, operand_shapes(params)))
+    values = max(map(math.prod, (params.geometry.output_shape, *operand_shapes(params))))
     names = MATMUL_SIZES if params.operation == "matmul" else CONV_SIZES
-    require_short_call(values, _outputs(params) * params.terms, *names)
-
-
-def output_shape(params: Params) -> tuple[int, ...]:
-    if params.operation == "matmul":
-        return params.m, params.n
-    return params.batch, params.out_channels, *[conv_output_size(params.size, params.kernel)] * 2
-
-
-def _outputs(params: Params) -> int:
-    return math.prod(output_shape(params))
+    require_short_call(values, params.geometry.multiply_adds, *names)

@@ -2,10 +2,9 @@
 
 import streamlit as st
 
-from ulpscope.lab import Result
 from ulpscope.scenarios.tf32 import SCENARIO, Params, charts
-from ulpscope.scenarios.tf32.experiment import swept
-from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES, followed_pair
+from ulpscope.scenarios.tf32.experiment import follow, swept
+from ulpscope.scenarios.tf32.operation import CONV_SIZES, MATMUL_SIZES
 from ulpscope.ui import parts, plain
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.distribution import distribution_chart
@@ -13,14 +12,10 @@ from ulpscope.ui.follow.section import follow_section, show_distribution
 from ulpscope.ui.view import Page, Section, View
 
 
-def _cost(result: Result, _: Params) -> theme.Chart:
-    return distribution_chart(result.tables, list(theme.FORMAT_COLOURS.values()))
-
-
 def _cost_and_gain(page: Page[Params]) -> None:
     cost, gain = st.columns((3, 1), gap="medium")
     with cost:
-        show_distribution(page, _cost(page.result, page.params))
+        show_distribution(page)
     with gain:
         plain.paragraph("What TF32 buys: speed", "key")
         if (speed := page.detail("timings", Params())) is None:
@@ -50,7 +45,7 @@ def _timings(page: Page[Params]) -> None:
 
 VIEW = View(
     SCENARIO,
-    chart=_cost,
+    chart=lambda result, _: distribution_chart(result.tables, [*theme.FORMAT_COLOURS.values()]),
     main=_cost_and_gain,
     controls=lambda params: (
         "operation",
@@ -58,7 +53,7 @@ VIEW = View(
         "distribution",
     ),
     hidden=lambda params: CONV_SIZES if params.operation == "matmul" else MATMUL_SIZES,
-    mechanism=follow_section(followed_pair),
+    mechanism=follow_section(follow),
     sections=(
         Section("Do longer sums lose more?", _by_terms),
         Section("The timings", _timings, folded=True),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -12,14 +13,14 @@ import streamlit as st
 
 from ulpscope.devices.base import Device
 from ulpscope.lab.distribution import counted_in
-from ulpscope.lab.following import Followed, Pair, follow
+from ulpscope.lab.following import Followed, follow_runs
 from ulpscope.lab.links import FOLLOWED_KEYS
 from ulpscope.lab.scenario import Result
+from ulpscope.steps import Steps
 from ulpscope.text import counted
 from ulpscope.traces.provenance import weakest
 from ulpscope.ui import fixing, plain
 from ulpscope.ui.charts.distribution import bar_labels
-from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.controls import bound
 from ulpscope.ui.follow.bill import gap_parts
 from ulpscope.ui.follow.choice import choose, chosen, follow_click, take_click
@@ -30,8 +31,8 @@ from ulpscope.ui.shell import load_view
 from ulpscope.ui.view import Section
 
 P = TypeVar("P")
-# The two runs to follow. The number is the row of the distribution that was clicked, if any.
-PairMaker = Callable[[P, Device, int | None], Pair]
+# The numbers are the row of the distribution that was clicked, and the output that was chosen.
+Follower = Callable[[P, Device, int | None, int | None], Steps[Followed]]
 
 _ROOT = '<div class="ulp-follow"></div>'
 _CSS, _JS = (
@@ -49,11 +50,12 @@ class Trials(Generic[P]):
     describe: Callable[[Page[P], int], str]
 
 
-def show_distribution(page: Page[Any], chart: Chart, whose: str = "All") -> None:
-    """A result's distribution under its key. A click on a bar follows an output from it."""
+def show_distribution(page: Page[Any], whose: str = "All") -> None:
+    """The view's distribution, under its key. A click on a bar follows an output from it."""
     outputs = counted(int(page.result.tables["rows"]["total"].max()), "output")
     key = f"{whose} {outputs}, against the exact answer. Click a bar to follow one."
     plain.paragraph(key, "key")
+    chart: Any = load_view(page.scenario.name).chart(page.result, page.params)
     page.chart(chart, page.scenario.name, on_click=follow_click)
     if not page.presenting:
         st.caption(
@@ -61,27 +63,35 @@ def show_distribution(page: Page[Any], chart: Chart, whose: str = "All") -> None
         )
 
 
-def follow_section(pair: PairMaker[P], trials: Trials[P] | None = None) -> Section[P]:
-    """A view's `mechanism`. While presenting, it draws only the four panels."""
-    return Section("Follow one number", partial(_show, pair, trials))
+def follow_section(
+    follower: Follower[P] | None = None, trials: Trials[P] | None = None
+) -> Section[P]:
+    """A view's `mechanism`. While presenting, it draws only the four panels.
+
+    With no `follower`, it follows the scenario's first two runs, or its only run against the CPU.
+    """
+    return Section("Follow one number", partial(_show, follower, trials))
 
 
-def _show(pair: PairMaker[P], trials: Trials[P] | None, page: Page[P]) -> None:
+def _show(follower: Follower[P] | None, trials: Trials[P] | None, page: Page[P]) -> None:
+    def work() -> Steps[Followed]:
+        if follower:
+            return follower(params, page.device, row, index)
+        assert page.scenario.runs is not None
+        return follow_runs(page.device, list(islice(page.scenario.runs(params), 2)), index)
+
     trial = trials.followed(page) if trials else None
     params = trials.alone(page.params, trial) if trials and trial is not None else page.params
     row, index = chosen("row"), chosen("output")
-    followed: Followed | None = page.compute(
-        ("follow", page.scenario.name, repr(params), row, index),
-        lambda: follow(pair(params, page.device, row), index),
-        "Following one number",
-    )
+    key = ("follow", page.scenario.name, repr(params), row, index)
+    followed = page.compute(key, work, "Following one number")
     if followed is None:
         return
     choice = {"trial": trial, "output": followed.index, "row": row}
     with st.container():
-        for key in FOLLOWED_KEYS:
-            if (asked := st.query_params.get(key)) and asked != str(choice[key]):
-                plain.warning(f"This run has no {key} {asked[:40]!r}, so that is ignored.")
+        for name in FOLLOWED_KEYS:
+            if (asked := st.query_params.get(name)) and asked != str(choice[name]):
+                plain.warning(f"This run has no {name} {asked[:40]!r}, so that is ignored.")
     choose(choice)
     source = weakest(*(answer.provenance for answer in reversed(followed.answers)))
     if not page.presenting:
