@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ulpscope.devices.virtual_gpu import virtual_gpu
     from ulpscope.invariance import batch_invariant
     from ulpscope.ops.dot.mma import mma
+    from ulpscope.scenarios.your_model.catalog import scenario
 
 __version__ = "0.4.0"
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "mma",
     "noise",
     "record",
+    "scenario",
     "trace",
     "virtual_gpu",
 ]
@@ -47,6 +49,7 @@ _HOMES = {
     "mma": "ops.dot.mma",
     "noise": "analysis.noise",
     "record": "analysis.record",
+    "scenario": "scenarios.your_model.catalog",
     "trace": "analysis.diff",
     "virtual_gpu": "devices.virtual_gpu",
 }

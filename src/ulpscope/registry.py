@@ -1,6 +1,7 @@
 """Every scenario, found by its card.toml. The menu and `--help` read those without torch."""
 
 import tomllib
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -43,8 +44,10 @@ def module_name(name: str) -> str:
     return name.replace("-", "_")
 
 
-def load_scenario(name: str) -> "Scenario[Any]":
+def load_scenario(name: str, values: Mapping[str, Any] | None = None) -> "Scenario[Any]":
+    """A `SCENARIO` may be a function of the parameters' values, since a model brings its own."""
     if name not in TITLES:
         raise InputError(f"scenario must be one of {', '.join(NAMES)}, not {name[:40]!r}")
-    scenario: Scenario[Any] = import_module(f"ulpscope.scenarios.{module_name(name)}").SCENARIO
+    found = import_module(f"ulpscope.scenarios.{module_name(name)}").SCENARIO
+    scenario: Scenario[Any] = found(values or {}) if callable(found) else found
     return scenario

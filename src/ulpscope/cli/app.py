@@ -4,14 +4,16 @@ import argparse
 import os
 import re
 
-from ulpscope.cli.common import add_device_arguments
+from ulpscope.cli.common import add_device_arguments, add_models_argument, load_models
 from ulpscope.errors import InputError
 from ulpscope.location import APP_FOLDER
 from ulpscope.service.settings import Settings, read_settings
+from ulpscope.ui import startup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_device_arguments(parser)
+    add_models_argument(parser)
     parser.add_argument(
         "--health-port",
         type=int,
@@ -26,6 +28,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.recording:
         os.environ["ULPSCOPE_RECORDING"] = arguments.recording
     _check(read_settings())
+    startup.let_threads_sleep()
+    load_models(arguments)
 
     from ulpscope.service.health import serve_health
     from ulpscope.ui.server import serve
@@ -37,8 +41,6 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _health() -> str:
-    from ulpscope.ui import startup
-
     startup.wait()
 
     from ulpscope.service.host import shared_host

@@ -2,12 +2,14 @@
 
 import argparse
 import dataclasses
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from ulpscope.analysis.verdicts import VERDICTS
+from ulpscope.registry import load_scenario
 from ulpscope.service.settings import read_settings
 
 if TYPE_CHECKING:
@@ -25,6 +27,20 @@ def add_device_arguments(parser: argparse.ArgumentParser, real: str = "cpu, cuda
         metavar="FILE",
         help="a file from `ulpscope record`; auto then emulates its GPU",
     )
+
+
+def add_models_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--models", metavar="FILE", help="a Python file of functions marked @ulpscope.scenario"
+    )
+
+
+def load_models(arguments: argparse.Namespace) -> None:
+    """Run the file of models now, if there is one, so that an error in it stops the command."""
+    if arguments.models:
+        os.environ["ULPSCOPE_MODELS"] = arguments.models
+    if read_settings().models:
+        load_scenario("your-model")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from ulpscope.cli.common import add_device_arguments, run_with_progress, started_host
+from ulpscope.cli.common import add_device_arguments, add_models_argument, load_models, run_with_progress, started_host
 from ulpscope.errors import InputError
 from ulpscope.registry import NAMES, load_scenario
 
@@ -20,12 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--set", action="append", default=[], metavar="KEY=VALUE", help="set one parameter"
     )
     add_device_arguments(parser)
+    add_models_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(arguments: argparse.Namespace) -> int:
     values = dict(map(_split, arguments.set))
-    scenario = load_scenario(arguments.scenario)
+    load_models(arguments)
+    scenario = load_scenario(arguments.scenario, values)
     params = scenario.params(arguments.preset, **values)
 
     from ulpscope.lab.exports import summary
@@ -37,7 +39,8 @@ def run(arguments: argparse.Namespace) -> int:
         device = host.open()
         if host.unused_card:
             print(f"ulpscope: {host.unused_card}", file=sys.stderr)
-        result = run_with_progress(host, lambda: scenario.experiment(params, device))
+        experiment = scenario.for_command or scenario.experiment
+        result = run_with_progress(host, lambda: experiment(params, device))
         environment = host.worker.run(None, device.environment)
     document = summary(scenario.name, params, result, environment)
     if arguments.json:

@@ -98,7 +98,7 @@ class Device(ABC):
             followed = following(function, trace, self.torch_device)
         with torch.no_grad(), followed as call, self.active(flags, trace):
             output = call(*inputs)
-        self._judge_tf32(trace)
+        self.judge_tf32(trace)
         return Traced(tree_map_only(torch.Tensor, torch.Tensor.cpu, output), trace)
 
     def first_call(
@@ -118,7 +118,7 @@ class Device(ABC):
             with torch.no_grad(), applied(flags), capturing(trace, TABLE, stop):
                 function(*map(torch.empty, shapes))
         except _ReachedError:
-            self._judge_tf32(trace)
+            self.judge_tf32(trace)
         return trace
 
     @abstractmethod
@@ -147,7 +147,8 @@ class Device(ABC):
             notes.append(f"The {self.name} has no float64, so float64 work runs on the CPU.")
         return tuple(notes)
 
-    def _judge_tf32(self, trace: Trace) -> None:
+    def judge_tf32(self, trace: Trace) -> None:
+        """Fill in whether each call used TF32. `run` does this itself."""
         for event in trace.events:
             if event.call and not event.used_tf32:
                 event.used_tf32 = self.uses_tf32(event.call)

@@ -49,8 +49,9 @@ class Parameter:
     help: str
     low: float = 0  # for text, the least and greatest length
     high: float = 0
-    options: Mapping[str, str] = field(default_factory=dict)  # stable value: label
+    options: Mapping[Any, str] = field(default_factory=dict)  # stable value: label
     stops: tuple[float, ...] = ()  # where a slider rests; any value in range is valid
+    picks_scenario: bool = False  # each of its values has parameters of its own
 
     @property
     def is_number(self) -> bool:
@@ -64,9 +65,10 @@ class Parameter:
                 return _SWITCH_WORDS[text.lower()]
             expected = "true or false"
         elif self.options:
-            if text in self.options:
-                return text
-            expected = f"one of {', '.join(self.options)}"
+            by_text: dict[str, Value] = {str(each).strip(): each for each in self.options}
+            if text in by_text:
+                return by_text[text]
+            expected = f"one of {', '.join(by_text)}"
         elif isinstance(self.default, str):
             if self.low <= len(text) <= self.high:
                 return text
@@ -90,32 +92,32 @@ def without_grouping(text: str) -> str:
     return re.sub(grouped, lambda found: found[0].replace(",", ""), text)
 
 
-def _declare(parameter: Parameter) -> Any:
+def declare(parameter: Parameter) -> Any:
     return field(default=parameter.default, metadata={"parameter": parameter})
 
 
 def integer(
     default: int, low: int, high: int, label: str, help: str, stops: tuple[int, ...] = ()
 ) -> Any:
-    return _declare(Parameter(default, label, help, low, high, stops=stops))
+    return declare(Parameter(default, label, help, low, high, stops=stops))
 
 
 def real(
     default: float, low: float, high: float, label: str, help: str, stops: tuple[float, ...] = ()
 ) -> Any:
-    return _declare(Parameter(float(default), label, help, low, high, stops=stops))
+    return declare(Parameter(float(default), label, help, low, high, stops=stops))
 
 
 def switch(default: bool, label: str, help: str) -> Any:
-    return _declare(Parameter(default, label, help))
+    return declare(Parameter(default, label, help))
 
 
 def choice(default: str, options: Mapping[str, str], label: str, help: str) -> Any:
-    return _declare(Parameter(default, label, help, options=options))
+    return declare(Parameter(default, label, help, options=options))
 
 
 def text(default: str, label: str, help: str, longest: int = 64) -> Any:
-    return _declare(Parameter(default, label, help, 1, longest))
+    return declare(Parameter(default, label, help, 1, longest))
 
 
 def random_seed() -> Any:

@@ -32,7 +32,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 def retell(error: BaseException) -> InputError:
     """A fresh error with no traceback, which would keep the run's tensors alive."""
     if isinstance(error, InputError):
-        return InputError(str(error))
+        return (RunError if isinstance(error, RunError) else InputError)(str(error))
     if is_out_of_memory(error):
         return RunError("This run ran out of memory, which has been freed. Try a smaller size.")
     # As text, since a log handler may keep the record, and with it the traceback.

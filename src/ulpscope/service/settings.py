@@ -20,6 +20,8 @@ class Settings:
     gpu_memory: float = 1.0  # this process's share
     # For visitors' own prompts: a name on Hugging Face, or a folder. None allows no live run.
     language_model: str | None = DEFAULT_LANGUAGE_MODEL
+    models: str | None = None  # the Python file that the page "Your model" shows
+    model_memory: float = 4.0  # gigabytes, for the models that it has built and their results
 
 
 def read_settings(variables: Mapping[str, str] = os.environ) -> Settings:
@@ -44,4 +46,6 @@ def read_settings(variables: Mapping[str, str] = os.environ) -> Settings:
         max_seconds=positive("ULPSCOPE_MAX_SECONDS", Settings.max_seconds),
         gpu_memory=positive("ULPSCOPE_GPU_MEMORY", Settings.gpu_memory, most=1),
         language_model=None if model.lower() in _OFF else model,
+        models=variables.get("ULPSCOPE_MODELS") or None,
+        model_memory=positive("ULPSCOPE_MODEL_MEMORY", Settings.model_memory),
     )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import streamlit as st
 
+from ulpscope.errors import InputError
 from ulpscope.ui import navigation, scripting, startup, uploads
 
 if TYPE_CHECKING:
@@ -33,9 +34,15 @@ def route() -> None:
 
 def scenario_page(name: str) -> None:
     def draw(frame: "Frame") -> None:
+        from ulpscope.ui import plain
         from ulpscope.ui.shell import load_view, show_scenario
 
-        show_scenario(load_view(name), frame)
+        try:
+            view = load_view(name)
+        except InputError as error:
+            plain.error(f"The server is not set up correctly: {error}")
+        else:
+            show_scenario(view, frame)
 
     _enter(draw)
 

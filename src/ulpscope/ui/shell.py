@@ -2,7 +2,7 @@
 
 import html
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -24,8 +24,12 @@ P = TypeVar("P")
 _HEAD_START_SECONDS = 0.2
 
 
-def load_view(name: str) -> View[Any]:
-    view: View[Any] = import_module(f"ulpscope.scenarios.{module_name(name)}.view").VIEW
+def load_view(name: str, query: Mapping[str, str] | None = None) -> View[Any]:
+    """A `VIEW` may be a function of the link's query. By default, that is this page's."""
+    found = import_module(f"ulpscope.scenarios.{module_name(name)}.view").VIEW
+    if callable(found):
+        found = found(st.query_params.to_dict() if query is None else query)
+    view: View[Any] = found
     return view
 
 

@@ -11,6 +11,7 @@ from ulpscope.lab.links import FOLLOWED_KEYS, PAGE_KEYS, read_link, write_link
 from ulpscope.lab.parameters import ParameterError, Value, build, parameters_of, values_of
 from ulpscope.lab.running import check_size
 from ulpscope.lab.scenario import Scenario
+from ulpscope.registry import load_scenario
 from ulpscope.service.host import shared_host
 
 P = TypeVar("P")
@@ -87,6 +88,11 @@ def store(
 ) -> bool:
     """Change some parameters, and say whether that made a difference."""
     query = st.query_params.to_dict()
+    declared = parameters_of(scenario.params_type)
+    if any(each.picks_scenario and name in values for name, each in declared.items()):
+        scenario = load_scenario(scenario.name, values)
+        show(scenario, scenario.params(**values))
+        return True
     params, _ = read_link(scenario, query)
     followed = _followed_in(query) if keeps_followed else {}
     trail = (params, *earlier(scenario))[:_MOST_EARLIER]

@@ -1,0 +1,170 @@
+"""Should I turn TF32 off? The model in each arithmetic, and what follows from that."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from torch import Tensor
+
+from ulpscope.analysis.measures import relative_l2
+from ulpscope.lab import Device, Progress, Result, Steps, weakest
+from ulpscope.lab.guesses import Tf32Use, tf32_use
+from ulpscope.lab.timings import BUSY_NOTE, CLEARLY_FASTER
+from ulpscope.ops.dot.call import DotCall
+from ulpscope.scenarios.your_model.catalog import Entry
+from ulpscope.scenarios.your_model.experiment import (
+    batch_size,
+    half_formats,
+    same_shape,
+    three_passes,
+    unseen_tf32,
+)
+from ulpscope.scenarios.your_model.passes import ARITHMETICS, Pass
+from ulpscope.service.faults import RunError
+from ulpscope.text import counted, listed, number, quoted_names, right_to
+
+METRIC_DIGITS = 4  # a metric is shown, and compared, to this many
+# If a fault touches 3 in n samples, then n samples show it 19 times out of 20.
+_RULE_OF_THREE = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One row of the table."""
+
+    error: float
+    changed: int | None  # predictions that are not the exact answer's
+    metric: float | None
+    seconds: float | None
+    tf32: Tf32Use
+    unseen: list[str]  # operations that may use TF32 unseen
+
+
+def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Result]:
+    model, cpu, exact, shown = yield from three_passes(entry, params, device)
+    predictions = _predictions(exact.output) if _gives_scores(cpu) else None
+    outcomes, rows, sources, notes = {}, [], [], []
+    for done, (name, arithmetic) in enumerate(ARITHMETICS.items()):
+        progress, timing = Progress(done / len(ARITHMETICS), arithmetic.label), None
+        try:
+            ran = yield from model.on_device(device, name, progress)
+            if device.is_gpu and not device.is_emulated:
+                timing = yield from model.time(device, name, progress)
+        except RunError as error:
+            if not arithmetic.autocast:
+                raise
+            notes.append(f"{arithmetic.label} is left out. {error}")
+            continue
+        yield progress
+        output = same_shape(ran.output, exact)
+        outcomes[name] = found = Outcome(
+            relative_l2(output, exact.output),
+            None if predictions is None else int((_predictions(output) != predictions).sum()),
+            ran.metric if isinstance(ran.metric, float) else None,
+            timing.seconds if timing else None,
+            tf32_use(ran.trace, device),
+            unseen_tf32(ran, name, device),
+        )
+        sources.append(ran.trace.provenance)
+        rows.append(
+            (name, found.error, found.changed, found.metric, found.seconds, str(sources[-1].source))
+        )
+        if isinstance(ran.metric, str):
+            notes.append(ran.metric)
+        if timing and timing.busy:
+            notes.append(BUSY_NOTE)
+        if name == "float32" and (halves := half_formats(ran)):
+            notes.append(f"The model itself computes in {listed(halves)}, even in the first row.")
+    count, samples = 0 if predictions is None else predictions.numel(), batch_size(model, shown)
+    finding = "Can't tell: the model draws random numbers, which hide what rounding does."
+    if not cpu.random_layers:
+        finding = advice(outcomes, count, samples, device)
+    columns = ["arithmetic", "error", "changed", "metric", "seconds", "source"]
+    figures = {
+        f"{row[0]}_{column}": value
+        for row in rows
+        for column, value in zip(columns[1:-1], row[1:-1], strict=True)
+        if value is not None
+    }
+    return Result(
+        finding,
+        weakest(*sources[:3]),  # the advice does not rest on the rows for autocast
+        {"samples": samples, "predictions": count, **figures},  # type: ignore[dict-item]
+        {"arithmetics": pd.DataFrame(rows, columns=columns)},
+        notes=tuple(dict.fromkeys(notes)),
+    )
+
+
+def _gives_scores(ran: Pass) -> bool:
+    """Whether the output holds a score for each class: logits, or what a last Linear gave."""
+    if ran.output.ndim not in (2, 3) or ran.output.shape[-1] < 2:
+        return False
+    events = [x for x in ran.trace.events if "softmax" not in x.name]
+    last = events[-1].call if events else None
+    ends_in_linear = isinstance(last, DotCall) and last.geometry.op == "linear"
+    return ran.name == "logits" or (
+        ends_in_linear and events[-1].outputs[0].shape[-1] == ran.output.shape[-1]
+    )
+
+
+def _predictions(scores: Tensor) -> Tensor:
+    """A row with a NaN predicts nothing."""
+    return scores.argmax(-1).masked_fill(scores.isnan().any(-1), -1)
+
+
+def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device: Device) -> str:
+    off, defaults, everywhere = (outcomes[name] for name in ("float32", "defaults", "tf32"))
+    if not device.has_tf32:
+        return f"There is nothing to turn off: this {device.word} has no TF32."
+    if not math.isfinite(off.error):
+        return "Can't tell: the outputs hold NaN or infinity even with TF32 off."
+    is_on = defaults.tf32.used or bool(defaults.unseen)
+    on = defaults if is_on else everywhere
+    if on.unseen and device.is_emulated:
+        return f"Can't tell: TF32 is not emulated in {quoted_names(on.unseen, 2)}. Use a real GPU."
+
+    harmless, effects = _effects(off, on, predictions)
+    is_faster = None
+    if off.seconds and on.seconds:
+        is_faster = off.seconds / on.seconds >= CLEARLY_FASTER
+        speed = f"{number(off.seconds / on.seconds)} times as fast"
+        effects.append(f"it is {speed if is_faster else 'no faster'}")
+    evidence = f"{listed(effects)}. This rests on {counted(samples, 'sample')}"
+    if harmless and samples >= 2 * _RULE_OF_THREE:
+        evidence += f", which can miss a change in up to 1 of {samples // _RULE_OF_THREE}"
+    elif harmless:
+        evidence += ", which is too few to rely on"
+    if not is_on:
+        lead = (
+            f"There is {defaults.tf32.probably}nothing to turn off: with PyTorch's defaults, no "
+            "layer of this model uses TF32."
+        )
+        if not (on.tf32.used or on.unseen):
+            return f"{lead} None {on.tf32.probably}does so even where it is allowed everywhere."
+        return f"{lead} With TF32 everywhere, {evidence}."
+    if is_faster is False or not math.isfinite(on.error):
+        return f"Turn it off: with TF32, {evidence}."
+    if harmless is None:
+        return f"That depends on what the outputs are for. With TF32, {evidence}."
+    if harmless:
+        return f"Leave it on: {evidence}."
+    return f"Turn it off if this matters to you: with TF32, {evidence}."
+
+
+def _effects(off: Outcome, on: Outcome, predictions: int) -> tuple[bool | None, list[str]]:
+    """Whether TF32 did no harm, if a prediction or a metric can say, and what it did."""
+    unharmed, effects = [], []
+    if on.changed is not None and off.changed is not None:
+        unharmed.append(on.changed <= off.changed)
+        effects.append(f"{on.changed or 'none'} of {counted(predictions, 'prediction')} changed")
+        if off.changed:
+            effects[-1] += f" ({off.changed} did without TF32)"
+    if on.metric is not None and off.metric is not None:
+        before, after = (number(each, METRIC_DIGITS) for each in (off.metric, on.metric))
+        unharmed.append(before == after)
+        move = f"stays at {after}" if before == after else f"goes from {before} to {after}"
+        effects.append(f"your metric {move}")
+    if not unharmed or not math.isfinite(on.error):
+        return None, [f"the outputs are {right_to(on.error)}"]
+    return all(unharmed), effects
