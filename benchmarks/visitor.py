@@ -16,6 +16,7 @@ SERVER_SETTINGS = {"STREAMLIT_SERVER_ENABLE_XSRF_PROTECTION": "false"}
 class Visitor:
     def __init__(self, server, page, query):
         self.server, self.elements, self.folds, self.session = server, {}, set(), None
+        self.first_chart_at = None
         self.request = BackMsg()
         self.request.rerun_script.page_name = page
         self.request.rerun_script.query_string = urlencode(query)
@@ -94,6 +95,8 @@ class Visitor:
             self.request.rerun_script.query_string = message.page_info_changed.query_string
         elif message.delta.HasField("new_element"):
             self.elements[path] = message.delta.new_element
+            if message.delta.new_element.HasField("vega_lite_chart"):
+                self.first_chart_at = self.first_chart_at or time.monotonic()
         elif message.delta.HasField("add_block"):
             self.elements.pop(path, None)  # such as a chart of the result so far
             if fold := message.delta.add_block.expandable.id:

@@ -11,6 +11,7 @@ TYPED = {
 }
 del TYPED["training_drift"]  # another seed trains for minutes
 del TYPED["language_model"]  # it has no seed
+del TYPED["your_model"]  # nor has this one
 
 # What the main chart draws, as text. It is empty until there are marks. Streamlit keeps a
 # replaced chart hidden for a while.
