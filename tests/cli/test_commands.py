@@ -13,7 +13,9 @@ from ulpscope.recordings.recording import SHIPPED_PATH
 @pytest.fixture
 def ulpscope(capsys, monkeypatch):
     real = run_command.load_scenario
-    monkeypatch.setattr(run_command, "load_scenario", lambda n, x: TOY if n == "toy" else real(n, x))
+    monkeypatch.setattr(
+        run_command, "load_scenario", lambda n, x: TOY if n == "toy" else real(n, x)
+    )
 
     def call(words):
         status = main(words.split())

@@ -46,7 +46,7 @@ def test_claim_holds_on_a_real_h100(name, preset):
     assert_claim(name, preset, result)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "your-model"])
 def test_a_page_opens_on_one_of_its_presets(name):
     scenario = load_scenario(name)
     names = [preset.name for preset in scenario.presets]

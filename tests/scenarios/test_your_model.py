@@ -21,7 +21,7 @@ from ulpscope.lab.parameters import parameters_of
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.your_model import offered_models, passes, turns
 from ulpscope.scenarios.your_model.advice import Outcome, advice
-from ulpscope.scenarios.your_model.experiment import layers_call
+from ulpscope.scenarios.your_model.layer import layers_call
 from ulpscope.steps import finish
 from ulpscope.traces import flags
 
@@ -250,7 +250,7 @@ def test_models_stay_within_their_memory(monkeypatch, write_models):
 
 def test_a_metric_that_fails_costs_only_its_column(write_models):
     write_models("""
-        @ulpscope.scenario(metric=lambda output: output["loss"])
+        @ulpscope.scenario(metric=lambda output: output.loss)
         def ours():
             return nn.Linear(8, 3), torch.ones(2, 8)
     """)

@@ -147,7 +147,7 @@ def test_the_speakers_notes_cover_the_slides_in_order():
 def test_every_scenario_is_whole_on_a_device_without_tf32(open_page, name):
     from ulpscope.ui.shell import load_view
 
-    assert load_view(name).scenario is load_scenario(name)
+    assert load_view(name, {}).scenario.experiment is load_scenario(name).experiment
     assert_whole(open_page(name, device="v100", present=1))
 
 

@@ -5,7 +5,13 @@ import sys
 import textwrap
 from typing import TYPE_CHECKING, Any
 
-from ulpscope.cli.common import add_device_arguments, add_models_argument, load_models, run_with_progress, started_host
+from ulpscope.cli.common import (
+    add_device_arguments,
+    add_models_argument,
+    load_models,
+    run_with_progress,
+    started_host,
+)
 from ulpscope.errors import InputError
 from ulpscope.registry import NAMES, load_scenario
 

@@ -84,6 +84,8 @@ class Scenario(Generic[P]):
     check_steps: Callable[[P], object] | None = None
     # Multiply-adds in the experiment, which is what the size limit counts.
     work: Callable[[P], int] | None = None
+    # What `ulpscope run` runs, if that is more than `experiment`.
+    for_command: Experiment[P] | None = None
     # Slower experiments, run after the main chart is up.
     details: Mapping[str, Experiment[P]] = field(default_factory=dict)
     # The computation, in plain PyTorch. The kernels and "Follow one number" are derived from it.

@@ -13,7 +13,8 @@ from ulpscope.text import counted, listed, times
 from ulpscope.traces.flags import ALL_TF32, NO_TF32
 from ulpscope.traces.provenance import Provenance, Source
 
-_BUSY_NOTE = "Something else was using the GPU, so these timings may be too slow."
+BUSY_NOTE = "Something else was using the GPU, so these timings may be too slow."
+CLEARLY_FASTER = 1.1  # timings closer than this factor are called the same
 _COLUMNS = ["label", "without_tf32", "with_tf32", "speed_up"]
 
 
@@ -43,7 +44,7 @@ def time_with_and_without_tf32(device: Device, contests: Sequence[Contest]) -> S
             rows.append((contest.label, slow, fast, slow / fast))
             provenance = allowed.provenance
             if without.value.busy or allowed.value.busy:
-                notes.add(_BUSY_NOTE)
+                notes.add(BUSY_NOTE)
     if not rows:
         finding = (
             f"Speed can't be emulated, and these timings were not recorded on the {device.name}."

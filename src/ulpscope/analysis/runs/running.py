@@ -170,7 +170,7 @@ def blamed(where: str) -> Iterator[None]:
         raise ModelError(f"model failed {where}: {one_line(error)}") from error
 
 
-def one_line(error: Exception) -> str:
+def one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 

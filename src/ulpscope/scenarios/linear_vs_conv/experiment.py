@@ -11,11 +11,10 @@ from ulpscope.lab import Device, Measured, Progress, Result, Steps, measure_all,
 from ulpscope.lab.distribution import Row, row_of_gaps
 from ulpscope.lab.phrases import LAST_BITS_ESTIMATED, TF32_IN_BRIEF
 from ulpscope.lab.runs import with_tf32
-from ulpscope.lab.timings import Contest, time_with_and_without_tf32
+from ulpscope.lab.timings import CLEARLY_FASTER, Contest, time_with_and_without_tf32
 from ulpscope.scenarios.linear_vs_conv.blocks import Params, both_versions, figures, make_inputs
 from ulpscope.text import duration, number, right_to, times
 
-_CLEARLY_FASTER = 1.1  # timings closer than this factor are called the same
 _COMPARING = Progress(1, "Comparing")
 
 
@@ -164,7 +163,7 @@ def time_versions(params: Params, device: Device) -> Steps[Result]:
         when, noise = "at best", float((both.max(axis=1) / both.min(axis=1)).max())
     factor = max(linear, conv) / min(linear, conv)
     verdict = f"The {'Linear' if linear < conv else 'conv'} version is {times(factor)} as fast"
-    if factor < max(_CLEARLY_FASTER, noise):
+    if factor < max(CLEARLY_FASTER, noise):
         verdict = "Neither is clearly faster"
     finding = (
         f"{verdict}: {when}, the Linear takes {duration(linear)} and the conv {duration(conv)}."

@@ -11,8 +11,10 @@ from ulpscope.fixes import TF32_OFF
 from ulpscope.lab import Device, Fix, Result, Scenario, Steps
 from ulpscope.lab.parameters import Parameter, Value, declare
 from ulpscope.scenarios.your_model.advice import compare_arithmetics
+from ulpscope.scenarios.your_model.batch import first_sample
 from ulpscope.scenarios.your_model.catalog import EXAMPLES, Entry, read_models
-from ulpscope.scenarios.your_model.experiment import experiment, first_sample, one_layer
+from ulpscope.scenarios.your_model.experiment import experiment
+from ulpscope.scenarios.your_model.layer import one_layer
 from ulpscope.scenarios.your_model.passes import ARITHMETICS
 from ulpscope.service.settings import read_settings
 

@@ -12,9 +12,9 @@ from ulpscope.lab import Device, Progress, Result, Steps, weakest
 from ulpscope.lab.guesses import Tf32Use, tf32_use
 from ulpscope.lab.timings import BUSY_NOTE, CLEARLY_FASTER
 from ulpscope.ops.dot.call import DotCall
+from ulpscope.scenarios.your_model.batch import batch_size
 from ulpscope.scenarios.your_model.catalog import Entry
 from ulpscope.scenarios.your_model.experiment import (
-    batch_size,
     half_formats,
     same_shape,
     three_passes,
@@ -90,7 +90,7 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
     return Result(
         finding,
         weakest(*sources[:3]),  # the advice does not rest on the rows for autocast
-        {"samples": samples, "predictions": count, **figures},  # type: ignore[dict-item]
+        {"samples": samples, "predictions": count, **figures},
         {"arithmetics": pd.DataFrame(rows, columns=columns)},
         notes=tuple(dict.fromkeys(notes)),
     )

@@ -1,5 +1,7 @@
 """The error after each layer of a model."""
 
+from typing import Any
+
 import altair as alt
 import numpy as np
 import pandas as pd
@@ -35,7 +37,7 @@ def layer_errors(layers: pd.DataFrame, chosen: str, series: str) -> theme.Chart:
     cues = theme.series("kind", shown, colours=(theme.BLUE, theme.RED, theme.INK), shapes=True)
     small = 45 if len(layers) < 80 else 12
     marked = layers.loc[layers["layer"] == chosen, ["position", "layer"]]
-    align = "left" if (marked["position"] <= len(layers) / 2).all() else "right"
+    align: Any = "left" if (marked["position"] <= len(layers) / 2).all() else "right"
     columns = layers[["position", "layer"]].assign(start=layers["position"] - 0.5)
     notes = []
     if (errors == 0).any(axis=None):

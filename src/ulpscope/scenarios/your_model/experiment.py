@@ -1,6 +1,5 @@
-"""The model on the CPU, on the device and in float64: its outputs, its layers and its batch."""
+"""The model on the CPU, on the device and in float64: its checks, outputs and layers."""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -12,21 +11,24 @@ from ulpscope.analysis.diagnose.checks import check_fast_path, run_checks
 from ulpscope.analysis.diagnose.result import Check
 from ulpscope.analysis.measures import relative_l2
 from ulpscope.analysis.walk import layer_label
-from ulpscope.lab import Device, InputError, Progress, Provenance, Result, Source, Steps, cpu_device, weakest
-from ulpscope.lab.following import can_follow
-from ulpscope.ops.dot.call import DotCall
-from ulpscope.lab.distribution import distribution_tables, error_rows, row_of_gaps
+from ulpscope.lab import (
+    Device,
+    InputError,
+    Progress,
+    Result,
+    Steps,
+    cpu_device,
+)
+from ulpscope.lab.distribution import distribution_tables, error_rows
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.lab.phrases import TF32_IN_BRIEF
-from ulpscope.nested import tensors_in
+from ulpscope.ops.dot.call import DotCall
 from ulpscope.scenarios.your_model.catalog import Entry
 from ulpscope.scenarios.your_model.passes import ARITHMETICS, Model, Pass, built
-from ulpscope.text import counted, listed, listed_layers, quoted_names, right_to
-from ulpscope.traces.events import Event, ModuleCall, Trace
+from ulpscope.text import counted, listed, quoted_names
+from ulpscope.traces.events import Event
 from ulpscope.traces.flags import flag_behind
-from ulpscope.traces.values import copied
 
-_MOST_OF_A_LAYER = 2**20  # outputs in one layer's distribution
 _HALVES = {torch.float16: "FP16", torch.bfloat16: "BF16"}
 _EXPLANATION = (
     "**Every layer rounds.** Float32 keeps about 7 digits. A GPU adds in another order than the "
@@ -103,9 +105,9 @@ def failed_checks(
     if not device.is_emulated:
         again = yield from model.on_device(device, params.arithmetic, progress)
     runners = model.runner, model.on(device), model.on(cpu_device(), torch.float64)
-    tensors = (each.tensors for each in (cpu, ran, again, exact))
+    tensors = cpu.tensors, ran.tensors, again.tensors, exact.tensors
     arithmetic = ARITHMETICS[params.arithmetic]
-    outputs = Outputs(*runners, arithmetic.flags, *tensors, ran.trace, cpu.random_layers)  # type: ignore[call-arg]
+    outputs = Outputs(*runners, arithmetic.flags, *tensors, ran.trace, cpu.random_layers)
 
     def work() -> list[Check]:
         fast_path = () if arithmetic.autocast else check_fast_path(outputs)
@@ -142,7 +144,7 @@ def _cause(ran: Pass, use: Tf32Use, tf32_layers: int, params: Any, device: Devic
     return f"{'Probably no' if use.guessed else 'No'} layer ran in {TF32_IN_BRIEF}."
 
 
-def _used_tf32(events: list[Event]) -> bool:
+def used_tf32(events: list[Event]) -> bool:
     return any(event.used_tf32.value for event in events if event.used_tf32)
 
 
@@ -156,77 +158,6 @@ def _layers(cpu: Pass, exact: Pass, ran: Pass) -> pd.DataFrame:
         if events or not layer.name:
             errors = relative_l2(on_cpu, truth), relative_l2(values, truth)
             has_product = any(isinstance(event.call, DotCall) for event in events)
-            rows.append((layer_label(*layer), *errors, has_product, _used_tf32(events)))
+            rows.append((layer_label(*layer), *errors, has_product, used_tf32(events)))
     columns = ["layer", "cpu_error", "gpu_error", "has_product", "used_tf32"]
     return pd.DataFrame(rows, columns=columns)
-
-
-def layers_call(entry: Entry, params: Any, device: Device) -> Steps[Event | None]:
-    """The main call of the layer that `params` names."""
-    model, _, _, ran = yield from three_passes(entry, params, device)
-    layer = next((x for x in ran.events if layer_label(*x) == params.layer), ModuleCall(""))
-    progress = Progress(0.6, "Running up to that layer")
-    return (yield from model.call_of(layer, device, params.arithmetic, progress))
-
-
-def one_layer(entry: Entry, params: Any, device: Device) -> Steps[Result]:
-    """The error that one call adds, when every side is given the inputs that the device had."""
-    event = yield from layers_call(entry, params, device)
-    provenance = Provenance(event.source if event else Source.MEASURED, device.name)
-    if not (event and event.call and event.results[0].is_floating_point()):
-        return Result("This layer makes no call that can be run again by itself.", provenance)
-    outputs = []
-    for compute in (event.call.in_float64, event.call.run, lambda _: event.results):
-        yield Progress(0.8, "Running that layer by itself")
-        outputs.append(compute(event.operands)[0].flatten()[:_MOST_OF_A_LAYER])
-    yield Progress(0.9, "Comparing")
-    exact, on_cpu, on_device = outputs
-    rows = error_rows({"CPU": on_cpu, device.series_name: on_device}, exact)
-    trace = Trace(device.name, device.is_emulated, events=[event])
-    use = tf32_use(trace, device)
-    finding = (
-        f"Given the same inputs, this layer is {rows[0].words} on the CPU, and {rows[1].words} on "
-        f"the {device.word}."
-    )
-    if use.used:
-        finding += f" There it {use.probably}ran in TF32."
-    metrics = {"outputs": event.results[0].numel(), "can_follow": can_follow(event)}
-    notes = (f"The call: {event.call}.",)
-    return Result(finding, provenance, metrics, distribution_tables(rows), notes=notes)
-
-
-def batch_size(model: Model, ran: Pass) -> int:
-    """The length that the first input and the output both begin with, or else 1."""
-    inputs = [x for x in tensors_in(model.runner.inputs) if x.ndim]
-    return len(inputs[0]) if inputs and ran.output.shape[:1] == inputs[0].shape[:1] else 1
-
-
-def first_sample(entry: Entry, params: Any, device: Device) -> Steps[Result]:
-    """The first sample alone, against the same sample in its batch."""
-    model, cpu, exact, ran = yield from three_passes(entry, params, device)
-    size, provenance = batch_size(model, ran), ran.trace.provenance
-    if size == 1:
-        return Result("This input is no batch of several samples, so it can't tell.", provenance)
-    if (yield from failed_checks(model, params, device, cpu, exact, ran)):
-        return Result("A check at the top failed, so a gap here may not be the batch's.", provenance)
-    inputs = copied(model.runner.inputs, lambda x: x[:1] if x.shape[:1] == (size,) else x)
-    single = Model(entry, replace(model.runner, inputs=inputs), (model.identity, "alone"))
-    alone = yield from single.on_device(device, params.arithmetic, Progress(0.7, "Alone"))
-    truth, in_batch = exact.output[:1], ran.output[:1]
-    if alone.output.shape != truth.shape:
-        return Result("Alone, the first sample gives an output of another shape.", provenance)
-    rows = error_rows({"Alone": alone.output, f"In its batch of {size}": in_batch}, truth)
-    rows.append(row_of_gaps("One against the other", alone.output, in_batch, truth))
-    provenance = weakest(provenance, alone.trace.provenance)
-    finding = f"On the {device.word}, the first sample's outputs alone and in its batch {rows[2].words}"
-    if not rows[2].typical and provenance.source is Source.ESTIMATED:
-        finding += " in this estimate"
-    counts = [sum(map(_used_tf32, each.events.values())) for each in (alone, ran)]
-    finding += "."
-    if counts[0] != counts[1]:
-        probably = max(tf32_use(each.trace, device).probably for each in (alone, ran))
-        finding += (
-            f" TF32 {probably}ran in {counted(counts[0], 'layer')} alone, and in {counts[1]} in "
-            "the batch."
-        )
-    return Result(finding, provenance, {"batch_gap": rows[2].typical}, distribution_tables(rows))

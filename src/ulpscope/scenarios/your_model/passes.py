@@ -1,7 +1,7 @@
 """Building a user's model, and its forward passes. Both are kept, within a bound on memory."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -170,7 +170,8 @@ def built(entry: Entry, params: Any) -> Steps[Model]:
     def build() -> Model:
         with blamed_on(entry.file, "The model could not be built"):
             returned = entry.function(**{n: entry.arguments[n][x] for n, x in settings.items()})
-        if not (isinstance(returned, tuple | list) and len(returned) == 2 and callable(returned[0])):
+        is_pair = isinstance(returned, tuple | list) and len(returned) == 2
+        if not (is_pair and callable(returned[0])):
             raise InputError(f"{params.model} must return two things: a model, and its input.")
         model, given = as_module(returned[0], _as_inputs(returned[1]))
         runner = Runner(model, given, cpu_device(), survey=Survey(model, given))

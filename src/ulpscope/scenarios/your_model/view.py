@@ -15,7 +15,7 @@ from ulpscope.scenarios.your_model import offered_models, scenario_for
 from ulpscope.scenarios.your_model.advice import METRIC_DIGITS
 from ulpscope.scenarios.your_model.catalog import EXAMPLES, Entry, read_models
 from ulpscope.scenarios.your_model.charts import layer_errors
-from ulpscope.scenarios.your_model.experiment import layers_call
+from ulpscope.scenarios.your_model.layer import layers_call
 from ulpscope.scenarios.your_model.passes import ARITHMETICS
 from ulpscope.scenarios.your_model.watching import MOST_SAMPLED
 from ulpscope.service.host import shared_host
@@ -138,7 +138,7 @@ def _follow(
 ) -> Steps[Followed]:
     event = yield from layers_call(entry, params, device)
     assert event is not None
-    return (yield from follow_event(device, event, index))
+    return (yield from follow_event(device, event, index, params.layer))
 
 
 def _arithmetics(page: Page[Any]) -> None:
@@ -179,6 +179,6 @@ def _batch(page: Page[Any]) -> None:
 
 
 def _how_to_add(_: Page[Any]) -> None:
-    st.markdown("Write a function that returns your model and its input, and start the app with it.")
+    st.markdown("Write a function that returns your model and its input, and name its file.")
     st.code(_EXAMPLE_FILE)
     st.code("ulpscope app --models team.py", "sh")

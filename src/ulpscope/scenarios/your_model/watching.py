@@ -94,7 +94,7 @@ class Reached(BaseException):
 class Catcher(Watcher):
     """Keeps the tensors of one layer's calls, and ends the pass when that layer ends."""
 
-    wanted: ModuleCall = ModuleCall("")
+    wanted: ModuleCall = field(kw_only=True)
 
     def keep(self, boundary: Boundary, value: Any, drew_random: bool) -> None:
         super().keep(boundary, value, drew_random)

@@ -1,0 +1,57 @@
+"""Does the batch matter? The first sample alone, against the same sample in its batch."""
+
+from dataclasses import replace
+from typing import Any
+
+from ulpscope.lab import (
+    Device,
+    Progress,
+    Result,
+    Source,
+    Steps,
+    weakest,
+)
+from ulpscope.lab.distribution import distribution_tables, error_rows, row_of_gaps
+from ulpscope.lab.guesses import tf32_use
+from ulpscope.nested import tensors_in
+from ulpscope.scenarios.your_model.catalog import Entry
+from ulpscope.scenarios.your_model.experiment import failed_checks, three_passes, used_tf32
+from ulpscope.scenarios.your_model.passes import Model, Pass
+from ulpscope.text import counted
+from ulpscope.traces.values import copied
+
+
+def batch_size(model: Model, ran: Pass) -> int:
+    """The length that the first input and the output both begin with, or else 1."""
+    inputs = [x for x in tensors_in(model.runner.inputs) if x.ndim]
+    return len(inputs[0]) if inputs and ran.output.shape[:1] == inputs[0].shape[:1] else 1
+
+
+def first_sample(entry: Entry, params: Any, device: Device) -> Steps[Result]:
+    model, cpu, exact, ran = yield from three_passes(entry, params, device)
+    size, provenance = batch_size(model, ran), ran.trace.provenance
+    if size == 1:
+        return Result("This input is no batch of several samples, so it can't tell.", provenance)
+    if (yield from failed_checks(model, params, device, cpu, exact, ran)):
+        return Result("A check failed, so a gap here may not be the batch's doing.", provenance)
+    inputs = copied(model.runner.inputs, lambda x: x[:1] if x.shape[:1] == (size,) else x)
+    single = Model(entry, replace(model.runner, inputs=inputs), (model.identity, "alone"))
+    alone = yield from single.on_device(device, params.arithmetic, Progress(0.7, "Alone"))
+    truth, in_batch = exact.output[:1], ran.output[:1]
+    if alone.output.shape != truth.shape:
+        return Result("Alone, the first sample gives an output of another shape.", provenance)
+    rows = error_rows({"Alone": alone.output, f"In its batch of {size}": in_batch}, truth)
+    rows.append(row_of_gaps("One against the other", alone.output, in_batch, truth))
+    provenance = weakest(provenance, alone.trace.provenance)
+    finding = f"The first sample's outputs, alone and in its batch, {rows[2].words}"
+    if not rows[2].typical and provenance.source is Source.ESTIMATED:
+        finding += " in this estimate"
+    counts = [sum(map(used_tf32, each.events.values())) for each in (alone, ran)]
+    finding += "."
+    if counts[0] != counts[1]:
+        probably = max(tf32_use(each.trace, device).probably for each in (alone, ran))
+        finding += (
+            f" TF32 {probably}ran in {counted(counts[0], 'layer')} alone, and in {counts[1]} in "
+            "the batch."
+        )
+    return Result(finding, provenance, {"batch_gap": rows[2].typical}, distribution_tables(rows))
