@@ -131,8 +131,9 @@ def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device:
         speed = f"{number(off.seconds / on.seconds)} times as fast"
         effects.append(f"it is {speed if is_faster else 'no faster'}")
     evidence = f"{listed(effects)}. This rests on {counted(samples, 'sample')}"
-    if harmless and samples >= 2 * _RULE_OF_THREE:
-        evidence += f", which can miss a change in up to 1 of {samples // _RULE_OF_THREE}"
+    are_enough = samples >= 2 * _RULE_OF_THREE
+    if harmless and are_enough:
+        evidence += f", so up to 1 in {samples // _RULE_OF_THREE} others could still change"
     elif harmless:
         evidence += ", which is too few to rely on"
     if not is_on:
@@ -148,7 +149,7 @@ def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device:
     if harmless is None:
         return f"That depends on what the outputs are for. With TF32, {evidence}."
     if harmless:
-        return f"Leave it on: {evidence}."
+        return f"{'Leave' if are_enough else 'Probably leave'} it on: {evidence}."
     return f"Turn it off if this matters to you: with TF32, {evidence}."
 
 

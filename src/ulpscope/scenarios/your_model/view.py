@@ -84,6 +84,8 @@ def _layers(entry: Entry, page: Page[Any]) -> None:
         plain.warning(f"This run has no layer {name[:80]!r}, so another is shown.")
         name = _most_telling(layers)
     if not page.presenting:
+        if name != page.params.layer:  # the fix must not move the page on to another layer
+            state.store(page.scenario, {"layer": name}, keeps_followed=True)
         _choose_layer(page, layers, name)
     params = replace(page.params, layer=name)
     if not (own := page.detail("layer", params)):
@@ -164,6 +166,8 @@ def _arithmetics(page: Page[Any]) -> None:
             "A prediction is the highest score in a row of outputs. It has changed if the exact "
             "answer's is another."
         )
+    elif "Your metric" not in columns:
+        captions.append("To judge these outputs, write `@ulpscope.scenario(metric=your_function)`.")
     if not is_timed:
         captions.append("Only a real GPU can be timed.")
     st.caption(" ".join(captions))
