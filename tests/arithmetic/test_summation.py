@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ulpscope.arithmetic import summation
+from ulpscope.arithmetic.trees import reveal
 
 numbers = st.lists(st.floats(-(2.0**60), 2.0**60, width=32), min_size=1, max_size=24)
 UNIT_ROUNDOFF = Fraction(1, 2**24)
@@ -20,12 +21,18 @@ def add(a, b):
 
 
 def orders(terms, parts):
-    return [
-        (summation.sum_in_sequence, summation.sequence_tree(terms)),
-        (summation.sum_pairwise, summation.pairwise_tree(terms)),
-        (partial(summation.sum_in_lanes, lanes=parts), summation.lanes_tree(terms, parts)),
-        (partial(summation.sum_in_slices, slices=parts), summation.slices_tree(terms, parts)),
+    """Each order with its tree. The last test below pins the trees' shapes."""
+    totals = [
+        summation.sum_in_sequence,
+        summation.sum_pairwise,
+        partial(summation.sum_in_lanes, lanes=parts),
+        partial(summation.sum_in_slices, slices=parts),
     ]
+    return [(total, tree_of(total, terms)) for total in totals]
+
+
+def tree_of(total, terms):
+    return reveal(lambda rows: total(rows.T), terms)
 
 
 @given(numbers, st.integers(1, 30))
@@ -67,10 +74,10 @@ def test_columns_are_summed_apart():
 @pytest.mark.parametrize(
     ("tree", "text"),
     [
-        (summation.sequence_tree(4), "0 1 + 2 + 3 +"),
-        (summation.pairwise_tree(5), "0 1 + 2 3 + + 4 +"),
-        (summation.lanes_tree(6, 2), "0 2 + 4 + 1 3 + 5 + +"),
-        (summation.slices_tree(7, 3), "0 1 + 2 + 3 4 + 5 + + 6 +"),
+        (tree_of(summation.sum_in_sequence, 4), "0 1 + 2 + 3 +"),
+        (tree_of(summation.sum_pairwise, 5), "0 1 + 2 3 + + 4 +"),
+        (tree_of(partial(summation.sum_in_lanes, lanes=2), 6), "0 2 + 4 + 1 3 + 5 + +"),
+        (tree_of(partial(summation.sum_in_slices, slices=3), 7), "0 1 + 2 + 3 4 + 5 + + 6 +"),
     ],
 )
 def test_the_trees_have_the_shapes_that_their_names_promise(tree, text):

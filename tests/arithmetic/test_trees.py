@@ -3,14 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ulpscope.arithmetic.architectures import find_core
-from ulpscope.arithmetic.formats import TF32
-from ulpscope.arithmetic.summation import pairwise_tree, sequence_tree, sum_in_sequence
-from ulpscope.arithmetic.tree_replay import candidate_units, replay_dot, replay_sums
+from ulpscope.arithmetic.summation import sum_in_sequence
 from ulpscope.arithmetic.trees import Tree, decode, reveal
 from ulpscope.errors import InputError
-
-HOPPER = find_core("hopper", TF32)
 
 
 def random_tree(seed, terms, widest):
@@ -54,27 +49,6 @@ def test_a_sum_with_no_fixed_order_has_no_tree():
     rng = np.random.default_rng(0)
     assert reveal(lambda rows: sum_in_sequence(rng.permuted(rows, axis=1).T), 32) is None
     assert reveal(lambda rows: np.full(len(rows), np.nan), 32) is None
-
-
-def test_replay_tells_the_right_tree_from_a_wrong_one():
-    rows = np.random.default_rng(0).standard_normal((64, 16), np.float32)
-    wanted = sum_in_sequence(rows.T)
-    assert (replay_sums(sequence_tree(16), rows) == wanted).all()
-    assert not (replay_sums(pairwise_tree(16), rows) == wanted).all()
-
-
-def test_only_a_fused_node_keeps_the_low_bits_of_its_product():
-    tree, near_one = sequence_tree(2), 1 + 2.0**-23
-    a, b = np.float32([-(1 + 2.0**-22), near_one]), np.float32([1, near_one])
-    fused, unfused = candidate_units(tree, HOPPER)
-    assert replay_dot(tree, a, b, fused) == 2.0**-46
-    assert replay_dot(tree, a, b, unfused) == 0
-
-
-def test_a_wide_node_is_replayed_as_a_tensor_core_step():
-    tree = decode("0 1 2 +3", 3)
-    a, b = np.float32([1024.5, 1, 1]), np.ones(3, np.float32)
-    assert [replay_dot(tree, a, b, unit) for unit in candidate_units(tree, HOPPER)] == [1026, 1027]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+from ulpscope.arithmetic.architectures import find_core
+from ulpscope.arithmetic.formats import TF32
+from ulpscope.arithmetic.trees import decode
 from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import shipped_recording
@@ -84,11 +87,46 @@ def test_the_h100s_sum_comes_from_its_recording(length):
     assert result.metrics["proved"]
 
 
-def test_the_cpus_tree_never_stands_in_for_a_gpus():
+@pytest.mark.parametrize("length", LENGTHS)
+def test_with_no_recording_the_emulator_gives_the_sum_that_the_h100_recorded(length):
+    recorded = run("real-sum", "h100", length=length)
+    emulated = run("real-sum", h100_with({}), length=length)
+    assert emulated.provenance.source is Source.EMULATED
+    assert emulated.metrics == recorded.metrics
+    assert emulated.tables["nodes"].equals(recorded.tables["nodes"])
+
+
+def test_the_sum_of_a_gpu_that_was_never_tried_is_called_an_assumption():
     result = run("real-sum", "a100")
-    assert result.tables["sides"]["side"].tolist() == ["CPU"]
-    assert result.metrics["proved"] is None
-    assert "not recorded" in result.finding
+    assert result.tables["sides"]["source"].tolist() == ["measured", "estimated"]
+    assert result.metrics["proved"] is False
+    assert "assumption" in result.finding
+
+
+def by_each_unit(tree, rows, weights):
+    tree, core = decode(tree, len(weights)), find_core("hopper", TF32)
+    return [
+        revealing.replay(tree, np.float32(rows), np.float32(weights), unit).tolist()
+        for _, unit in revealing.candidate_units(tree, core)
+    ]
+
+
+def test_replay_tells_the_right_tree_from_a_wrong_one():
+    rows = np.random.default_rng(0).standard_normal((64, 4), np.float32)
+    a, b, c, d = rows.T
+    in_sequence, in_pairs = (a + b + c + d).tolist(), ((a + b) + (c + d)).tolist()
+    assert in_sequence != in_pairs
+    assert by_each_unit("0 1 + 2 + 3 +", rows, [1] * 4) == [in_sequence] * 2
+    assert by_each_unit("0 1 + 2 3 + +", rows, [1] * 4) == [in_pairs] * 2
+
+
+def test_only_a_fused_node_keeps_the_low_bits_of_its_product():
+    near_one = 1 + 2.0**-23
+    assert by_each_unit("0 1 +", [[-(1 + 2.0**-22), near_one]], [1, near_one]) == [[2.0**-46], [0]]
+
+
+def test_a_wide_node_is_replayed_as_a_tensor_core_step():
+    assert by_each_unit("0 1 2 +3", [[1024.5, 1, 1]], [1, 1, 1]) == [[1026], [1027]]
 
 
 def test_an_assumed_order_is_not_called_proved():
@@ -99,7 +137,7 @@ def test_an_assumed_order_is_not_called_proved():
 
 
 def test_a_tree_that_fails_its_replay_is_said_not_to_be_proved(monkeypatch):
-    monkeypatch.setattr(revealing, "replay_sums", lambda tree, rows: np.zeros(len(rows)))
+    monkeypatch.setattr(revealing, "replay", lambda tree, rows, *_: np.zeros(len(rows)))
     result = run("real-sum")
     assert result.metrics["proved"] is False
     assert "could not prove" in result.finding

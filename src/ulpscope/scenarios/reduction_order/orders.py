@@ -6,16 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 
-from ulpscope.arithmetic import summation
 from ulpscope.arithmetic.formats import Floats, ulp
-from ulpscope.arithmetic.summation import (
-    Numbers,
-    compensated_totals,
-    each_total,
-    error_of_sum,
-    totals_by_order,
-)
-from ulpscope.arithmetic.trees import Tree
+from ulpscope.arithmetic.summation import Numbers, compensated_steps, each_total, error_of_sum
+from ulpscope.arithmetic.trees import Tree, reveal
 from ulpscope.lab import Device, Progress, Result, Steps, measured_on_cpu, standalone_script
 from ulpscope.lab.rulers import ruler_around
 from ulpscope.lab.typed_numbers import shortest
@@ -61,7 +54,7 @@ def run(params: Params, device: Device) -> Steps[Result]:
 def _one_tree(params: Params) -> Steps[Result]:
     yield Progress(0, "Adding")
     terms = draw_numbers(params.seed, params.data, params.terms).astype(precision(params))
-    totals = totals_by_order(terms, params.lanes, params.slices)
+    totals = dict(each_total(terms, params.lanes, params.slices))
     errors = {order: error_of_sum(float(total), terms.tolist()) for order, total in totals.items()}
     nodes = _worked_order(params, terms)
     roundings = nodes["rounding"][params.terms :]
@@ -112,12 +105,11 @@ def _one_tree(params: Params) -> Steps[Result]:
 
 
 def tree_of(order: str, params: Params, terms: int) -> Tree:
-    trees = {
-        "pairwise": summation.pairwise_tree(terms),
-        "lanes": summation.lanes_tree(terms, params.lanes),
-        "slices": summation.slices_tree(terms, params.slices),
-    }
-    return trees.get(order, summation.sequence_tree(terms))
+    """The order's tree, revealed as a device's is. With corrections, it is still one by one."""
+    shape = "sequence" if order == "compensated" else order
+    tree = reveal(lambda rows: dict(each_total(rows.T, params.lanes, params.slices))[shape], terms)
+    assert tree is not None
+    return tree
 
 
 def _roughest_addition(params: Params, terms: Numbers, nodes: pd.DataFrame) -> pd.DataFrame:
@@ -129,7 +121,7 @@ def _roughest_addition(params: Params, terms: Numbers, nodes: pd.DataFrame) -> p
 def _worked_order(params: Params, terms: Numbers) -> pd.DataFrame:
     nodes = worked_table(tree_of(params.order, params, params.terms), terms)
     if params.order == "compensated":
-        totals, excesses = compensated_totals(terms)
+        totals, excesses = map(np.array, zip(*compensated_steps(terms), strict=True))
         corrected = terms[1:] - excesses[:-1]
         additions = ~nodes["is_term"]
         nodes.loc[additions, "value"] = totals[1:].tolist()
@@ -206,7 +198,7 @@ _SCRIPT_BODIES = {
 
         terms = draw_numbers(params.seed, params.data, params.terms)
         terms = terms.astype(np.float64 if params.float64 else np.float32)
-        totals = totals_by_order(terms, params.lanes, params.slices)
+        totals = dict(each_total(terms, params.lanes, params.slices))
         report(
             error=error_of_sum(float(totals[params.order]), terms.tolist()),
             distinct_totals=len({float(total) for total in totals.values()}),
@@ -218,7 +210,7 @@ _SCRIPT_BODIES = {
         values = draw_numbers(params.seed, params.data, params.count)
         columns = shuffled(values, params.seed, params.shuffles)
         columns = columns.astype(np.float64 if params.float64 else np.float32)
-        for order, totals in totals_by_order(columns, params.lanes, params.slices).items():
+        for order, totals in each_total(columns, params.lanes, params.slices):
             errors = [error_of_sum(total, values.tolist()) for total in totals.tolist()]
             report(**{f"worst_{order}": max(map(abs, errors))})
     """,

@@ -23,7 +23,7 @@ ORDERS = {
 }
 DATA = {"positive": "Between 0 and 1", "signed": "Mixed signs", "wide": "Mixed signs and sizes"}
 OPERATIONS = {"sum": "torch.sum", "matmul": "A matmul's dot product"}
-# A GPU's torch.sum can't be emulated, so these are the lengths that a recording holds.
+# A recording holds the trees of these lengths.
 LENGTHS = ("16", "32", "64", "128", "256")
 
 _ANY_NUMBER = "A decimal, a fraction such as 1/3, or a power such as 2^24."

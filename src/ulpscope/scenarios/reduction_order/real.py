@@ -28,11 +28,11 @@ def run(params: Params, device: Device) -> Steps[Result]:
         yield progress
         if params.operation == "matmul":
             sides[name] = yield from _matmul_in_steps(params, each, progress)
-        elif found := reveal_sum(each, length):
-            sides[name] = found
+        else:
+            sides[name] = reveal_sum(each, length)
     trees = {name: side.value.tree for name, side in sides.items() if side.value.tree}
-    chosen = sides.get(list(devices)[-1])
-    tree = chosen.value.tree if chosen else None
+    chosen = sides[device.word]
+    tree = chosen.value.tree
     summaries = [
         (name, side.provenance.source.value, _is_proved(side), _verdict(side))
         for name, side in sides.items()
@@ -51,11 +51,11 @@ def run(params: Params, device: Device) -> Steps[Result]:
             "additions need not mean more accuracy."
         )
     return Result(
-        _finding(params, device, sides, trees),
-        (chosen or sides["CPU"]).provenance,
+        _finding(params, sides, trees),
+        chosen.provenance,
         metrics={
             "same_order": _same(trees) if len(trees) == 2 else None,
-            "proved": _is_proved(chosen) if chosen else None,
+            "proved": _is_proved(chosen),
             "cpu_proved": sides["CPU"].value.proved,
             "depth": tree.depth if tree else None,
             "widest_addition": tree.widest if tree else None,
@@ -76,13 +76,8 @@ def _matmul_in_steps(
     return in_steps(lambda pause: reveal_matmul(device, length, tf32, lambda: pause(progress)))
 
 
-def _finding(params: Params, device: Device, sides: Sides, trees: dict[str, Tree]) -> str:
+def _finding(params: Params, sides: Sides, trees: dict[str, Tree]) -> str:
     what = "torch.sum" if params.operation == "sum" else "A matmul"
-    if device.is_gpu and "GPU" not in sides:
-        return (
-            f"Only the CPU's tree is shown. A GPU's torch.sum can't be emulated, and its order on "
-            f"the {device.name} was not recorded."
-        )
     if missing := [name for name in sides if name not in trees]:
         return (
             f"{what} on the {' and the '.join(missing)} follows no fixed tree that probes can find."
@@ -146,7 +141,7 @@ def _first_term_additions(tree: Tree) -> int:
 
 
 def record(device: Device) -> Steps[None]:
-    """Cover every length, as no other can be shown without the GPU."""
+    """Cover every length that the page offers."""
     for index, length in enumerate(map(int, LENGTHS)):
         yield Progress(index / len(LENGTHS), f"Trees of {length} terms")
         reveal_sum(device, length)

@@ -1,22 +1,28 @@
 """The real order in which a device adds, revealed from outside and then proved by replay."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from ulpscope.arithmetic.architectures import find_core
+from ulpscope.arithmetic.architectures import TensorCore, find_core
 from ulpscope.arithmetic.formats import TF32, Floats
-from ulpscope.arithmetic.tree_replay import candidate_units, replay_dot, replay_sums
+from ulpscope.arithmetic.plans import Plan, Split
 from ulpscope.arithmetic.trees import Tree, decode, reveal
 from ulpscope.lab import Device, Flags, Labelled
+from ulpscope.ops.dot.geometry import Linear
 from ulpscope.storage import Count
 
 # The matmul is SIDE × length × SIDE. Its shape chooses the kernel, so every probe keeps to it.
 SIDE = 64
 SUM_TRIALS = 256
+
+# A tree shows the order of adding, but not which unit added. As a plan, a unit adds one node's
+# products to the total so far, which it takes as its bias.
+_FUSED = Plan(channels=1, bias="first")
+_UNFUSED = Plan(channels=1, splits=(Split(1),), bias="slice")
 
 
 @dataclass(frozen=True)
@@ -37,13 +43,13 @@ class _StoredTree:
     matched: Count
 
 
-def reveal_sum(device: Device, length: int) -> Labelled[Revealed] | None:
-    """The tree of `torch.sum`. None on an emulated GPU whose recording doesn't hold it."""
+def reveal_sum(device: Device, length: int) -> Labelled[Revealed]:
+    """The tree of `torch.sum`. An emulated GPU's comes from its recording, if that holds it."""
+
+    def each_alone(matrix: torch.Tensor) -> torch.Tensor:
+        return torch.stack([row.sum() for row in matrix])
 
     def row_sums(rows: Floats) -> Floats:
-        def each_alone(matrix: torch.Tensor) -> torch.Tensor:
-            return torch.stack([row.sum() for row in matrix])
-
         return device.run(each_alone, torch.from_numpy(rows)).value.numpy()
 
     def measure() -> _StoredTree:
@@ -51,12 +57,11 @@ def reveal_sum(device: Device, length: int) -> Labelled[Revealed] | None:
         if tree is None:
             return _StoredTree(None, 0)
         rows = _fresh_numbers(SUM_TRIALS, length)
-        matched = np.count_nonzero(replay_sums(tree, rows) == row_sums(rows))
-        return _StoredTree(tree.encode(), int(matched))
+        replayed = replay(tree, rows, np.ones(length, np.float32), _FUSED)
+        return _StoredTree(tree.encode(), int(np.count_nonzero(replayed == row_sums(rows))))
 
     seen = device.observe(f"reduction-order/sum-tree/{length}", _StoredTree, measure)
-    if seen is None:
-        return None
+    seen = seen or Labelled(measure(), device.run(torch.sum, torch.ones(length)).provenance)
     tree = None if seen.value.tree is None else decode(seen.value.tree, length)
     found = Revealed(tree, "float32 additions", seen.value.matched, SUM_TRIALS)
     return Labelled(found, seen.provenance)
@@ -84,18 +89,32 @@ def reveal_matmul(
     best = Revealed(tree, "unknown operations", 0, SIDE)
     if tree is None:
         return Labelled(best, wanted.provenance)
-
-    core = find_core(device.architecture, TF32) if device.architecture else None
-    for unit in candidate_units(tree, core):
-        replayed = []
-        for row in left:
-            pause()
-            replayed.append(replay_dot(tree, row, right[0], unit))
-        matched = int(np.count_nonzero(np.array(replayed) == wanted.value))
+    for name, unit in candidate_units(tree, find_core(device.architecture or "", TF32)):
+        matched = int(np.count_nonzero(replay(tree, left, right[0], unit) == wanted.value))
         if matched == SIDE:
-            return Labelled(Revealed(tree, unit.description, matched, SIDE), wanted.provenance)
-        best = Revealed(tree, best.unit, max(matched, best.matched), SIDE)
+            return Labelled(Revealed(tree, name, matched, SIDE), wanted.provenance)
+        best = replace(best, matched=max(matched, best.matched))
     return Labelled(best, wanted.provenance)
+
+
+def candidate_units(tree: Tree, core: TensorCore | None) -> list[tuple[str, Plan]]:
+    """The units that could have run a float32 matmul's tree, given the device's TF32 core."""
+    if core and tree.widest > 2:
+        name, steps = "TF32 tensor-core steps", replace(_FUSED, core=core)
+        return [(name, steps), (name, replace(steps, rounding="away"))]
+    return [("fused multiply-adds", _FUSED), ("separate multiplies and adds", _UNFUSED)]
+
+
+def replay(tree: Tree, rows: Floats, weights: Floats, unit: Plan) -> Floats:
+    """Each row's dot product with `weights`, in the tree's order. Subtotals join in float32."""
+    totals: dict[int, Floats] = {}
+    for number, children in enumerate(tree.additions, tree.terms):
+        subtotals = (totals[child] for child in children if child >= tree.terms)
+        totals[number] = sum(subtotals, np.zeros((len(rows), 1), np.float32))
+        if terms := [child for child in children if child < tree.terms]:
+            a, b, plan = rows[:, terms], weights[None, terms], replace(unit, channels=len(terms))
+            totals[number] = Linear.of(a.shape, b.shape).replay(plan, a, b, totals[number])
+    return totals[max(totals)][:, 0]
 
 
 def _fresh_numbers(rows: int, length: int) -> Floats:

@@ -138,14 +138,15 @@ def _written_sum(letters: str, terms: Terms, inexact: list[str]) -> pd.DataFrame
     """The sum as it is written on paper, with one more line wherever a result had to round."""
 
     def named(letter: str) -> str:
-        return letter + ", as stored" * (letter in inexact)
+        return f"{letter}, as stored" if letter in inexact else letter
 
     lines = [("term", named(letters[0]), Fraction(float(terms[letters[0]])))]
     for letter, (total, term) in zip(letters[1:], _additions(letters, terms), strict=True):
         result, rounding = Fraction(float(total + term)), _rounding(total, term)
         lines.append(("term", f"+ {named(letter)}", Fraction(float(term))))
         lines.append(("sum", "= doesn't fit" if rounding else "= fits", result - rounding))
-        lines += [("rounded", "rounded to", result)] * bool(rounding)
+        if rounding:
+            lines.append(("rounded", "rounded to", result))
     kinds, labels, values = zip(*lines, strict=True)
     texts = lined_up(values, telling_digits(terms["a"].dtype))
     for at, kind in enumerate(kinds):
