@@ -103,17 +103,12 @@ def run(params: Params) -> Result:
     )
 
 
-def written(value: float, digits: int = 9) -> str:
+def written(value: float) -> str:
     """Nine digits tell any two float32 numbers apart. Short exact values are given in full."""
     if math.isfinite(value) and value:
-        if Fraction(f"{value:.12g}") == value:
-            digits = 12
+        digits = 12 if Fraction(f"{value:.12g}") == value else 9
         return f"{value:.{digits}g}".replace("e+", "e").replace("e-0", "e-")
     return shortest(np.float64(value))
-
-
-def error_text(error: float) -> str:
-    return written(float(f"{abs(error):.3g}"), digits=3)
 
 
 def _if_finite(value: float) -> float | None:
@@ -259,7 +254,9 @@ def _neighbours(single: float, format: Format) -> tuple[float, float]:
         return math.nan, math.nan
     # Below a power of two the gap halves, so step by half gaps.
     nearby = round_to(single + np.arange(-3, 4) * ulp(single, format) / 2, format).tolist()
-    nearby += [-format.largest, format.largest, *[-math.inf, math.inf] * format.has_infinity]
+    nearby += [-format.largest, format.largest]
+    if format.has_infinity:
+        nearby += [-math.inf, math.inf]
     return (
         max((x for x in nearby if x < single), default=math.nan),
         min((x for x in nearby if x > single), default=math.nan),

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
 import streamlit as st
 
 from ulpscope.arithmetic.formats import FP32
-from ulpscope.lab import Fix
+from ulpscope.lab import Fix, Result
 from ulpscope.scenarios.mantissa import SCENARIO, Params
-from ulpscope.scenarios.mantissa.charts import format_bits, format_name, main_charts
+from ulpscope.scenarios.mantissa.charts import format_name, main_charts
 from ulpscope.scenarios.mantissa.one_number import float32_pattern, written
 from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS
 from ulpscope.text import number
@@ -28,17 +29,9 @@ def _main(page: Page[Params]) -> None:
 
 def _strips(page: Page[Params]) -> None:
     """The float32's bits, which can be flipped, above what the chosen format makes of them."""
-    formats, bits = page.result.tables["formats"].set_index("format"), page.result.tables["bits"]
-    chosen = ALL_FORMATS[page.params.format].label
-    own = bits[bits["format"] == chosen]
-    columns = max(32, int(own["column"].max()) + 1)  # a subnormal number loses more bits
-
-    def title(label: str) -> str:
-        text, accuracy, fate = formats.loc[[label], ["text", "accuracy", "fate"]].iloc[0]
-        remark = ", ".join(filter(None, (accuracy, fate)))
-        return bit_strips.title(f"In {format_name(label)}:", text, remark and f"({remark})")
-
-    st.html(bit_strips.STYLE + title("FP32"))
+    chosen, bits = ALL_FORMATS[page.params.format].label, page.result.tables["bits"]
+    columns = _columns(bits[bits["format"] == chosen])
+    st.html(bit_strips.STYLE + _title(page.result, "FP32"))
     bit_strips.buttons(
         float32_pattern(page.params.number),
         columns,
@@ -49,11 +42,29 @@ def _strips(page: Page[Params]) -> None:
     roles = [(column, role, "") for column, role in enumerate(bit_strips.FLOAT32_ROLES)]
     shown = bit_strips.strip(roles, names, columns)
     if chosen != "FP32":
-        single, stored = formats["stored"][["FP32", chosen]].abs()
-        labels = _labels(own["role"].value_counts().to_dict(), single < stored)
-        cells = list(zip(own["column"], own["role"].str.lower(), own["bit"], strict=True))
-        shown += title(chosen) + bit_strips.strip(cells, labels, columns)
+        shown += _strip(page.result, chosen, columns)
     st.html(shown)
+
+
+def _columns(bits: pd.DataFrame) -> int:
+    return max(32, int(bits["column"].max()) + 1)  # a subnormal number loses more bits
+
+
+def _title(result: Result, label: str) -> str:
+    formats = result.tables["formats"].set_index("format")
+    text, accuracy, fate = formats.loc[[label], ["text", "accuracy", "fate"]].iloc[0]
+    remark = ", ".join(filter(None, (accuracy, fate)))
+    return bit_strips.title(f"In {format_name(label)}:", text, remark and f"({remark})")
+
+
+def _strip(result: Result, label: str, columns: int) -> str:
+    """HTML for the bits that one format keeps and loses, under its title."""
+    formats, bits = result.tables["formats"].set_index("format"), result.tables["bits"]
+    own = bits[bits["format"] == label]
+    single, stored = formats["stored"][["FP32", label]].abs()
+    labels = _labels(own["role"].value_counts().to_dict(), single < stored)
+    cells = list(zip(own["column"], own["role"].str.lower(), own["bit"], strict=True))
+    return _title(result, label) + bit_strips.strip(cells, labels, columns)
 
 
 def _labels(counts: Mapping[Any, int], was_rounded_up: bool) -> dict[str, str]:
@@ -75,6 +86,10 @@ def _neighbour(value: float) -> str:
     return "none" if math.isnan(value) else written(value)
 
 
+def _off_by(error: float) -> str:
+    return "" if pd.isna(error) else number(abs(error), 3)
+
+
 def _fix(params: Params) -> Fix | None:
     """Only TF32 is left by a flag. The other formats are dtypes."""
     assert SCENARIO.fix is not None
@@ -94,14 +109,15 @@ def _fix(params: Params) -> Fix | None:
 def _in_figures(page: Page[Params]) -> None:
     tables = page.result.tables
     if page.params.topic == "number":
-        page.chart(format_bits(page.result), "bits")
-        formats = tables["formats"][["format", "below", "stored", "above"]].to_numpy()
+        formats, columns = tables["formats"], _columns(tables["bits"])
+        st.html("".join(_strip(page.result, label, columns) for label in formats["format"]))
+        rows = formats[["format", "below", "stored", "above", "error"]].to_numpy()
         plain.table(
             [
-                (label, _neighbour(below), written(stored), _neighbour(above))
-                for label, below, stored, above in formats
+                (label, _neighbour(below), written(stored), _neighbour(above), _off_by(error))
+                for label, below, stored, above, error in rows
             ],
-            ("Format", "Next below the FP32 value", "Stored", "Next above the FP32 value"),
+            ("Format", "Next below the FP32 value", "Stored", "Next above it", "Off by"),
         )
         return
     plain.table(

@@ -18,6 +18,7 @@ from ulpscope.ui.charts.labels import end_labels
 from ulpscope.ui.charts.plot import Plot, bare, nominal, quantitative, shrinking
 
 _MOST_LINES = 7  # three numbers, two sums and two roundings
+_NUMBERING = "Each number's place in the list; a dot adds what is above it"
 _LINES = ("Exact sum", "Running total")
 
 
@@ -78,7 +79,7 @@ def orders_drawn(params: Params) -> list[theme.Chart]:
     """Each order that has a shape of its own, on a list short enough to follow."""
     small = replace(params, lanes=min(params.lanes, 4), slices=min(params.slices, 4))
     return [
-        trees.small_tree(tree_table(tree_of(order, small, 12)), label)
+        trees.tree_shape(tree_table(tree_of(order, small, 12)), label, [], theme.BLUE, 220)
         for order, label in ORDERS.items()
         if order != "compensated"
     ]
@@ -130,7 +131,9 @@ def real_trees(result: Result) -> list[theme.Chart]:
     for side, source, verdict in result.tables["sides"][["side", "source", "verdict"]].to_numpy():
         own = nodes[nodes["side"] == side]
         if len(own):
-            charts.append(trees.revealed_tree(own, f"{side} ({source})", verdict, colours[side]))
+            is_numbered = own["is_term"].sum() <= trees.MOST_NUMBERED_TERMS
+            lines = [verdict, _NUMBERING] if is_numbered else [verdict]
+            charts.append(trees.tree_shape(own, f"{side} ({source})", lines, colours[side]))
         else:
             notice = Plot(pd.DataFrame({"text": [f"{side}: {verdict}"]}))
             charts.append(notice.mark_text(color=theme.INK).encode(text="text:N"))

@@ -15,7 +15,7 @@ Nodes = list[Any]  # rows of `tree_table`
 
 HEIGHT = theme.MAIN_HEIGHT + 30  # the lesson shows no headline figures, which leaves room
 _KINDS = ("An addition that fits", "One that had to round, and by how much")
-_MOST_NUMBERED_TERMS = 32
+MOST_NUMBERED_TERMS = 32
 
 
 def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
@@ -44,13 +44,15 @@ def worked_tree(nodes: pd.DataFrame) -> theme.Chart:
     )
 
 
-def revealed_tree(nodes: pd.DataFrame, title: str, subtitle: str, colour: str) -> theme.Chart:
+def tree_shape(
+    nodes: pd.DataFrame, title: str, subtitle: list[str], colour: str, height: int = HEIGHT
+) -> theme.Chart:
     """A tree's shape alone. Each term is marked with its position in the input."""
     every, term_nodes, additions = _split(nodes)
     terms = _table(term_nodes, node=lambda each: each.node)
     depth, count = nodes["level"].max(), len(terms)
     place = {"x": bare("x", -0.7, count - 0.3), "y": bare("level", 1.03 * depth, -0.16 * depth)}
-    numbered = count <= _MOST_NUMBERED_TERMS
+    numbered = count <= MOST_NUMBERED_TERMS
     shade = quantitative(
         "node",
         scale={"scheme": theme.SEQUENTIAL_SCHEME},
@@ -65,33 +67,18 @@ def revealed_tree(nodes: pd.DataFrame, title: str, subtitle: str, colour: str) -
         Plot(terms)
         .mark_rect(height=10, width={"expr": f"width / {count}"})
         .encode(**place, color=shade, tooltip=[{"field": "node", "title": "Term"}]),
-        _dots(additions, place, colour, min(90, 1800 / count)),
+        Plot(_table(additions))
+        .mark_circle(color=colour, opacity=1, size=min(90, 1800 / count), **theme.SILENT)
+        .encode(**place),
     ]
-    lines = [subtitle]
     if numbered:
-        lines.append("Each number's place in the list; a dot adds what is above it")
         # Two staggered rows leave room for type that can be read from a distance.
         for row, shift in ((0, -14), (1, -31)):
             labels = terms[terms["x"] % 2 == row].rename(columns={"node": "text"})
             layers.append(_text(labels, place, dy=shift, fontSize=shrinking(16, 0.85 * count)))
-    heading = {"text": title, "subtitle": lines, "anchor": "middle"}
+    heading = {"text": title, "subtitle": subtitle, "anchor": "middle"}
     heading |= {"color": theme.INK, "subtitleColor": theme.INK}
-    return alt.LayerChart(layer=layers, height=HEIGHT, title=heading)
-
-
-def small_tree(nodes: pd.DataFrame, title: str) -> theme.Chart:
-    """The shape of an order of adding, with its terms counted from 1."""
-    every, terms, additions = _split(nodes)
-    depth = nodes["level"].max()
-    place = {"x": bare("x", -0.7, len(terms) - 0.3), "y": bare("level", 1.05 * depth, -0.2 * depth)}
-    counted = _table(terms, text=lambda each: each.node + 1)
-    layers = [
-        _branches(every, place),
-        _dots(additions, place, theme.BLUE, 60),
-        _text(counted, place, dy=-9, fontSize=shrinking(13, 2 * len(terms))),
-    ]
-    heading = {"text": title, "anchor": "middle", "color": theme.INK}
-    return alt.LayerChart(layer=layers, height=200, title=heading)
+    return alt.LayerChart(layer=layers, height=height, title=heading)
 
 
 def _split(nodes: pd.DataFrame) -> tuple[Nodes, Nodes, Nodes]:
@@ -113,11 +100,6 @@ def _branches(nodes: Nodes, place: dict[str, Any], width: float = 1.5) -> Any:
     lines = Plot(pd.DataFrame(down + across, columns=["x", "level", "to_x", "to_level"]))
     rules = lines.mark_rule(color=theme.GREY, strokeWidth=width, strokeCap="round", **theme.SILENT)
     return rules.encode(**place, x2="to_x", y2="to_level")
-
-
-def _dots(additions: Nodes, place: dict[str, Any], colour: str, size: float) -> Any:
-    dots = Plot(_table(additions)).mark_circle(color=colour, opacity=1, size=size, **theme.SILENT)
-    return dots.encode(**place)
 
 
 def _text(rows: pd.DataFrame, place: dict[str, Any], **style: Any) -> Any:
