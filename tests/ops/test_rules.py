@@ -15,6 +15,7 @@ from tests.ops.cases import Draws, digest
 from tests.ops.families import FAMILIES, case
 from tests.ops.training_cases import DRAWS
 from ulpscope.devices.catalog import open_device
+from ulpscope.traces.events import Trace
 
 DIGESTS = json.loads(digests.PATH.read_text())
 # These have calls for which no rule is known. A small sample of some would fall short by chance.
@@ -61,8 +62,22 @@ def test_on_other_gpus_a_rule_is_an_estimate_that_is_close_to_float64(family, gp
         ran = open_device(gpu).run(each.function, *each.inputs, tensors=True)
         assert not ran.trace.exact
         for event in ran.trace.calls:
-            wanted = event.call.in_float64(event.operands)[0]
+            wanted = event.in_float64(event.operands)[0]
             assert (event.results[0] - wanted).norm() <= 1e-5 * wanted.norm()
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_any_call_can_be_made_again_on_the_cpu_and_in_float64(family):
+    for seed in range(6):
+        each = case(family, seed)
+        trace = Trace("H100", is_emulated=True, keeps_tensors=True)
+        with open_device("h100").active(trace=trace):
+            each.run("cpu")
+        for event in (x for x in trace.calls if x.results):
+            again, exact = event.run(event.operands), event.in_float64(event.operands)
+            assert again[0].numel() == exact[0].numel() == event.results[0].numel()
+            assert again[0].dtype == event.results[0].dtype
+            assert exact[0].dtype == torch.float64 or not again[0].is_floating_point()
 
 
 def test_attention_is_caught_inside_a_layer_and_follows_sdpa_kernel():

@@ -1,3 +1,4 @@
+import math
 from collections import OrderedDict
 from dataclasses import dataclass
 
@@ -35,7 +36,20 @@ def test_a_run_lists_its_events_with_their_modules_and_tensors(device):
     assert torch.equal(product.results[0], tanh.operands[0])
     assert torch.equal(tanh.results[0], ran.value)
     exact = x.double() @ model.mix.weight.double().T + model.mix.bias.double()
-    torch.testing.assert_close(product.call.in_float64(product.operands)[0], exact)
+    torch.testing.assert_close(product.in_float64(product.operands)[0], exact)
+
+
+def test_a_call_in_place_is_repeated_on_its_copies_and_leaves_them_as_they_were():
+    def work(x):
+        torch.tanh(x, out=torch.empty_like(x))
+        torch._foreach_mul_([x], 3.0)
+        return x.exp_()
+
+    trace = open_device("cpu").run(work, torch.ones(4), tensors=True).trace
+    steps = (1, math.tanh(1)), (1, 3), (3, math.exp(3))
+    for event, (given, wanted) in zip(trace.calls, steps, strict=True):
+        assert event.run(event.operands)[0][0].item() == pytest.approx(wanted)
+        assert event.operands[0].tolist() == [given] * 4
 
 
 def test_events_say_whether_they_are_in_the_backward_pass():
@@ -64,7 +78,7 @@ def test_the_trace_knows_whether_tf32_was_used():
 
 @dataclass(frozen=True)
 class Doubling(Call):
-    """Stands for a whole function with two outputs of different dtypes."""
+    """Stands for any operation."""
 
     def __str__(self):
         return "doubling"
@@ -72,15 +86,10 @@ class Doubling(Call):
     def plan_on(self, gpu):
         return Planned("twice the input", is_proved=True)
 
-    def replay(self, plan, operands):
-        return 2 * operands[0].detach(), torch.zeros(len(operands[0]), dtype=torch.bool)
-
-    run = replay
-
 
 def test_a_whole_function_is_caught_before_the_cpu_takes_it_apart(monkeypatch):
     def read(input, *_, **__):
-        return Match(Doubling(), (input,), lambda values, mask: values)
+        return Match(Doubling(), (input,), lambda plan: 2 * input)
 
     monkeypatch.setitem(TABLE.readers, torch.ops.aten.rms_norm.default, read)
     x = torch.tensor([3.0, 4.0], requires_grad=True)
@@ -93,7 +102,11 @@ def test_a_whole_function_is_caught_before_the_cpu_takes_it_apart(monkeypatch):
 
 def test_a_call_may_have_several_outputs_of_mixed_dtypes(monkeypatch):
     dropout = torch.ops.aten.native_dropout.default
-    monkeypatch.setitem(TABLE.readers, dropout, lambda x, *_: Match(Doubling(), (x,)))
+
+    def read(input, *_):
+        return Match(Doubling(), (input,), lambda plan: (2 * input, input == 0))
+
+    monkeypatch.setitem(TABLE.readers, dropout, read)
     ran = open_device("h100").run(dropout, torch.ones(2), 0.5, True, tensors=True)
     assert [each.tolist() for each in ran.value] == [[2, 2], [False, False]]
     assert [each.dtype for each in ran.trace.events[0].outputs] == [torch.float32, torch.bool]

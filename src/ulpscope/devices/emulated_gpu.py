@@ -98,7 +98,7 @@ class EmulatedGpu(Device):
                 earlier = [] if trace.keeps_repeats else [x for x in trace.calls if x.call == call]
                 for each in (event, *earlier):
                     each.source, each.checked = Source.ESTIMATED, None
-            return match.returned(*call.replay(event.plan, match.operands)), event
+            return match.replay(event.plan), event
 
     def uses_tf32(self, call: Call) -> Labelled[bool]:
         answer = self.foresee(call).used_tf32

@@ -75,7 +75,7 @@ class RealDevice(Device):
 
     def find_plans(self, trace: Trace) -> None:
         made = [(event, event.call) for event in trace.events if event.call]
-        repeats = [partial(call.run, event.operands) for event, call in made]
+        repeats = [partial(event.run, event.operands) for event, _ in made if event.run]
         names = kernel_names_of_each(self.torch_device, repeats)
         for (event, call), kernels in zip(made, names, strict=True):
             event.kernels, total = kernels, sum(each.numel() for each in event.results)

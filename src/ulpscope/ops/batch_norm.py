@@ -37,18 +37,15 @@ def _read(*args: Any) -> Match | None:
     if is_last:
         layout = torch.channels_last if input.ndim == 4 else torch.channels_last_3d
 
-    def native(*operands: Tensor | None) -> Any:
-        return _BATCH_NORM(*operands, is_training, momentum, eps)
-
-    def emulated(x: Tensor, *parameters: Tensor | None) -> tuple[Tensor, ...]:
-        output = torch.empty_like(x, memory_format=layout)
-        arrays = [each if each is None else to_array(each) for each in parameters]
+    def emulated() -> tuple[Tensor, ...]:
+        x, output = to_array(input), torch.empty_like(input, memory_format=layout)
+        arrays = [each if each is None else to_array(each) for each in operands[1:]]
         if not is_training:
             is_folded = has_cudnn and is_last
-            values = _evaluated(to_array(x), arrays, eps, to_array(output), is_folded=is_folded)
-            return filled(output, values), x.new_empty(0), x.new_empty(0)
-        values, *statistics = _trained(to_array(x), arrays, np.float32(momentum), eps)
-        return filled(output, values), *(filled(x.new_empty(len(y)), y) for y in statistics)
+            values = _evaluated(x, arrays, eps, to_array(output), is_folded=is_folded)
+            return filled(output, values), input.new_empty(0), input.new_empty(0)
+        values, *statistics = _trained(x, arrays, np.float32(momentum), eps)
+        return filled(output, values), *(filled(input.new_empty(len(y)), y) for y in statistics)
 
     if is_training:
         is_small = 1 < input.numel() // input.shape[1] <= _MOST_VALUES
@@ -65,7 +62,7 @@ def _read(*args: Any) -> Match | None:
             "one scale and shift" if has_cudnn and is_last else "(x − mean) · weight, then scaled"
         )
     is_proved = input.is_contiguous(memory_format=layout) and layout != torch.channels_last_3d
-    return by_rule("batch_norm", rule, tuple(operands), emulated, native, is_proved=is_proved)
+    return by_rule("batch_norm", rule, tuple(operands), emulated, is_proved=is_proved)
 
 
 def _by_channel(x: Any, *parameters: Any) -> list[Any]:

@@ -6,7 +6,7 @@ every thread takes four words. So only a draw that is larger than that depends o
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ from ulpscope.ops.tensors import (
     to_array,
 )
 from ulpscope.traces import gpu_generator
-from ulpscope.traces.calls import Call, KnownGpu, Match, Outputs, Planned
+from ulpscope.traces.calls import Call, KnownGpu, Match, Planned
 
 aten = torch.ops.aten
 _BLOCK = 256  # threads
@@ -55,22 +55,12 @@ class DrawCall(Call):
     name: str
     shape: Shape
     is_proved: bool
-    draw: Callable[..., Outputs] = field(compare=False, repr=False)  # takes a Card, and operands
-    native: Callable[..., Any] = field(compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.name} of {shape_text(self.shape) or 'a number'}"
 
     def plan_on(self, gpu: KnownGpu) -> Planned:
         return Planned(Card(gpu.most_threads), self.is_proved and gpu.follows_known_rules)
-
-    @np.errstate(all="ignore")
-    def replay(self, plan: Card, operands: Any) -> Outputs:
-        return self.draw(plan, *operands)
-
-    def run(self, operands: Any) -> Outputs:
-        outputs = self.native(operands[0].clone(), *operands[1:])
-        return outputs if isinstance(outputs, tuple) else (outputs,)
 
 
 def take_words(calls: int, threads: int, reserved: int | None = None) -> Words:
@@ -147,20 +137,25 @@ def _filling(
     except (RuntimeError, ValueError):
         return None
 
-    def draw(card: Card, x: Tensor) -> Outputs:
-        return (drawn_like(x, values(card, x, *options)),)
+    def draw(card: Card) -> Tensor:
+        return target.copy_(drawn_like(target, values(card, target, *options)))
 
-    call = draw_call(operation, target, draw, lambda x: operation(x, *options))
-    return Match(call, (target,), target.copy_)
+    return as_draw(operation, (target,), draw)
 
 
-def draw_call(
-    operation: Any, x: Tensor, draw: Any, native: Any, is_proved: bool = True
-) -> DrawCall:
+def as_draw(
+    operation: Any,
+    operands: tuple[Tensor, ...],
+    draw: Callable[[Card], Any],
+    is_proved: bool = True,
+) -> Match:
+    """`draw` computes what PyTorch's operation returns."""
+    x = operands[0]
     # PyTorch cuts a tensor of 2 GB into parts.
     is_proved &= gpu_generator.current().is_known and x.numel() * x.itemsize < 2**31
     name = operation.overloadpacket.__name__.removeprefix("native_").strip("_")
-    return DrawCall(name, tuple(x.shape), is_proved, draw, native)
+    call = DrawCall(name, tuple(x.shape), is_proved)
+    return Match(call, operands, np.errstate(all="ignore")(draw))
 
 
 def _read_chances(
@@ -172,16 +167,14 @@ def _read_chances(
     if target.dtype == torch.float64 or target.is_complex():
         return None
 
-    def draw(_: Card, x: Tensor, chances: Tensor) -> Outputs:
+    def draw(_: Card) -> Tensor:
         # PyTorch checks the chances.
-        output = torch.empty_like(x).bernoulli_(chances, generator=torch.Generator())
-        found = take_words(1, math.ceil(x.numel() / WORDS_PER_CALL), _BERNOULLI_CALLS)
-        shares = philox.uniform(found).reshape(-1)[: x.numel()].reshape(x.shape)
-        return (output.copy_(torch.from_numpy(np.asarray(shares <= to_array(chances)))),)
+        torch.empty_like(target).bernoulli_(chances, generator=torch.Generator())
+        found = take_words(1, math.ceil(target.numel() / WORDS_PER_CALL), _BERNOULLI_CALLS)
+        shares = philox.uniform(found).reshape(-1)[: target.numel()].reshape(target.shape)
+        return target.copy_(torch.from_numpy(np.asarray(shares <= to_array(chances))))
 
-    operation = aten.bernoulli_.Tensor
-    call = draw_call(operation, target, draw, operation, target.is_contiguous())
-    return Match(call, (target, chances), target.copy_)
+    return as_draw(aten.bernoulli_.Tensor, (target, chances), draw, target.is_contiguous())
 
 
 def _read_dropout(input: Tensor, chance: float, train: bool | None) -> Match | None:
@@ -191,18 +184,17 @@ def _read_dropout(input: Tensor, chance: float, train: bool | None) -> Match | N
     run = math.gcd(16 // input.itemsize, input.numel(), input.storage_offset())
     run, kept = run if has_no_gaps(input) else 1, np.float32(1 - chance)
 
-    def draw(card: Card, x: Tensor) -> Outputs:
-        output, mask = torch.empty_like(x), torch.empty_like(x, dtype=torch.bool)
+    def draw(card: Card) -> tuple[Tensor, Tensor]:
+        output, mask = torch.empty_like(input), torch.empty_like(input, dtype=torch.bool)
         if run == 1:
-            keeps = _dealt(card, x.numel(), philox.uniform) < kept
-            mask.copy_(torch.from_numpy(keeps).view(x.shape))
+            keeps = _dealt(card, input.numel(), philox.uniform) < kept
+            mask.copy_(torch.from_numpy(keeps).view(input.shape))
         else:
-            keeps = _shares_in_runs(card, x.numel(), run) < kept
+            keeps = _shares_in_runs(card, input.numel(), run) < kept
             in_memory_order(mask).view(-1).copy_(torch.from_numpy(keeps))
-        return filled(output, to_array(x) * to_array(mask) * (1 / kept)), mask
+        return filled(output, to_array(input) * to_array(mask) * (1 / kept)), mask
 
-    operation = aten.native_dropout.default
-    return Match(draw_call(operation, input, draw, lambda x: operation(x, chance, True)), (input,))
+    return as_draw(aten.native_dropout.default, (input,), draw)
 
 
 def _shares_in_runs(card: Card, count: int, run: int) -> Floats:

@@ -18,7 +18,7 @@ from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.functions import erf, exp, expm1, log1p, power, tanh
 from ulpscope.arithmetic.special_unit import rsqrt
 from ulpscope.ops.rule import by_rule, filled, rounded
-from ulpscope.ops.tensors import DTYPE_NAMES, are_plain, memory_order, to_array
+from ulpscope.ops.tensors import DTYPE_NAMES, are_plain, memory_order, to_array, with_arrays
 from ulpscope.traces.agreement import plain_name
 from ulpscope.traces.calls import Match, tensors_among
 from ulpscope.traces.capture import Reader
@@ -114,38 +114,28 @@ def by_formula(
         return None
     if kwargs.get("approximate", "none") not in ("none", "tanh"):  # PyTorch refuses
         return None
-    numbers = [None if isinstance(x, Tensor) else x for x in args]
-    if any(map(_is_beyond_float32, (*numbers, *kwargs.values()))):
+    if any(map(_is_beyond_float32, (*args, *kwargs.values()))):
         return None
 
-    def arguments(operands: Any) -> list[Any]:
-        remaining = iter(operands)
-        return [next(remaining) if number is None else number for number in numbers]
-
-    def emulated(*operands: Tensor) -> Tensor:
-        first = operands[0]
+    def emulated() -> Tensor:
+        first = tensors[0]
         are_alike = all(
-            (x.shape, x.stride(), x.dtype) == (first.shape, first.stride(), dtype) for x in operands
+            (x.shape, x.stride(), x.dtype) == (first.shape, first.stride(), dtype) for x in tensors
         )
         if are_alike and first.is_contiguous() and first.ndim and first.numel() <= _CHUNK:
-            values = formula(*arguments(map(to_array, operands)), **kwargs)
-            return filled(torch.empty_like(first), values)
-        output = _laid_out_for(operands, dtype, is_contiguous=operation is aten.pow.Scalar)
-        order = memory_order(output)
-        flat = [_flattened(to_array(x.to(dtype)), output.shape, order) for x in operands]
+            return filled(torch.empty_like(first), formula(*with_arrays(args), **kwargs))
+        output = _laid_out_for(tensors, dtype, is_contiguous=operation is aten.pow.Scalar)
+        flat = [_flattened(x, output) if isinstance(x, Tensor) else x for x in args]
         values = np.empty(output.numel(), np.float32)
         for at in range(0, len(values), _CHUNK):
-            chunks = (x[at : at + _CHUNK] for x in flat)
-            values[at : at + _CHUNK] = formula(*arguments(chunks), **kwargs)
+            chunks = (x[at : at + _CHUNK] if isinstance(x, np.ndarray) else x for x in flat)
+            values[at : at + _CHUNK] = formula(*chunks, **kwargs)
         filled(output.as_strided((len(values),), (1,)), values)
         return output
 
-    def native(*operands: Tensor) -> Any:
-        return operation(*arguments(operands), **kwargs)
-
     # A tensor of one number may have been on the CPU, and a GPU then takes it as a plain number.
     is_proved = all(x.ndim or x.dtype == dtype for x in tensors)
-    return by_rule(name, rule, tuple(tensors), emulated, native, is_proved=is_proved, dtype=dtype)
+    return by_rule(name, rule, tuple(tensors), emulated, is_proved=is_proved, dtype=dtype)
 
 
 def _is_beyond_float32(number: Any) -> bool:
@@ -164,9 +154,11 @@ def _laid_out_for(operands: Any, dtype: torch.dtype | None, *, is_contiguous: bo
     return torch.empty_like(reduce(torch.mul, operands), dtype=dtype, memory_format=layout)
 
 
-def _flattened(array: Floats, shape: tuple[int, ...], order: list[int]) -> Floats:
-    whole = array if array.shape == shape else np.broadcast_to(array, shape)
-    return whole.transpose(order).reshape(-1)
+def _flattened(operand: Tensor, output: Tensor) -> Floats:
+    """The operand's value for each of the output's, in the order of the output's memory."""
+    array = to_array(operand.to(output.dtype))
+    whole = array if array.shape == output.shape else np.broadcast_to(array, output.shape)
+    return whole.transpose(memory_order(output)).reshape(-1)
 
 
 def _result_dtype(args: Any, tensors: list[Tensor], name: str) -> torch.dtype | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from ulpscope.arithmetic.array_operations import where
 from ulpscope.arithmetic.formats import Floats
 from ulpscope.ops.elementwise import ADDITIONS, add_product, add_quotient, lerp, times_reciprocal
 from ulpscope.ops.rule import by_rule, filled
-from ulpscope.ops.tensors import has_no_gaps, in_memory_order, shared_dtype, to_array
+from ulpscope.ops.tensors import has_no_gaps, in_memory_order, shared_dtype, to_array, with_arrays
 from ulpscope.traces.calls import Match
 
 _CHUNK, _THREADS, _TOTALS = 65_536, 512, 4  # a block of threads takes one chunk of a tensor
@@ -44,32 +44,23 @@ def _read(operation: Any, formula: Callable[..., Any], *args: Any, **kwargs: Any
     if not count or any(len(column) != count for column in columns):
         return None
     tensors = [x for column in columns if isinstance(column[0], Tensor) for x in column]
-    numbers = [None if isinstance(column[0], Tensor) else column for column in columns]
+    numbers = [x for column in columns if not isinstance(column[0], Tensor) for x in column]
     shapes = [x.shape for x in args[0]]
     lists = (x for x in args[1:] if isinstance(x, list | tuple) and isinstance(x[0], Tensor))
     if not shared_dtype(*tensors) or any([x.shape for x in each] != shapes for each in lists):
         return None
     if any(isinstance(x, Tensor) and x.ndim for x in args):
         return None
-    if any(type(x) not in (int, float) for column in numbers if column for x in column):
+    if any(type(x) not in (int, float) for x in numbers):
         return None
-    is_list = [isinstance(each, list | tuple) for each in args]
 
-    def arguments(values: Any) -> list[Any]:
-        remaining = iter(values)
-        return [column or [*islice(remaining, count)] for column in numbers]
-
-    def emulated(*operands: Tensor) -> tuple[Tensor, ...]:
-        rows = zip(operands, zip(*arguments(map(to_array, operands)), strict=True), strict=False)
-        return tuple(filled(torch.empty_like(x), formula(*row, **kwargs)) for x, row in rows)
-
-    def native(*operands: Tensor) -> tuple[Tensor, ...]:
-        given = (x if many else x[0] for x, many in zip(arguments(operands), is_list, strict=True))
-        return tuple(torch_internals.plain_form(operation)(*given, **kwargs))
-
-    def returned(*outputs: Tensor) -> list[Tensor] | None:
+    def emulated() -> list[Tensor] | None:
+        outputs = [
+            filled(torch.empty_like(row[0]), formula(*with_arrays(row), **kwargs))
+            for row in zip(*columns, strict=True)
+        ]
         if not torch_internals.is_in_place(operation):
-            return [*outputs]
+            return outputs
         torch_internals.copy_each(args[0], outputs)
         return None
 
@@ -77,8 +68,7 @@ def _read(operation: Any, formula: Callable[..., Any], *args: Any, **kwargs: Any
     # If a tensor has gaps, PyTorch falls back on a loop, whose division rounds differently.
     is_proved = name != "foreach_div" or all(map(has_no_gaps, tensors))
     rule = "one formula in float32 for the whole list"
-    match = by_rule(name, rule, tuple(tensors), emulated, native, is_proved=is_proved)
-    return match._replace(returned=returned)
+    return by_rule(name, rule, tuple(tensors), emulated, is_proved=is_proved)
 
 
 def _sum_of_squares(chunk: Floats, has_remainder: bool) -> Floats:
@@ -100,15 +90,8 @@ def _read_norms(tensors: list[Tensor], order: float = 2, dtype: Any = None) -> M
         return filled(x.new_empty(()), np.sqrt(total))
 
     is_proved = all(has_no_gaps(x) and x.storage_offset() % _TOTALS == 0 for x in tensors)
-    match = by_rule(
-        "foreach_norm",
-        f"squares added in {_THREADS} threads",
-        tuple(tensors),
-        lambda *operands: tuple(map(length, operands)),
-        lambda *operands: tuple(torch_internals.NORM_OF_EACH(operands)),
-        is_proved=is_proved,
-    )
-    return match._replace(returned=lambda *outputs: [*outputs])
+    name, rule = "foreach_norm", f"squares added in {_THREADS} threads"
+    return by_rule(name, rule, tuple(tensors), lambda: [*map(length, tensors)], is_proved=is_proved)
 
 
 def _readers() -> dict[Any, Any]:

@@ -33,10 +33,7 @@ def _read_embedding(
     if by_frequency or indices.numel() > _MOST_INDICES:
         return None
 
-    def native(grad: Tensor, indices: Tensor) -> Any:
-        return aten.embedding_dense_backward(grad, indices, count, padding, False)
-
-    def emulated(grad: Tensor, indices: Tensor) -> Tensor:
+    def emulated() -> Tensor:
         ids = indices.long().flatten().numpy(force=True)
         rows = to_array(grad).reshape(len(ids), -1)
         totals = np.zeros((count, rows.shape[1]), np.float32)
@@ -47,7 +44,7 @@ def _read_embedding(
         totals[padding : padding + 1] = 0
         return filled(grad.new_empty(totals.shape), totals)
 
-    return by_rule("embedding_backward", _IN_ORDER, (grad, indices), emulated, native)
+    return by_rule("embedding_backward", _IN_ORDER, (grad, indices), emulated)
 
 
 def _read_max_pool(grad: Tensor, input: Tensor, *options: Any) -> Match | None:
@@ -55,31 +52,30 @@ def _read_max_pool(grad: Tensor, input: Tensor, *options: Any) -> Match | None:
     if not shared_dtype(grad, input):
         return None
 
-    def native(grad: Tensor, x: Tensor, winners: Tensor) -> Any:
-        return aten.max_pool2d_with_indices_backward(grad, x, *options, winners)
-
-    def emulated(grad: Tensor, x: Tensor, winners: Tensor) -> Tensor:
-        places, area = winners.flatten(-2).flatten(0, -2).numpy(force=True), x.shape[-2:].numel()
+    def emulated() -> Tensor:
+        output = aten.max_pool2d_with_indices_backward(grad, input, *options, winners)
+        places, area = (
+            winners.flatten(-2).flatten(0, -2).numpy(force=True),
+            input.shape[-2:].numel(),
+        )
         places = places + area * np.arange(len(places))[:, None]
-        totals = _sums_by(places.ravel(), to_array(grad).ravel(), x.numel())
-        return filled(native(grad, x, winners), totals)
+        totals = _sums_by(places.ravel(), to_array(grad).ravel(), input.numel())
+        return filled(output, totals)
 
-    return by_rule("max_pool2d_backward", _IN_ORDER, (grad, input, winners), emulated, native)
+    return by_rule("max_pool2d_backward", _IN_ORDER, (grad, input, winners), emulated)
 
 
 def _read_average_pool(grad: Tensor, input: Tensor, *options: Any) -> Match | None:
     if not shared_dtype(grad, input):
         return None
 
-    def native(grad: Tensor, x: Tensor) -> Any:
-        return aten.avg_pool2d_backward(grad, x, *options)
-
-    def emulated(grad: Tensor, x: Tensor) -> Tensor:
-        output, (rows, columns, counts) = native(grad, x), pooling_windows(x, grad, options)
-        shares = rounded(to_array(grad) / rounded(counts, x.dtype), x.dtype)
-        height, width = x.shape[-2:]
+    def emulated() -> Tensor:
+        output = aten.avg_pool2d_backward(grad, input, *options)
+        rows, columns, counts = pooling_windows(input, grad, options)
+        shares = rounded(to_array(grad) / rounded(counts, input.dtype), input.dtype)
+        height, width = input.shape[-2:]
         # The axes are reversed, for speed. A step outside the input adds into a spare line.
-        totals = np.zeros((width + 1, height + 1, *x.shape[-3::-1]), np.float32)
+        totals = np.zeros((width + 1, height + 1, *input.shape[-3::-1]), np.float32)
         # A value's windows add in order, and it lies furthest into the first of them.
         for down in reversed(steps_into(rows, height)):
             for across in reversed(steps_into(columns, width)):
@@ -88,8 +84,7 @@ def _read_average_pool(grad: Tensor, input: Tensor, *options: Any) -> Match | No
 
     # With padding, PyTorch 2.11's channels-last kernel puts gradients in other places than the CPU.
     is_proved = not (is_channels_last(input) and any(options[2]))
-    name = "avg_pool2d_backward"
-    return by_rule(name, _IN_ORDER, (grad, input), emulated, native, is_proved=is_proved)
+    return by_rule("avg_pool2d_backward", _IN_ORDER, (grad, input), emulated, is_proved=is_proved)
 
 
 READERS: dict[Any, Any] = {

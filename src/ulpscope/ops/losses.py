@@ -53,16 +53,14 @@ def _read_likelihood(
     threads = 1 << round(math.log2(len(input) // _ROWS_PER_THREAD or 1))
     threads = min(max(threads, lanes.WARP), _MOST_THREADS)
 
-    def native(*operands: Tensor | None) -> Any:
-        return aten.nll_loss_forward(*operands, reduction, ignored)
-
-    def emulated(x: Tensor, target: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor]:
-        loss, total_weight = native(x, target, weight)  # for PyTorch's own checks
+    def emulated() -> tuple[Tensor, Tensor]:
+        # PyTorch checks the arguments.
+        loss, total_weight = aten.nll_loss_forward(input, target, weight, reduction, ignored)
         rows, classes, picked = _picks(target, weight, ignored)
-        terms, weights = np.zeros((2, len(x)), np.float32)
-        terms[rows], weights[rows] = -to_array(x)[rows, classes], picked
-        if x.itemsize == 2 or reduction == _NONE:
-            terms, factors = rounded(terms * weights, x.dtype), None
+        terms, weights = np.zeros((2, len(input)), np.float32)
+        terms[rows], weights[rows] = -to_array(input)[rows, classes], picked
+        if input.itemsize == 2 or reduction == _NONE:
+            terms, factors = rounded(terms * weights, input.dtype), None
         else:
             factors = weights
         if reduction == _NONE:
@@ -73,7 +71,7 @@ def _read_likelihood(
         return filled(loss, value), filled(total_weight, divisor)
 
     rule = f"added in {threads:,} threads"
-    return by_rule("nll_loss", rule, (input, target, weight), emulated, native)
+    return by_rule("nll_loss", rule, (input, target, weight), emulated)
 
 
 def _read_likelihood_slope(
@@ -83,18 +81,20 @@ def _read_likelihood_slope(
     if not (_is_batch(input, target, weight) and shared_dtype(grad, input, total_weight)):
         return None
 
-    def native(x: Tensor, grad: Tensor, target: Tensor, weight: Any, total: Tensor) -> Any:
-        return aten.nll_loss_backward(grad, x, target, weight, reduction, ignored, total)
-
-    def emulated(x: Tensor, grad: Tensor, target: Tensor, weight: Any, total: Tensor) -> Tensor:
-        output, values = native(x, grad, target, weight, total), np.zeros(x.shape, np.float32)
+    def emulated() -> Tensor:
+        output = aten.nll_loss_backward(
+            grad, input, target, weight, reduction, ignored, total_weight
+        )
+        values = np.zeros(input.shape, np.float32)
         rows, classes, weights = _picks(target, weight, ignored)
-        shares = to_array(grad) / to_array(total) if reduction == _MEAN else to_array(grad)
-        values[rows, classes] = -weights * np.broadcast_to(rounded(shares, x.dtype), len(x))[rows]
+        shares = to_array(grad) / to_array(total_weight) if reduction == _MEAN else to_array(grad)
+        values[rows, classes] = (
+            -weights * np.broadcast_to(rounded(shares, input.dtype), len(input))[rows]
+        )
         return filled(output, values)
 
     operands = input, grad, target, weight, total_weight
-    return by_rule("nll_loss_backward", "one product for each row", operands, emulated, native)
+    return by_rule("nll_loss_backward", "one product for each row", operands, emulated)
 
 
 READERS: dict[Any, Any] = {

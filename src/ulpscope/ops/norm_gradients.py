@@ -43,28 +43,24 @@ def _read(
     if shared_dtype(*operands) != "fp32" or grad.shape != input.shape or not any(wanted):
         return None
 
-    def native(grad: Tensor, x: Tensor, *others: Tensor | None) -> tuple[Tensor, ...]:
-        found = aten.native_layer_norm_backward(grad, x, shape, *others, wanted)
-        return tuple(each for each, is_wanted in zip(found, wanted, strict=True) if is_wanted)
-
-    def emulated(*operands: Any) -> tuple[Tensor, ...]:
-        grad, x, mean, scale = (to_array(y).reshape(operands[2].numel(), -1) for y in operands[:4])
-        weight = np.float32(1) if operands[4] is None else to_array(operands[4]).reshape(width)
-        gradients: tuple[Callable[[], Floats], ...] = (
-            lambda: _input_gradient(grad, x - mean, scale, weight),
-            lambda: _column_sums(grad * (x - mean), scale.T),
-            lambda: _column_sums(grad),
+    def emulated() -> tuple[Tensor | None, ...]:
+        outputs = aten.native_layer_norm_backward(grad, input, shape, *operands[2:], wanted)
+        grads, x, means, scales = (
+            to_array(each).reshape(mean.numel(), -1) for each in (grad, input, mean, scale)
         )
-        chosen = (each for each, is_wanted in zip(gradients, wanted, strict=True) if is_wanted)
-        return tuple(filled(y, each()) for y, each in zip(native(*operands), chosen, strict=True))
-
-    def returned(*outputs: Tensor) -> tuple[Tensor | None, ...]:
-        remaining = iter(outputs)
-        return tuple(next(remaining) if is_wanted else None for is_wanted in wanted)
+        gain = np.float32(1) if weight is None else to_array(weight).reshape(width)
+        gradients: tuple[Callable[[], Floats], ...] = (
+            lambda: _input_gradient(grads, x - means, scales, gain),
+            lambda: _column_sums(grads * (x - means), scales.T),
+            lambda: _column_sums(grads),
+        )
+        return tuple(
+            filled(output, gradient()) if is_wanted else None
+            for output, gradient, is_wanted in zip(outputs, gradients, wanted, strict=True)
+        )
 
     rule, is_proved = f"each row added in {_THREADS} threads", mean.numel() <= _MOST_ROWS
-    match = by_rule("layer_norm_backward", rule, operands, emulated, native, is_proved=is_proved)
-    return match._replace(returned=returned)
+    return by_rule("layer_norm_backward", rule, operands, emulated, is_proved=is_proved)
 
 
 READERS = {aten.native_layer_norm_backward.default: _read}

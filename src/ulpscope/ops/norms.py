@@ -45,8 +45,8 @@ def _read_layer_norm(
     has_vectors = _reads_vectors(width, input, weight, bias)
     threads, run = (_VECTOR_THREADS, _VECTOR) if has_vectors else (_PLAIN_THREADS, 1)
 
-    def emulated(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, ...]:
-        rows = to_array(x).reshape(-1, width)
+    def emulated() -> tuple[Tensor, ...]:
+        rows = to_array(input).reshape(-1, width)
         mean, variance = lanes.mean_and_variance(rows, threads, run)
         gaps, scale = rows - mean[:, None], rsqrt(variance + eps)[:, None]
         shift = _values(bias, _NOTHING if has_vectors else 0)
@@ -54,17 +54,14 @@ def _read_layer_norm(
             values = fma(gaps, scale, shift)
         else:
             values = fma(gaps * scale, _values(weight, 1), shift)
-        small = *x.shape[: -len(shape)], *[1] * len(shape)
-        parts = (x.shape, values), (small, mean), (small, scale)
-        return tuple(filled(x.new_empty(size), part) for size, part in parts)
-
-    def native(x: Tensor, *affine: Tensor | None) -> Any:
-        return aten.native_layer_norm(x, shape, *affine, eps)
+        small = *input.shape[: -len(shape)], *[1] * len(shape)
+        parts = (input.shape, values), (small, mean), (small, scale)
+        return tuple(filled(input.new_empty(size), part) for size, part in parts)
 
     rule = f"Welford's mean and variance in {threads} threads"
     # With a bias alone, the compiler fused the last addition for only some of a vector's values.
     is_proved = not (has_vectors and weight is None and bias is not None)
-    return by_rule("layer_norm", rule, (input, weight, bias), emulated, native, is_proved=is_proved)
+    return by_rule("layer_norm", rule, (input, weight, bias), emulated, is_proved=is_proved)
 
 
 def _read_rms_norm(
@@ -75,8 +72,8 @@ def _read_rms_norm(
     has_vectors = _reads_vectors(width, input, weight)
     eps = torch.finfo(torch.float32).eps if eps is None else eps
 
-    def emulated(x: Tensor, weight: Tensor | None) -> Tensor:
-        rows = to_array(x).reshape(-1, width)
+    def emulated() -> Tensor:
+        rows = to_array(input).reshape(-1, width)
         mean_square: Any
         if has_vectors:
             squares = lanes.lane_totals(rows, _VECTOR_THREADS, _VECTOR, factors=rows)
@@ -85,18 +82,16 @@ def _read_rms_norm(
             mean, variance = lanes.mean_and_variance(rows, _PLAIN_THREADS)
             mean_square = fma(mean, mean, variance)
         values = rows * rsqrt(mean_square + eps)[:, None] * _values(weight, 1)
-        return filled(x.new_empty(x.shape), values)
+        return filled(input.new_empty(input.shape), values)
 
     rule = f"the mean square in {_VECTOR_THREADS if has_vectors else _PLAIN_THREADS} threads"
-    return by_rule(
-        "rms_norm", rule, (input, weight), emulated, lambda x, w: torch.rms_norm(x, shape, w, eps)
-    )
+    return by_rule("rms_norm", rule, (input, weight), emulated)
 
 
 def _read_group_norm(
-    input: Tensor, weight: Tensor | None, bias: Tensor | None, *sizes_and_eps: Any
-) -> Match | None:
-    batch, channels, area, groups, eps = sizes_and_eps
+    input: Tensor, weight: Tensor | None, bias: Tensor | None,
+    batch: int, channels: int, area: int, groups: int, eps: float,
+) -> Match | None:  # fmt: skip
     if not shared_dtype(input, weight, bias) or groups < 1 or channels % groups:
         return None
     has_valid_affine = all(x is None or x.shape == (channels,) for x in (weight, bias))
@@ -104,11 +99,13 @@ def _read_group_norm(
         return None
     threads = lanes.WARP if channels // groups * area < _PLAIN_THREADS else _PLAIN_THREADS
 
-    def emulated(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, ...]:
-        rows = to_array(x).reshape(batch, groups, -1)
+    def emulated() -> tuple[Tensor, ...]:
+        rows = to_array(input).reshape(batch, groups, -1)
         mean, variance = lanes.mean_and_variance(rows, threads)
         # The statistics, and eps too, pass through memory in the input's dtype.
-        mean, scale = (rounded(y, x.dtype) for y in (mean, rsqrt(variance + rounded(eps, x.dtype))))
+        mean, scale = (
+            rounded(y, input.dtype) for y in (mean, rsqrt(variance + rounded(eps, input.dtype)))
+        )
         cells = rows.reshape(batch, groups, -1, area)
         centre, factor = mean[..., None, None], scale[..., None, None]
         gain, shift = _values(weight, 1, groups, -1, 1), _values(bias, _NOTHING, groups, -1, 1)
@@ -118,14 +115,11 @@ def _read_group_norm(
             values = fma((cells - centre) * factor, gain, shift)
         else:
             values = fma(factor * gain, cells, (shift + 0) - factor * gain * centre)
-        parts = (x.shape, values), (mean.shape, mean), (mean.shape, scale)
-        return tuple(filled(x.new_empty(size), part) for size, part in parts)
-
-    def native(*operands: Tensor | None) -> Any:
-        return aten.native_group_norm(*operands, *sizes_and_eps)
+        parts = (input.shape, values), (mean.shape, mean), (mean.shape, scale)
+        return tuple(filled(input.new_empty(size), part) for size, part in parts)
 
     rule = f"Welford's mean and variance in {threads} threads"
-    return by_rule("group_norm", rule, (input, weight, bias), emulated, native)
+    return by_rule("group_norm", rule, (input, weight, bias), emulated)
 
 
 READERS = {

@@ -100,8 +100,6 @@ def read_short_sum(
         return None
     shape = math.prod(before), count, math.prod(after)
     is_usual = tensors.are_aligned(input) and not tensors.kernels_may_differ(name)
-    return Match(
-        SumCall(shape, name, is_usual),
-        (input.view(shape),),
-        lambda output: output.view(*before, *[1] * keepdim, *after),
-    )
+    call, operands = SumCall(shape, name, is_usual), (input.view(shape),)
+    summed = (*before, 1, *after) if keepdim else (*before, *after)
+    return Match(call, operands, lambda plan: call.replay(plan, operands)[0].view(summed), call.run)

@@ -1,7 +1,7 @@
 """A call of one of PyTorch's own kernels, which are launched by rules that hold for any shape."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,6 @@ class RuleCall(Call):
     dtype: str
     rule: str  # what the GPU does, as a phrase
     is_proved: bool
-    # Both take the operands. They hold settings such as eps, which choose no kernel.
-    emulated: Callable[..., Any] = field(compare=False, repr=False)
-    native: Callable[..., Any] = field(compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.name} of {shape_text(self.shape) or 'a number'}, {FORMATS[self.dtype].label}"
@@ -30,21 +27,21 @@ class RuleCall(Call):
     def plan_on(self, gpu: KnownGpu) -> Planned:
         return Planned(self.rule, self.is_proved and gpu.follows_known_rules)
 
-    @np.errstate(all="ignore")
-    def replay(self, plan: Any, operands: Operands) -> Outputs:
-        return _as_tuple(self.emulated(*operands))
-
-    def run(self, operands: Operands) -> Outputs:
-        return _as_tuple(self.native(*operands))
-
 
 def by_rule(
-    name: str, rule: str, operands: Any, emulated: Callable[..., Any], native: Callable[..., Any],
+    name: str, rule: str, operands: Operands, emulated: Callable[[], Any],
     *, is_proved: bool = True, dtype: torch.dtype | None = None,
+    run: Callable[[Any], Outputs] | None = None,
 ) -> Match:  # fmt: skip
-    """The two functions must not hold on to tensors, since a trace keeps the call."""
-    shape, dtype_name = tuple(operands[0].shape), DTYPE_NAMES[dtype or operands[0].dtype]
-    return Match(RuleCall(name, shape, dtype_name, rule, is_proved, emulated, native), operands)
+    """`emulated` computes what PyTorch's operation returns. For `run`, see `Match`."""
+
+    def replay(_plan: str) -> Any:
+        with np.errstate(all="ignore"):
+            return emulated()
+
+    first: Any = operands[0]
+    call = RuleCall(name, tuple(first.shape), DTYPE_NAMES[dtype or first.dtype], rule, is_proved)
+    return Match(call, operands, replay, run)
 
 
 def filled(tensor: Tensor, values: Floats) -> Tensor:
@@ -62,7 +59,3 @@ def rounded(values: Any, dtype: torch.dtype) -> Floats:
     if dtype == torch.float32:
         return np.asarray(values, np.float32)
     return to_array(torch.from_numpy(np.array(values, np.float32)).to(dtype))
-
-
-def _as_tuple(outputs: Any) -> Outputs:
-    return outputs if isinstance(outputs, tuple) else (outputs,)

@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from ulpscope.arithmetic import philox
 from ulpscope.arithmetic.lanes import WARP, by_warps
-from ulpscope.ops.draws import Card, draw_call, drawn_like, exponential, take_words
+from ulpscope.ops.draws import Card, as_draw, drawn_like, exponential, take_words
 from ulpscope.ops.tensors import shared_dtype
-from ulpscope.traces.calls import Match, Outputs
+from ulpscope.traces.calls import Match
 
 _MULTINOMIAL = torch.ops.aten.multinomial.default
 _BLOCK = 128  # threads in a block; each row gets a whole number of blocks
@@ -29,16 +29,14 @@ def _read(
         return None
     options, uses_totals = weights.shape[-1], replacement and count > 1
 
-    def native(x: Tensor, **source: Any) -> Any:
-        return _MULTINOMIAL(x, count, replacement, **source)
-
-    def draw(card: Card, x: Tensor) -> Outputs:
-        shape = native(x, generator=torch.Generator()).shape  # PyTorch checks the arguments
+    def draw(card: Card) -> Tensor:
+        # PyTorch checks the arguments.
+        shape = _MULTINOMIAL(weights, count, replacement, generator=torch.Generator()).shape
         if uses_totals:
-            return (_by_running_totals(x.reshape(-1, options), count).reshape(shape),)
+            return _by_running_totals(weights.reshape(-1, options), count).reshape(shape)
         # Each option waits for a random time, shorter if it weighs more, and the quickest win.
-        speeds = x / drawn_like(x, exponential(card, x))
-        return (_quickest(speeds.reshape(-1, options), count).reshape(shape),)
+        speeds = weights / drawn_like(weights, exponential(card, weights))
+        return _quickest(speeds.reshape(-1, options), count).reshape(shape)
 
     # If a single row needs several blocks, the order of adding depends on which is ready first.
     # Deterministic mode has another scan for a single row.
@@ -46,7 +44,7 @@ def _read(
         weights.nbytes <= _BLOCK * _RUN_BYTES and not torch.are_deterministic_algorithms_enabled()
     )
     is_proved &= not weights.signbit().any()  # a GPU may rank −0 below +0
-    return Match(draw_call(_MULTINOMIAL, weights, draw, native, is_proved), (weights,))
+    return as_draw(_MULTINOMIAL, (weights,), draw, is_proved)
 
 
 def _quickest(speeds: Tensor, count: int) -> Tensor:

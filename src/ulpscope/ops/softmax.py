@@ -15,8 +15,9 @@ from ulpscope.arithmetic.formats import Floats
 from ulpscope.arithmetic.functions import exp, log
 from ulpscope.ops.rule import by_rule, filled, rounded
 from ulpscope.ops.tensors import shared_dtype, to_array
+from ulpscope.text import counted
 from ulpscope.torch_internals import LOG_SOFTMAX_GRADIENT, SOFTMAX_GRADIENT
-from ulpscope.traces.calls import Match
+from ulpscope.traces.calls import Match, Outputs
 
 aten = torch.ops.aten
 _BLOCK = 1024  # threads
@@ -58,20 +59,21 @@ def _read(name: str, input: Tensor, axis: int, widens: bool = False) -> Match | 
     offset = int(input.storage_offset()) if input.is_contiguous() else 0
     threads, add = _adder(length, inner, input.itemsize, offset, widens)
 
-    def emulated(x: Tensor) -> Tensor:
-        rows = to_array(x).reshape(-1, length, inner).mT
+    def emulated() -> Tensor:
+        rows = to_array(input).reshape(-1, length, inner).mT
         shifted = rows - rows.max(-1, keepdims=True)
         powers = exp(shifted)
         totals = add(powers)[..., None]
         values = shifted - log(totals) if name == "log_softmax" else powers / totals
-        return filled(x.new_empty(x.shape, dtype=torch.float32 if widens else None), values.mT)
+        output = input.new_empty(input.shape, dtype=torch.float32 if widens else None)
+        return filled(output, values.mT)
 
-    def native(x: Tensor) -> Tensor:
-        wide = torch.promote_types(x.dtype, torch.float32) if widens else None
-        return (x.log_softmax if name == "log_softmax" else x.softmax)(axis, wide)
+    def run(operands: Any) -> Outputs:
+        (x,) = operands  # the CPU has no kernel that widens, and float64 must stay so
+        return (getattr(x, name)(axis, torch.promote_types(x.dtype, torch.float32)),)
 
-    rule = f"CUDA's exp, added up in {threads:,} lane{'s' * (threads > 1)}"
-    return by_rule(name, rule, (input,), emulated, native)
+    rule = f"CUDA's exp, added up in {counted(threads, 'lane')}"
+    return by_rule(name, rule, (input,), emulated, run=run if widens else None)
 
 
 def _read_gradient(
@@ -84,7 +86,7 @@ def _read_gradient(
     is_log = operation is LOG_SOFTMAX_GRADIENT
     threads, add = _adder(min(length, _BLOCK) if inner == 1 else length, inner, 4, 0, False)
 
-    def emulated(grad: Tensor, output: Tensor) -> Tensor:
+    def emulated() -> Tensor:
         terms, values = (to_array(x).reshape(-1, length, inner).mT for x in (grad, output))
         terms, shares = (terms, exp(values)) if is_log else (rounded(terms * values, dtype), values)
         return filled(grad.new_empty(grad.shape), fma(-shares, add(terms)[..., None], terms).mT)
@@ -92,14 +94,9 @@ def _read_gradient(
     # A longer row is added in an order that is not known. But after a cross-entropy it has only one
     # term, and two add alike in any order.
     is_proved = inner > 1 or length <= _BLOCK or bool(grad.count_nonzero(axis).max() <= 2)
-    return by_rule(
-        f"{'log_' * is_log}softmax_backward",
-        f"added up in {threads:,} lane{'s' * (threads > 1)}",
-        (grad, output),
-        emulated,
-        lambda grad, output: operation(grad, output, axis, grad.dtype),
-        is_proved=is_proved,
-    )
+    name = "log_softmax_backward" if is_log else "softmax_backward"
+    rule = f"added up in {counted(threads, 'lane')}"
+    return by_rule(name, rule, (grad, output), emulated, is_proved=is_proved)
 
 
 def _read_widening(

@@ -14,7 +14,7 @@ from ulpscope.arithmetic.reduction import Axis, row_sums, sharing_of
 from ulpscope.ops import reduce
 from ulpscope.ops.rule import by_rule, filled, rounded
 from ulpscope.ops.tensors import DTYPE_NAMES, is_channels_last, shared_dtype, to_array
-from ulpscope.traces.calls import Match
+from ulpscope.traces.calls import Match, Outputs
 
 aten = torch.ops.aten
 _IN_ORDER = "each window added in order"
@@ -45,8 +45,8 @@ def _read_reduction(
         1 if i in chosen else size for i, size in enumerate(sizes) if keepdim or i not in chosen
     ]
 
-    def emulated(x: Tensor) -> Tensor:
-        rows = to_array(x).transpose(order).reshape(math.prod(shape), -1)
+    def emulated() -> Tensor:
+        rows = to_array(input).transpose(order).reshape(math.prod(shape), -1)
         if sharing.vector and any(
             each % sharing.vector for each in (offset, *(a.stride for a in kept_axes))
         ):
@@ -62,18 +62,19 @@ def _read_reduction(
         totals = np.sqrt(totals) if is_length else totals
         if name == "mean":
             totals = totals * (np.float32(len(rows)) / np.float32(rows.size))
-        return filled(x.new_empty(shape, dtype=result_dtype), totals)
+        return filled(input.new_empty(shape, dtype=result_dtype), totals)
 
-    def native(x: Tensor) -> Any:
-        if is_length:
-            return torch.linalg.vector_norm(x, 2, axes, keepdim)
-        return getattr(x, name)(axes, keepdim, dtype=None if x.itemsize == 8 else dtype)
+    def run(operands: Any) -> Outputs:
+        (x,) = operands  # in float64, it must stay so
+        return (getattr(x, name)(axes, keepdim, dtype=None if x.itemsize == 8 else dtype),)
 
     # PyTorch cuts an input of 2 GB into parts, and orders overlapping axes by other means.
     span = sum(size * stride for size, stride in (*summed_axes, *kept_axes)) * input.itemsize
     distinct = {axis.stride for axis in summed_axes} - {0}
     is_proved = span < 2**31 and (len(summed) < 2 or len(distinct) == len(summed))
-    return by_rule(name, str(sharing), (input,), emulated, native, is_proved=is_proved)
+    return by_rule(
+        name, str(sharing), (input,), emulated, is_proved=is_proved, run=run if dtype else None
+    )
 
 
 def _read_length(
@@ -107,16 +108,16 @@ def _window_sums(x: Floats, rows: Any, columns: Any) -> Floats:
 
 
 def _pooling(
-    operation: Any, input: Tensor, options: Any, average: Callable[[Tensor, Tensor], Floats]
+    operation: Any, input: Tensor, options: Any, average: Callable[[Tensor], Floats]
 ) -> Match | None:
-    def emulated(x: Tensor) -> Tensor:
-        output = operation(x, *options)  # for its shape and layout, and PyTorch's own checks
-        return filled(output, average(x, output))
+    def emulated() -> Tensor:
+        output = operation(input, *options)  # for its shape and layout, and PyTorch's own checks
+        return filled(output, average(output))
 
     if not shared_dtype(input):
         return None
     name = operation.overloadpacket.__name__.lstrip("_")
-    return by_rule(name, _IN_ORDER, (input,), emulated, lambda x: operation(x, *options))
+    return by_rule(name, _IN_ORDER, (input,), emulated)
 
 
 def pooling_windows(input: Tensor, output: Tensor, options: Any) -> tuple[Any, Any, Floats]:
@@ -135,23 +136,25 @@ def pooling_windows(input: Tensor, output: Tensor, options: Any) -> tuple[Any, A
 
 
 def _read_average_pool(input: Tensor, *options: Any) -> Match | None:
-    def average(x: Tensor, output: Tensor) -> Floats:
-        rows, columns, counts = pooling_windows(x, output, options)
-        return _window_sums(to_array(x), rows, columns) / counts
+    def average(output: Tensor) -> Floats:
+        rows, columns, counts = pooling_windows(input, output, options)
+        return _window_sums(to_array(input), rows, columns) / counts
 
     return _pooling(aten.avg_pool2d.default, input, options, average)
 
 
 def _read_adaptive_pool(input: Tensor, size: list[int]) -> Match | None:
-    def average(x: Tensor, output: Tensor) -> Floats:
+    def average(output: Tensor) -> Floats:
         windows = []
         for axis in (-2, -1):
-            edges = np.arange(size[axis] + 1) * x.shape[axis]
+            edges = np.arange(size[axis] + 1) * input.shape[axis]
             windows.append((edges[:-1] // size[axis], -(-edges[1:] // size[axis])))
         heights, widths = ((ends - starts).astype(np.float32) for starts, ends in windows)
-        totals = _window_sums(to_array(x), windows[0], windows[1])
-        if x.ndim == 4 and is_channels_last(x):  # this kernel holds 1/n in the tensor's dtype
-            return totals * rounded(1 / np.outer(heights, widths), x.dtype)
+        totals = _window_sums(to_array(input), windows[0], windows[1])
+        if input.ndim == 4 and is_channels_last(
+            input
+        ):  # this kernel holds 1/n in the tensor's dtype
+            return totals * rounded(1 / np.outer(heights, widths), input.dtype)
         return np.asarray(totals / heights[:, None] / widths)
 
     if not all(size):

@@ -81,6 +81,11 @@ def to_array(tensor: Tensor) -> Floats:
     return tensor.float().numpy(force=True)
 
 
+def with_arrays(args: Any) -> list[Any]:
+    """An operation's arguments, with an array in place of each tensor."""
+    return [to_array(x) if isinstance(x, Tensor) else x for x in args]
+
+
 def as_stored(tensor: Tensor) -> NDArray[Any]:
     """A view of a CPU tensor's memory. After `Tensor.numpy()`, it could never be resized again."""
     strides = None

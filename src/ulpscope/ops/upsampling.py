@@ -37,26 +37,28 @@ def _read(
     if not shared_dtype(input):
         return None
 
-    def native(x: Tensor) -> Any:
-        return _BILINEAR(x, size, corners, down, across)
-
-    def emulated(x: Tensor) -> Tensor:
-        output, values = native(x), to_array(x)  # for its layout, and PyTorch's own checks
-        if x.shape == output.shape:
+    def emulated() -> Tensor:
+        output = _BILINEAR(input, size, corners, down, across)  # for its layout, and its checks
+        values = to_array(input)
+        if input.shape == output.shape:
             return filled(output, values)
-        left, right, share = _sources(x.shape[-1], size[1], corners, across)
+        left, right, share = _sources(input.shape[-1], size[1], corners, across)
         across_rows = fma(1 - share, values[..., left], share * values[..., right])
         upper = across_rows
-        if x.dtype == torch.float32 and is_channels_last(x) and x.shape[1] >= _MANY_CHANNELS:
+        if (
+            input.dtype == torch.float32
+            and is_channels_last(input)
+            and input.shape[1] >= _MANY_CHANNELS
+        ):
             # In this kernel, the compiler fused the upper row's other product.
             upper = fma(share, values[..., right], (1 - share) * values[..., left])
-        top, bottom, share = _sources(x.shape[-2], size[0], corners, down)
+        top, bottom, share = _sources(input.shape[-2], size[0], corners, down)
         share = share[:, None]
         return filled(
             output, fma(1 - share, upper[..., top, :], share * across_rows[..., bottom, :])
         )
 
-    return by_rule("bilinear upsampling", "along rows, then down", (input,), emulated, native)
+    return by_rule("bilinear upsampling", "along rows, then down", (input,), emulated)
 
 
 READERS = {_BILINEAR: _read}

@@ -75,22 +75,6 @@ class Call(ABC):
     def plan_on(self, gpu: KnownGpu) -> Planned:
         """The plan when no recording holds an exact one: by a rule, or else an estimate."""
 
-    @abstractmethod
-    def replay(self, plan: Any, operands: Operands) -> Outputs:
-        """The outputs by `plan`, computed on the CPU."""
-
-    @abstractmethod
-    def run(self, operands: Operands) -> Outputs:
-        """Make the call with PyTorch, under the flags that it names."""
-
-    def in_float64(self, operands: Operands) -> Outputs:
-        """The answer that both a CPU and a GPU are scored against."""
-
-        def widened(tensor: Tensor) -> Tensor:
-            return tensor.cpu().double() if tensor.is_floating_point() else tensor.cpu()
-
-        return self.run(tuple(None if each is None else widened(each) for each in operands))
-
     def rounds_to_tf32(self, device: torch.device) -> bool:
         """Whether a real device's kernel does so, judged from its numbers and not from flags."""
         return False
@@ -101,7 +85,15 @@ class Call(ABC):
 
 
 class RecordedCall(Call):
-    """A call whose plan a recording can hold."""
+    """A call whose plan a recording can hold. It can be made again from its operands alone."""
+
+    @abstractmethod
+    def replay(self, plan: Any, operands: Operands) -> Outputs:
+        """The outputs by `plan`, computed on the CPU."""
+
+    @abstractmethod
+    def run(self, operands: Operands) -> Outputs:
+        """Make the call with PyTorch, under the flags that it names."""
 
     @property
     @abstractmethod
@@ -122,8 +114,11 @@ class Match(NamedTuple):
 
     call: Call
     operands: Operands
-    # From the call's outputs to what PyTorch's operation returns, which may have other shapes.
-    returned: Callable[..., Any] = lambda *outputs: outputs[0] if len(outputs) == 1 else outputs
+    # Takes a plan for the call, and computes on the CPU what PyTorch's operation would return.
+    replay: Callable[[Any], Any]
+    # Makes the call with PyTorch, on other operands. It is needed only where the operation itself
+    # would not do, with those operands in place of its tensors. It must hold no tensor.
+    run: Callable[[Operands], Outputs] | None = None
 
 
 def tensors_among(value: Any) -> list[Tensor]:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 from ulpscope import torch_internals
 from ulpscope.traces import agreement, gpu_generator, mixing, residence, writes
-from ulpscope.traces.calls import Match, is_dense, tensors_among
+from ulpscope.traces.calls import Match, Operands, Outputs, is_dense, tensors_among
 from ulpscope.traces.events import Event, TensorLayout, Trace
 from ulpscope.traces.provenance import Source
 from ulpscope.traces.residence import Placement
@@ -71,8 +72,8 @@ class Table:
         if not (match and is_alike and target.is_floating_point()):
             return None
 
-        def written(*outputs: Tensor) -> Tensor:
-            value = match.returned(*outputs)
+        def written(plan: Any) -> Tensor:
+            value = match.replay(plan)
             if value.shape != target.shape and "out" not in kwargs:
                 raise RuntimeError(f"a result of shape {[*value.shape]} can't be written in place")
             if torch_internals.shares_memory(target, args):
@@ -81,7 +82,7 @@ class Table:
                 target.resize_(value.shape)
             return target.copy_(value)
 
-        return match._replace(returned=written)
+        return match._replace(replay=written)
 
     @cached_property
     def caught_whole(self) -> list[Any]:
@@ -231,10 +232,9 @@ class Capture(torch_internals.DispatchMode):
             output, event = self._perform(match, lambda: operation(*args, **kwargs))
             if trace.admits(match.call):
                 if trace.keeps_tensors:
-                    event.operands, event.results = (
-                        operands,
-                        tuple(map(_copy, tensors_among(output))),
-                    )
+                    event.operands = operands
+                    event.results = tuple(map(_copy, tensors_among(output)))
+                    event.run = match.run or _on_other_operands(operation, kept, args, kwargs)
                 self._add(event, operation, args, output)
         finally:
             trace.is_paused = False
@@ -275,6 +275,21 @@ class _WithValues(torch.autograd.Function):
 def _layouts(value: Any) -> tuple[TensorLayout, ...]:
     tensors = [x for x in tensors_among(value) if not x.is_nested]
     return tuple(TensorLayout(tuple(x.shape), x.dtype) for x in tensors)
+
+
+def _on_other_operands(
+    operation: Any, operands: Operands, args: Any, kwargs: Any
+) -> Callable[[Operands], Outputs]:
+    """The same call, but not in place, as a function of its operands. It holds no tensor."""
+    pickers = {id(x): itemgetter(at) for at, x in enumerate(operands)}
+    blanks = torch_internals.tree_map_only(Tensor, lambda x: pickers[id(x)], args)
+    options = {name: each for name, each in kwargs.items() if name != "out"}
+
+    def run(others: Operands) -> Outputs:
+        given = torch_internals.tree_map_only(itemgetter, lambda pick: pick(others), blanks)
+        return tuple(tensors_among(torch_internals.plain_form(operation)(*given, **options)))
+
+    return run
 
 
 def _copy(tensor: Tensor) -> Tensor:

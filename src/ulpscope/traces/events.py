@@ -1,6 +1,6 @@
 """A trace: the list of what one run did."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -43,9 +43,19 @@ class Event:
     # Copies of the tensors, for a call in the table, if they were asked for.
     operands: Operands = ()
     results: Outputs = ()
+    run: Callable[[Operands], Outputs] | None = None  # makes the call again, on any such operands
     # The user's line that led to it, and the flags in force there, if the trace keeps places.
     place: Place | None = None
     flags: Flags | None = None
+
+    def in_float64(self, operands: Operands) -> Outputs:
+        """The call's exact answer, which both a CPU and a GPU are scored against."""
+
+        def widened(tensor: torch.Tensor) -> torch.Tensor:
+            return tensor.cpu().double() if tensor.is_floating_point() else tensor.cpu()
+
+        assert self.run is not None
+        return self.run(tuple(None if each is None else widened(each) for each in operands))
 
 
 class ModuleCall(NamedTuple):

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.attention import SDPBackend
 
 from ulpscope import torch_internals
@@ -18,7 +17,7 @@ from ulpscope.ops.attention.kernels import Cudnn, Efficient, Flash, Kernel, Prob
 from ulpscope.ops.rule import filled
 from ulpscope.ops.tensors import Shape, are_aligned, are_plain, shape_text, shared_dtype, to_array
 from ulpscope.traces import gpu_generator
-from ulpscope.traces.calls import Call, KnownGpu, Match, Outputs, Planned
+from ulpscope.traces.calls import Call, KnownGpu, Match, Planned
 from ulpscope.traces.capture import note_guess
 from ulpscope.traces.rehearsal import rehearse
 
@@ -80,7 +79,7 @@ class AttentionCall(Call):
         return keys > tile and batch * heads * math.ceil(queries / 64) < 0.8 * _FLASH_SLOTS
 
     @np.errstate(all="ignore")
-    def replay(self, plan: Kernel, operands: Any) -> Outputs:
+    def replay(self, plan: Kernel, operands: Any) -> Tensor:
         query, key, value, mask = operands
         batch, heads, queries, _ = self.query_shape
 
@@ -100,12 +99,7 @@ class AttentionCall(Call):
         output = query.new_empty(batch, heads, queries, self.value_shape[3])
         if is_by_token:
             output = output.view(batch, queries, heads, -1).transpose(1, 2)
-        return (filled(output, values),)
-
-    def run(self, operands: Any) -> Outputs:
-        is_shared = self.query_shape[1] != self.value_shape[1]
-        options: Any = {"is_causal": self.is_causal, "scale": self.scale, "enable_gqa": is_shared}
-        return (functional.scaled_dot_product_attention(*operands, **options),)
+        return filled(output, values)
 
 
 def _able_backends(query: Tensor, key: Tensor, value: Tensor, mask: Any, is_causal: bool) -> Any:
@@ -168,7 +162,7 @@ def _read(
     shapes, dtype = (tuple(query.shape), tuple(value.shape)), shared_dtype(query) or ""
     fused = tuple(each for each in backends if each != _MATH)
     call = AttentionCall(*shapes, dtype, attn_mask is not None, is_causal, scale, fused, is_usual)
-    return Match(call, operands)
+    return Match(call, operands, lambda plan: call.replay(plan, operands))
 
 
 def _in_parts(

@@ -62,7 +62,7 @@ def _product(
     in_fp16 = dtype == "fp16" and bool(torch.backends.cuda.matmul.allow_fp16_accumulation)
     is_usual = layout is not None and not in_fp16
     call = _known_call(geometry, dtype, tf32, bias is not None, layout or "", is_usual, in_fp16)
-    return Match(call, operands)
+    return _matched(call, operands)
 
 
 def _as_passed_on(matrix: Tensor) -> Tensor:
@@ -100,8 +100,12 @@ def _with_bias(
     return match
 
 
+def _matched(call: DotCall, operands: DotOperands) -> Match:
+    return Match(call, operands, lambda plan: call.replay(plan, operands)[0], call.run)
+
+
 def _reshaped(match: Match | None, reshape: Callable[[Tensor], Tensor]) -> Match | None:
-    return match and match._replace(returned=reshape)
+    return match and match._replace(replay=lambda plan: reshape(match.replay(plan)))
 
 
 def _matrix_vector(matrix: Tensor, vector: Tensor) -> Match | None:
@@ -152,7 +156,7 @@ def _convolution(
     # Without cuDNN, a convolution is unfolded and handed to cuBLAS.
     tf32 = dtype == "fp32" and tf32_allowed("conv" if cudnn.enabled else "matmul")
     layout: Layout = "channels_last" if is_last else ""
-    match = Match(DotCall(geometry, dtype, tf32, bias is not None, layout, is_usual), operands)
+    match = _matched(DotCall(geometry, dtype, tf32, bias is not None, layout, is_usual), operands)
     return _reshaped(match, lambda output: output.squeeze(2).contiguous()) if is_1d else match
 
 

@@ -33,10 +33,10 @@ def one_layer(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     """The error that one call adds, when every side is given the inputs that the device had."""
     event = yield from layers_call(entry, params, device)
     provenance = Provenance(event.source if event else Source.MEASURED, device.name)
-    if not (event and event.call and event.results[0].is_floating_point()):
+    if not (event and event.run and event.results[0].is_floating_point()):
         return Result("This layer makes no call that can be run again by itself.", provenance)
     outputs = []
-    for compute in (event.call.in_float64, event.call.run, lambda _: event.results):
+    for compute in (event.in_float64, event.run, lambda _: event.results):
         yield Progress(0.8, "Running that layer by itself")
         outputs.append(compute(event.operands)[0].flatten()[:_MOST_OF_A_LAYER])
     yield Progress(0.9, "Comparing")
