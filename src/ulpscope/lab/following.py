@@ -116,7 +116,7 @@ def follow_event(
 
     The device's side is the event's own output. The CPU makes the same call on the same operands.
     """
-    if not ((call := event.call) and can_follow(event)):
+    if not (isinstance(call := event.call, DotCall) and can_follow(event)):
         raise InputError("only a float32 matmul or conv can be followed")
     operands = tuple(None if each is None else each.cpu() for each in event.operands)
     on_cpu = yield from _side_of(cpu_device(), Run("CPU", lambda *x: call.run(x)[0], operands))

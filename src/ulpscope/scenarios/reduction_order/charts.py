@@ -79,7 +79,7 @@ def orders_drawn(params: Params) -> list[theme.Chart]:
     """Each order that has a shape of its own, on a list short enough to follow."""
     small = replace(params, lanes=min(params.lanes, 4), slices=min(params.slices, 4))
     return [
-        trees.tree_shape(tree_table(tree_of(order, small, 12)), label, [], theme.BLUE, 220)
+        trees.tree_shape(tree_table(tree_of(order, small, 12)), label, [], theme.BLUE, 280)
         for order, label in ORDERS.items()
         if order != "compensated"
     ]

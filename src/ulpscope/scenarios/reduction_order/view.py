@@ -57,7 +57,9 @@ def _up_close(page: Page[Params]) -> None:
     if topic == "real":
         page.text(real.HOW_IT_IS_FOUND)
     elif topic == "many":
-        page.text("The orders, drawn for 12 numbers. Each dot adds what is above it.")
+        page.text(
+            "The orders, for a list whose places are 0 to 11. Each dot adds what is above it."
+        )
         page.charts(orders_drawn(page.params), "orders")
     else:
         dtype = precision(page.params).__name__
