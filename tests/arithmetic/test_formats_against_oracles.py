@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ulpscope.arithmetic.formats import BF16, FORMATS, FP16, FP32, TF32, round_to, ulp
-from ulpscope.scenarios.mantissa.for_scripts import rounded
 from ulpscope.scenarios.mantissa.one_number import fields_of
 
 ORACLES = {
@@ -92,11 +91,3 @@ def test_the_bits_on_the_page_decode_to_the_number(format):
     assert bits([gfloat.decode_float(ORACLES[format], each).fval for each in patterns]) == bits(
         values
     )
-
-
-@each_format
-@each_rounding
-def test_the_scripts_round_as_the_page_does(format, rounding):
-    values = round_to(hard_values(format)[::3], FP32).tolist()
-    found = [rounded(x, format.exponent_bits, format.fraction_bits, rounding) for x in values]
-    assert bits(found) == bits(round_to(values, format, rounding))

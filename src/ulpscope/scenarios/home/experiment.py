@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 from torch.nn import functional
 
-from ulpscope.analysis.measures import doubles, in_float64, measure_gap
+from ulpscope.analysis.measures import doubles, measure_gap
 from ulpscope.fixes import TF32_OFF
-from ulpscope.lab import Device, Fix, Flags, Progress, Result, Scenario, Steps, normal, on_cpu
-from ulpscope.lab.guesses import guess_notes, tf32_use
+from ulpscope.lab import Device, Fix, Result, Scenario, Steps, normal
 from ulpscope.lab.parameters import random_seed, switch
+from ulpscope.lab.runs import Run, measure, result_of
 from ulpscope.text import correct_digits, counted
 
 _INPUT_SHAPE = (2, 64, 16, 16)
@@ -32,15 +32,13 @@ def _convolve(input: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
-    yield Progress(0, "Running one convolution")
     rng = np.random.default_rng(params.seed)
     inputs = normal(rng, *_INPUT_SHAPE), normal(rng, *_WEIGHT_SHAPE)
-    on_device = device.run(_convolve, *inputs, flags=Flags(conv_tf32=params.conv_tf32))
-    cpu, other = doubles(on_cpu(_convolve, *inputs)), doubles(on_device.value)
-    exact = doubles(in_float64(_convolve, *inputs))
+    run = Run("Running one convolution", _convolve, inputs, params.conv_tf32)
+    measured = yield from measure(run, device)
+    cpu, other, exact = map(doubles, (measured.cpu, measured.output, measured.exact))
 
-    gap, word = measure_gap(other, cpu), device.word
-    tf32 = tf32_use(on_device.trace, device)
+    gap, word, tf32 = measure_gap(other, cpu), device.word, measured.tf32
     # Where the sides agree, the output shown is the one furthest from the exact answer.
     worst = int(np.argmax(abs(other - (cpu if gap.differing else exact))))
     metrics = {"cpu": cpu[worst], "device": other[worst], "float64": exact[worst]}
@@ -52,9 +50,10 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             f"Here one convolution gives the same {gap.total:,} outputs on both sides. Even so, "
             f"this one has only {counted(on_the_cpu, 'correct digit')}."
         )
-        finding += " Both sides ran on the CPU: choose a GPU to compare." * (not device.is_gpu)
+        if not device.is_gpu:
+            finding += " Both sides ran on the CPU: choose a GPU to compare."
     else:
-        reason = f", as this {word} has none" * (not device.has_tf32)
+        reason = "" if device.has_tf32 else f", as this {word} has none"
         cause = (
             f"The {word} {tf32.probably}rounded its inputs to TF32, a shorter and faster format."
             if tf32.used
@@ -64,9 +63,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
             f"In its worst output, one convolution gets {counted(on_the_cpu, 'digit')} right on "
             f"the CPU, and {on_the_device} on the {word}. {cause}"
         )
-    return Result(
-        finding, on_device.provenance, metrics, {"answers": answers}, notes=guess_notes(tf32)
-    )
+    return result_of(finding, [measured], metrics, answers=answers)
 
 
 def _answers(sides: dict[str, float], exact: float) -> pd.DataFrame:
@@ -81,7 +78,7 @@ def _answers(sides: dict[str, float], exact: float) -> pd.DataFrame:
         if value != exact and (sound := correct_digits(abs(value - exact))):
             right = max(right, min(len(text), text.index(".") + sound))
         digits = len(re.sub(r"\D", "", text[:right]).lstrip("0"))
-        remark = f"{counted(digits, 'digit')} right" * (side != "Exact")
+        remark = "" if side == "Exact" else f"{counted(digits, 'digit')} right"
         rows.append((side, text, right, digits, remark))
     return pd.DataFrame(rows, columns=["side", "text", "right", "digits", "remark"])
 

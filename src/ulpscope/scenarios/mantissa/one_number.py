@@ -22,7 +22,6 @@ from ulpscope.arithmetic.reference import exponent_of
 from ulpscope.lab import Result, measured_on_cpu, standalone_script
 from ulpscope.lab.rulers import ruler
 from ulpscope.lab.typed_numbers import read_number, shortest, typed_pattern
-from ulpscope.scenarios.mantissa import for_scripts
 from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
 from ulpscope.text import number, right_to
 
@@ -271,15 +270,12 @@ def _ruler(typed: Fraction | float, value: float, format: Format) -> dict[str, p
 
 
 def script(params: Params) -> str:
+    formats = "".join(f"\n            {each!r}," for each in ALL_FORMATS.values())
     body = f"""
         x = np.uint32({float32_pattern(params.number):#010x}).view(np.float32)
-        for name, (exponent_bits, fraction_bits) in {{
-            "fp32": (8, 23), "tf32": (8, 10), "fp16": (5, 10), "bf16": (8, 7),
-            "e4m3": (4, 3), "e5m2": (5, 2),
-        }}.items():
-            stored = rounded(float(x), exponent_bits, fraction_bits, params.rounding)
-            report(**{{f"stored_{{name}}" if np.isfinite(stored) else name: stored}})
+        for each in ({formats}
+        ):
+            stored = round_to(x, each, params.rounding)
+            report(**{{f"stored_{{each.name}}" if np.isfinite(stored) else each.name: stored}})
     """
-    return standalone_script(
-        "One number in six formats.", params, body, vars(for_scripts), needs_gpu=False
-    )
+    return standalone_script("One number in six formats.", params, body, globals(), needs_gpu=False)

@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 from ulpscope.arithmetic.architectures import TensorCore, core_of_gpu
-from ulpscope.arithmetic.formats import FP32, TF32, Floats, Rounding, round_to, ulp
+from ulpscope.arithmetic.formats import FP32, TF32, Floats, Format, Rounding, round_to, ulp
 from ulpscope.arithmetic.reference import fused_multiply_add, trace_step
 from ulpscope.lab import (
     Device,
@@ -22,7 +22,6 @@ from ulpscope.lab import (
     Source,
     standalone_script,
 )
-from ulpscope.scenarios.mantissa import for_scripts
 from ulpscope.scenarios.mantissa.parameters import ALL_FORMATS, Params
 from ulpscope.text import counted, number, right_to
 
@@ -184,8 +183,10 @@ def _chain(a: list[float], b: list[float], total: float) -> _Working:
     lost = Fraction()
     for x, y in zip(a, b, strict=True):
         exact = Fraction(x) * Fraction(y) + Fraction(total)
-        label = f"after {_signed_product(x, y)}" + " (negative)" * (exact < 0)
-        rows.append(_Row(label, exact, float(ulp(float(exact))), 24))
+        sign = " (negative)" if exact < 0 else ""
+        rows.append(
+            _Row(f"after {_signed_product(x, y)}{sign}", exact, float(ulp(float(exact))), 24)
+        )
         total = fused_multiply_add(x, y, total)
         lost += Fraction(total) - exact
     paragraph = (
@@ -239,17 +240,17 @@ def _check_on_device(
 def script(params: Params) -> str:
     core, format = core_of(params), ALL_FORMATS[params.format]
     adding = (
-        f"result = tensor_core_step(a, b, params.total, least_exponent={format.min_exponent}, "
-        f"kept={core.kept_bits}, result_bits={core.result_bits})"
+        f"""core = {repr(core).replace(repr(format), "format")}
+        result = trace_step(a, b, params.total, core).result"""
         if core
         else """result = params.total
-        for x, y in zip(a, b):  # float64 is a close stand-in for a fused multiply-add
-            result = rounded(result + x * y, 8, 23, "even")"""
+        for x, y in zip(a, b):
+            result = fused_multiply_add(x, y, result)"""
     )
     body = f"""
+        format = {format!r}
         inputs = draw_factors(params.seed, params.spread, {core.block if core else CHAIN_LENGTH})
-        bits = {format.exponent_bits}, {format.fraction_bits}  # of exponent and of fraction
-        a, b = ([rounded(x, *bits, params.rounding) for x in row] for row in inputs.tolist())
+        a, b = round_to(inputs, format, params.rounding).tolist()
         {adding}
 
         products, rounded_products = inputs.astype(float).prod(0), np.multiply(a, b)
@@ -259,5 +260,5 @@ def script(params: Params) -> str:
             step_error=result - params.total - rounded_products.sum(),
         )
     """
-    using = vars(for_scripts) | globals()
+    using = globals() | {"Format": Format}  # which the format's repr names
     return standalone_script("One step, term by term.", params, body, using, needs_gpu=False)

@@ -67,6 +67,7 @@ def run(params: Params, device: Device) -> Result:
             f"All {DRAWS} random numbers are the same, because both sides use the CPU's "
             "generator. Pick a GPU to see them differ."
         )
+    other = f", and at {seen.value[0]:.4f} on the {who_ran(seen, device)}" if gap.differing else ""
     table = pd.DataFrame({"draw": range(1, DRAWS + 1), "CPU": cpu, device.series_name: seen.value})
     return Result(
         finding,
@@ -76,9 +77,7 @@ def run(params: Params, device: Device) -> Result:
         explanation=(
             "A seed picks a starting point for a generator; it does not pick the generator. "
             "A GPU has its own, so that thousands of workers can draw at once.",
-            f"With seed {params.seed}, `torch.rand` starts at {cpu[0]:.4f} on the CPU"
-            + f", and at {seen.value[0]:.4f} on the {who_ran(seen, device)}" * bool(gap.differing)
-            + ".",
+            f"With seed {params.seed}, `torch.rand` starts at {cpu[0]:.4f} on the CPU{other}.",
             _two_cards(params.seed),
         ),
         notes=seen.if_estimated(

@@ -194,7 +194,6 @@ def _many_shuffles(params: Params) -> Steps[Result]:
 
 _SCRIPT_BODIES = {
     "tree": """
-        import math
 
         terms = draw_numbers(params.seed, params.data, params.terms)
         terms = terms.astype(np.float64 if params.float64 else np.float32)
@@ -205,7 +204,6 @@ _SCRIPT_BODIES = {
         )
     """,
     "many": """
-        import math
 
         values = draw_numbers(params.seed, params.data, params.count)
         columns = shuffled(values, params.seed, params.shuffles)

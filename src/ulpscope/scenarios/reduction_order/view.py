@@ -33,8 +33,10 @@ def _controls(params: Params) -> tuple[str, ...]:
         "tree": ("order", "terms", *{params.order} & {"lanes", "slices"}),
         "many": ("count", "data"),
         "stall": ("addend", "millions"),
-        "real": ("operation", "length", *["matmul_tf32"] * (params.operation == "matmul")),
+        "real": ("operation", "length"),
     }
+    if params.topic == "real" and params.operation == "matmul":
+        return (*by_topic["real"], "matmul_tf32")
     return by_topic[params.topic]
 
 
