@@ -130,8 +130,10 @@ def test_the_layers_show_where_tf32_came_in_and_the_fix_removes_it(device):
     fixed = run(device=device, **load_scenario("your-model").fix.values).tables["layers"]
     assert not fixed["used_tf32"].any()
     assert fixed["gpu_error"].max() < 1e-5
-    # The batch norm inherits TF32's error, and adds almost none.
-    assert run("layer", device, layer="1").tables["rows"]["typical"].max() < 1e-6
+    # The Linear inherits TF32's error, and adds almost none. The batch norm has no matmul.
+    assert run("layer", device, layer="5").tables["rows"]["typical"].max() < 1e-5
+    inherited = run("layer", device, layer="1").tables["rows"]["typical"]
+    assert list(inherited) == pytest.approx([*layers.loc["1", ["cpu_error", "gpu_error"]]])
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -222,7 +224,9 @@ def test_a_run_that_is_stopped_leaves_nothing_behind(monkeypatch, steps_taken):
         ("__import__('sys').exit(3)", "could not be built .*SystemExit"),
         ("nn.ReLU()", "must return two things"),
         ("nn.Linear(3, 3), torch.ones(2, 4)", "failed on the CPU: RuntimeError: mat1 and mat2"),
-        ("torch.argmax, torch.ones(3)", "no floating-point tensor"),
+        ("torch.argmax, torch.ones(3)", "must return a tensor"),
+        ("nn.LazyLinear(3), torch.ones(2, 4)", "lazy layers"),
+        ("nn.quantized.dynamic.Linear(4, 3), torch.ones(2, 4)", "no float64 form.*quantised"),
         ("lambda x: x.view(torch.int32).view(2).float(), torch.ones(2)", "no float64 form"),
         ("lambda x: x.expand(2**24 + 1), torch.ones(1)", "16,777,217 values, past the limit"),
     ],
@@ -232,6 +236,15 @@ def test_a_model_that_cannot_run_gets_its_cause(write_model, returned, message):
     with pytest.raises(ulpscope.InputError, match=message):
         run()
     assert not turns._LINE
+
+
+def test_a_square_matrix_is_neither_a_batch_nor_scores(write_model):
+    write_model("lambda x: (x @ x).log(), torch.randn(8, 8)")
+    assert "NaN" in run().finding
+    assert run("batch").finding.startswith("Can't tell")
+    found = run("arithmetics")
+    assert found.finding.startswith("Can't tell")
+    assert found.metrics["predictions"] == 0
 
 
 def test_models_stay_within_their_memory(monkeypatch, write_models):

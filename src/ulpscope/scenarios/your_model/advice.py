@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from torch import Tensor
+from torch import Tensor, nn
 
 from ulpscope.analysis.measures import relative_l2
 from ulpscope.lab import Device, Progress, Result, Steps, weakest
 from ulpscope.lab.guesses import Tf32Use, tf32_use
 from ulpscope.lab.timings import BUSY_NOTE, CLEARLY_FASTER
-from ulpscope.ops.dot.call import DotCall
 from ulpscope.scenarios.your_model.batch import batch_size
 from ulpscope.scenarios.your_model.catalog import Entry
 from ulpscope.scenarios.your_model.experiment import (
@@ -43,7 +42,7 @@ class Outcome:
 
 def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     model, cpu, exact, shown = yield from three_passes(entry, params, device)
-    predictions = _predictions(exact.output) if _gives_scores(cpu) else None
+    predictions = _predictions(exact.output) if _gives_scores(cpu, model.runner.model) else None
     outcomes, rows, sources, notes = {}, [], [], []
     for done, (name, arithmetic) in enumerate(ARITHMETICS.items()):
         progress, timing = Progress(done / len(ARITHMETICS), arithmetic.label), None
@@ -59,7 +58,7 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
         yield progress
         output = same_shape(ran.output, exact)
         outcomes[name] = found = Outcome(
-            relative_l2(output, exact.output),
+            math.inf if output.isnan().any() else relative_l2(output, exact.output),
             None if predictions is None else int((_predictions(output) != predictions).sum()),
             ran.metric if isinstance(ran.metric, float) else None,
             timing.seconds if timing else None,
@@ -96,16 +95,14 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
     )
 
 
-def _gives_scores(ran: Pass) -> bool:
+def _gives_scores(ran: Pass, model: nn.Module) -> bool:
     """Whether the output holds a score for each class: logits, or what a last Linear gave."""
     if ran.output.ndim not in (2, 3) or ran.output.shape[-1] < 2:
         return False
-    events = [x for x in ran.trace.events if "softmax" not in x.name]
-    last = events[-1].call if events else None
-    ends_in_linear = isinstance(last, DotCall) and last.geometry.op == "linear"
-    return ran.name == "logits" or (
-        ends_in_linear and events[-1].outputs[0].shape[-1] == ran.output.shape[-1]
-    )
+    names = [event.module for event in ran.trace.events if "softmax" not in event.name]
+    last = dict(model.named_modules()).get(names[-1]) if names else None
+    is_from_linear = isinstance(last, nn.Linear) and last.out_features == ran.output.shape[-1]
+    return ran.name == "logits" or is_from_linear
 
 
 def _predictions(scores: Tensor) -> Tensor:
@@ -137,12 +134,13 @@ def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device:
     elif harmless:
         evidence += ", which is too few to rely on"
     if not is_on:
+        probably = defaults.tf32.probably or ("" if on.tf32.used else on.tf32.probably)
         lead = (
-            f"There is {defaults.tf32.probably}nothing to turn off: with PyTorch's defaults, no "
+            f"There is {probably}nothing to turn off: with PyTorch's defaults, no "
             "layer of this model uses TF32."
         )
         if not (on.tf32.used or on.unseen):
-            return f"{lead} None {on.tf32.probably}does so even where it is allowed everywhere."
+            return f"{lead} Nor does any when TF32 is allowed everywhere."
         return f"{lead} With TF32 everywhere, {evidence}."
     if is_faster is False or not math.isfinite(on.error):
         return f"Turn it off: with TF32, {evidence}."

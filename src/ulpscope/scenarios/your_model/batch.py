@@ -17,6 +17,7 @@ from ulpscope.nested import tensors_in
 from ulpscope.scenarios.your_model.catalog import Entry
 from ulpscope.scenarios.your_model.experiment import failed_checks, three_passes, used_tf32
 from ulpscope.scenarios.your_model.passes import Model, Pass
+from ulpscope.service.faults import RunError
 from ulpscope.text import counted
 from ulpscope.traces.values import copied
 
@@ -31,15 +32,18 @@ def first_sample(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     model, cpu, exact, ran = yield from three_passes(entry, params, device)
     size, provenance = batch_size(model, ran), ran.trace.provenance
     if size == 1:
-        return Result("This input is no batch of several samples, so it can't tell.", provenance)
+        return Result("Can't tell: the input is not a batch of several samples.", provenance)
     if (yield from failed_checks(model, params, device, cpu, exact, ran)):
-        return Result("A check failed, so a gap here may not be the batch's doing.", provenance)
+        return Result("Can't tell, until the failed check at the top is mended.", provenance)
     inputs = copied(model.runner.inputs, lambda x: x[:1] if x.shape[:1] == (size,) else x)
     single = Model(entry, replace(model.runner, inputs=inputs), (model.identity, "alone"))
-    alone = yield from single.on_device(device, params.arithmetic, Progress(0.7, "Alone"))
+    try:
+        alone = yield from single.on_device(device, params.arithmetic, Progress(0.7, "Alone"))
+    except RunError as error:
+        return Result(f"Can't tell: the first sample does not run alone. {error}", provenance)
     truth, in_batch = exact.output[:1], ran.output[:1]
     if alone.output.shape != truth.shape:
-        return Result("Alone, the first sample gives an output of another shape.", provenance)
+        return Result("Can't tell: alone, the first sample gives another shape.", provenance)
     rows = error_rows({"Alone": alone.output, f"In its batch of {size}": in_batch}, truth)
     rows.append(row_of_gaps("One against the other", alone.output, in_batch, truth))
     provenance = weakest(provenance, alone.trace.provenance)

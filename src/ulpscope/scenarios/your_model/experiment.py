@@ -19,13 +19,13 @@ from ulpscope.lab import (
     Steps,
     cpu_device,
 )
-from ulpscope.lab.distribution import distribution_tables, error_rows
+from ulpscope.lab.distribution import Row, distribution_tables, error_rows
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.lab.phrases import TF32_IN_BRIEF
-from ulpscope.ops.dot.call import DotCall
 from ulpscope.scenarios.your_model.catalog import Entry
 from ulpscope.scenarios.your_model.passes import ARITHMETICS, Model, Pass, built
-from ulpscope.text import counted, listed, quoted_names
+from ulpscope.scenarios.your_model.watching import largest_product
+from ulpscope.text import counted, listed, quoted_names, right_to
 from ulpscope.traces.events import Event
 from ulpscope.traces.flags import flag_behind
 
@@ -59,18 +59,15 @@ def experiment(entry: Entry, params: Any, device: Device) -> Steps[Result]:
         yield Progress(0.95, "Comparing")
         rows += error_rows({name: same_shape(each.output, exact)}, exact.output)
     layers, use = _layers(cpu, exact, ran), tf32_use(ran.trace, device)
-    on_device = f"the {device.word} is" if device.is_gpu else "its second run is"
     sentences = [
         *(f"A check failed. {check.text}" for check in failed),
-        f"The CPU is {rows[0].words}, and {on_device} {rows[1].words}. "
-        + _cause(ran, use, int(layers["used_tf32"].sum()), params, device),
+        f"{both_sides(rows)} {_cause(ran, use, int(layers['used_tf32'].sum()), params, device)}",
     ]
     if cpu.random_layers:
         sentences[-1] = "Each run draws its own random numbers, so these errors are not rounding."
     if len(ran.tensors) > 1:
-        sentences.append(
-            f"The model returns {len(ran.tensors)} tensors. This page shows {ran.name!r}."
-        )
+        which = f"output[{ran.name}]" if ran.name.isdigit() else repr(ran.name)
+        sentences.append(f"The model returns {len(ran.tensors)} tensors. This page shows {which}.")
     return Result(
         finding=sentences[0],
         provenance=ran.trace.provenance,
@@ -85,6 +82,18 @@ def experiment(entry: Entry, params: Any, device: Device) -> Steps[Result]:
         tables={"layers": layers, **distribution_tables(rows)},
         explanation=_EXPLANATION,
         notes=(*sentences[1:], *guess_notes(use)),
+    )
+
+
+def both_sides(rows: list[Row]) -> str:
+    """A sentence on the CPU's row and the device's."""
+    cpu, device = (right_to(row.typical) for row in rows)
+    if rows[1].name != "GPU":
+        return f"The CPU is {cpu}."
+    return (
+        f"Both the CPU and the GPU are {cpu}."
+        if cpu == device
+        else (f"The CPU is {cpu}, and the GPU is {device}.")
     )
 
 
@@ -157,7 +166,7 @@ def _layers(cpu: Pass, exact: Pass, ran: Pass) -> pd.DataFrame:
             continue  # the runs took different paths
         if events or not layer.name:
             errors = relative_l2(on_cpu, truth), relative_l2(values, truth)
-            has_product = any(isinstance(event.call, DotCall) for event in events)
+            has_product = largest_product(events) is not None
             rows.append((layer_label(*layer), *errors, has_product, used_tf32(events)))
     columns = ["layer", "cpu_error", "gpu_error", "has_product", "used_tf32"]
     return pd.DataFrame(rows, columns=columns)

@@ -6,35 +6,39 @@ from ulpscope.analysis.walk import layer_label
 from ulpscope.lab import (
     Device,
     Progress,
-    Provenance,
     Result,
-    Source,
     Steps,
 )
 from ulpscope.lab.distribution import distribution_tables, error_rows
 from ulpscope.lab.following import can_follow
 from ulpscope.lab.guesses import tf32_use
 from ulpscope.scenarios.your_model.catalog import Entry
-from ulpscope.scenarios.your_model.experiment import three_passes
+from ulpscope.scenarios.your_model.experiment import both_sides, three_passes
+from ulpscope.scenarios.your_model.passes import Pass
+from ulpscope.scenarios.your_model.watching import largest_product
 from ulpscope.traces.events import Event, ModuleCall, Trace
 
 _MOST_OF_A_LAYER = 2**20  # outputs in one layer's distribution
 
 
+def _layer_in(ran: Pass, params: Any) -> ModuleCall:
+    return next((x for x in ran.sampled if layer_label(*x) == params.layer), ModuleCall(""))
+
+
 def layers_call(entry: Entry, params: Any, device: Device) -> Steps[Event | None]:
-    """The main call of the layer that `params` names."""
+    """The largest matmul or conv of the layer that `params` names."""
     model, _, _, ran = yield from three_passes(entry, params, device)
-    layer = next((x for x in ran.events if layer_label(*x) == params.layer), ModuleCall(""))
+    if not largest_product(ran.events[layer := _layer_in(ran, params)]):
+        return None
     progress = Progress(0.6, "Running up to that layer")
     return (yield from model.call_of(layer, device, params.arithmetic, progress))
 
 
 def one_layer(entry: Entry, params: Any, device: Device) -> Steps[Result]:
-    """The error that one call adds, when every side is given the inputs that the device had."""
+    """The error that its matmul or conv adds, when every side gets the device's inputs."""
     event = yield from layers_call(entry, params, device)
-    provenance = Provenance(event.source if event else Source.MEASURED, device.name)
-    if not (event and event.run and event.results[0].is_floating_point()):
-        return Result("This layer makes no call that can be run again by itself.", provenance)
+    if not (event and event.run):
+        return (yield from _error_so_far(entry, params, device))
     outputs = []
     for compute in (event.in_float64, event.run, lambda _: event.results):
         yield Progress(0.8, "Running that layer by itself")
@@ -43,13 +47,18 @@ def one_layer(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     exact, on_cpu, on_device = outputs
     rows = error_rows({"CPU": on_cpu, device.series_name: on_device}, exact)
     trace = Trace(device.name, device.is_emulated, events=[event])
-    use = tf32_use(trace, device)
-    finding = (
-        f"Given the same inputs, this layer is {rows[0].words} on the CPU, and {rows[1].words} on "
-        f"the {device.word}."
-    )
-    if use.used:
-        finding += f" There it {use.probably}ran in TF32."
+    finding = f"This is the error that the layer's largest matmul or conv adds. {both_sides(rows)}"
+    if (use := tf32_use(trace, device)).used:
+        finding += f" It {use.probably}ran in TF32."
     metrics = {"outputs": event.results[0].numel(), "can_follow": can_follow(event)}
-    notes = (f"The call: {event.call}.",)
-    return Result(finding, provenance, metrics, distribution_tables(rows), notes=notes)
+    notes = (f"The call: {event.call}. Each side got the inputs that the {device.word} had.",)
+    return Result(finding, trace.provenance, metrics, distribution_tables(rows), notes=notes)
+
+
+def _error_so_far(entry: Entry, params: Any, device: Device) -> Steps[Result]:
+    _, cpu, exact, ran = yield from three_passes(entry, params, device)
+    layer = _layer_in(ran, params)
+    sides = {"CPU": cpu.sampled[layer], device.series_name: ran.sampled[layer]}
+    rows = error_rows(sides, exact.sampled[layer])
+    finding = f"This is the layer's error, with all that it inherited. {both_sides(rows)}"
+    return Result(finding, ran.trace.provenance, tables=distribution_tables(rows))

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from cachetools import LRUCache
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from ulpscope.analysis.runs.bystanders import Survey
 from ulpscope.analysis.runs.functions import as_module
+from ulpscope.analysis.runs.quantisation import has_quantised_parts
 from ulpscope.analysis.runs.runner import Runner
 from ulpscope.analysis.runs.running import Inputs, ModelError
 from ulpscope.devices.base import Timing
@@ -20,7 +22,13 @@ from ulpscope.lab.sizes import MOST_VALUES
 from ulpscope.nested import tensors_in
 from ulpscope.scenarios.your_model.catalog import Entry, blamed_on
 from ulpscope.scenarios.your_model.turns import in_turn
-from ulpscope.scenarios.your_model.watching import Catcher, Reached, Watcher, main_call, main_output
+from ulpscope.scenarios.your_model.watching import (
+    Catcher,
+    Reached,
+    Watcher,
+    largest_product,
+    main_output,
+)
 from ulpscope.service.faults import RunError
 from ulpscope.service.settings import read_settings
 from ulpscope.steps import T
@@ -83,6 +91,8 @@ class Model:
     def exact(self, progress: Progress) -> Steps[Pass]:
         work = partial(self._pass, self.on(cpu_device(), torch.float64), _AS_IT_IS, Watcher())
         try:
+            if any(map(has_quantised_parts, self.runner.model.modules())):
+                raise RunError("It has quantised layers.")
             return (yield from self.kept("exact", cpu_device(), work, progress))
         except RunError as error:
             raise InputError(
@@ -97,13 +107,13 @@ class Model:
     def call_of(
         self, layer: ModuleCall, device: Device, arithmetic: str, progress: Progress
     ) -> Steps[Event | None]:
-        """The layer's main call, with the tensors that it had on the device."""
+        """The layer's largest matmul or conv, with the tensors that it had on the device."""
 
         def work() -> Event | None:
             catcher = Catcher(wanted=layer)
             with suppress(Reached):
                 self._pass(self.on(device), ARITHMETICS[arithmetic], catcher)
-            if event := main_call(catcher.events.get(layer, [])):
+            if event := largest_product(catcher.events.get(layer, [])):
                 event.operands = tuple(x if x is None else x.cpu() for x in event.operands)
                 event.results = tuple(x.cpu() for x in event.results)
                 device.judge_tf32(Trace(device.name, device.is_emulated, events=[event]))
@@ -145,7 +155,7 @@ class Model:
         device.judge_tf32(ran.trace)
         tensors = dict(zip(watcher.names, ran.value, strict=True))
         if (name := main_output(tensors)) is None:
-            raise InputError("This model returns no floating-point tensor, so it has no digits.")
+            raise InputError("This model must return a tensor of real floating-point numbers.")
         if (count := tensors[name].numel()) > MOST_VALUES:
             raise InputError(
                 f"This model returns {count:,} values, past the limit of {MOST_VALUES:,}. Give it "
@@ -219,5 +229,5 @@ def _bytes_in(value: object) -> int:
         value = value.runner.model, value.runner.inputs
     elif isinstance(value, Pass):
         value = value.tensors, [*value.sampled.values()]
-    tensors = {id(x): x for x in tensors_in(value, in_modules=True)}
+    tensors = {id(x): x for x in tensors_in(value, in_modules=True) if not is_lazy(x)}
     return _LEAST_BYTES + sum(x.numel() * x.element_size() for x in tensors.values())

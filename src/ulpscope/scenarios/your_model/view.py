@@ -126,13 +126,15 @@ def _choose_layer(page: Page[Any], layers: pd.DataFrame, name: str) -> None:
 
 def _show_layer(page: Page[Any], own: Result, can_follow: bool) -> None:
     parts.show_finding(page, own)
-    if own.tables:
-        shown, total = int(own.tables["rows"]["total"].max()), int(own.metrics["outputs"] or 0)
-        key = f"{'All' if shown == total else f'The first {shown:,} of'} {counted(total, 'output')}"
-        click = " Click a bar to follow one." if can_follow else ""
-        plain.paragraph(f"{key} of this call, against its exact answer.{click}", "key")
-        on_click = follow_click if can_follow else None
-        page.chart(distribution_chart(own.tables), "one-layer", own.provenance, on_click)
+    shown = int(own.tables["rows"]["total"].max())
+    total = int(own.metrics.get("outputs") or shown)
+    key = (
+        counted(shown, "output") if shown == total else f"The first {shown:,} of {total:,} outputs"
+    )
+    click = " Click a bar to follow one." if can_follow else ""
+    plain.paragraph(f"{key}, against the exact answer.{click}", "key")
+    on_click = follow_click if can_follow else None
+    page.chart(distribution_chart(own.tables), "one-layer", own.provenance, on_click)
 
 
 def _follow(

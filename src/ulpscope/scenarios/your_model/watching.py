@@ -74,16 +74,10 @@ def _for_a_metric(tensor: Tensor) -> Tensor:
     return tensor.to("cpu", torch.float32 if is_narrow([tensor]) else tensor.dtype, copy=True)
 
 
-def main_call(events: list[Event]) -> Event | None:
-    """A layer's largest matmul or conv, or else the last of its calls that can be made again."""
-    products = {
-        at: event.call.geometry.multiply_adds
-        for at, event in enumerate(events)
-        if isinstance(event.call, DotCall)
-    }
-    if products:
-        return events[max(products, key=products.__getitem__)]
-    return next((event for event in reversed(events) if event.call), None)
+def largest_product(events: list[Event]) -> Event | None:
+    """Of a layer's matmuls and convs."""
+    sizes = [x.call.geometry.multiply_adds if isinstance(x.call, DotCall) else 0 for x in events]
+    return events[sizes.index(max(sizes))] if any(sizes) else None
 
 
 class Reached(BaseException):
