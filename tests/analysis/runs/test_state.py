@@ -161,6 +161,43 @@ def test_state_reached_by_any_route_is_left_as_it_was(
     same([step(*parts, x), step(*parts, x)], [step(*twin, x), step(*twin, x)])
 
 
+HIDDEN = {
+    "globals()": "def f(): return globals()['i' + 't']",
+    "eval": "def f(): return eval('it')",
+    "__globals__": "def f(): return f.__globals__['i' + 't']",
+    "cache": "import functools\nf = functools.cache(lambda: globals()['it'])\nf()",
+    "weak proxy": "import weakref\nown = weakref.proxy(it)\nf = lambda: own",
+    "weak reference": "import weakref\nf = weakref.ref(it)",
+    "generator": "items = (it for _ in range(9))\ndef f(): return next(items)",
+    "thread-local": "import threading\nown = threading.local()\nown.x = it\nf = lambda: own.x",
+    "context": "import contextvars\nv = contextvars.ContextVar('v', default=it)\nf = v.get",
+    "getattr": "import hidden_file as file\ndef f(): return getattr(file, 'i' + 't')",
+    "import": "def f():\n import hidden_file as file\n return vars(file)['i' + 't']",
+    "a library": "from pydoc import locate\ndef f(): return locate('hidden_file.it')",
+}
+
+
+@pytest.mark.usefixtures("alone")
+@pytest.mark.parametrize("route", HIDDEN)
+def test_each_hidden_route_alone_is_enough_to_have_the_state_put_back(route, monkeypatch):
+    norm = nn.BatchNorm1d(2).eval()
+    monkeypatch.setitem(sys.modules, "hidden_file", script("", it=norm))
+    get = script(HIDDEN[route], it=norm).f
+    is_iterator = route in ("generator", "weak proxy")  # any proxy claims to be one
+    with pytest.warns(RuntimeWarning, match="iterator") if is_iterator else nullcontext():
+        ulpscope.trace(lambda x: get().train()(x), torch.randn(4, 2))
+
+    assert (norm.training, norm.num_batches_tracked) == (False, 0)
+
+
+def test_plain_code_costs_no_search_of_the_whole_process(monkeypatch):
+    model = Apply(lambda m, x: torch.tanh(m.norm(x)) * np.pi, norm=nn.BatchNorm1d(2))
+    monkeypatch.setattr(bystanders, "_is_working_alone", lambda: pytest.fail("it would search"))
+
+    ulpscope.trace(lambda x: nn.functional.gelu(model(x)), torch.randn(4, 2))
+    assert model.norm.num_batches_tracked == 0
+
+
 @pytest.mark.parametrize("route", [x for x in ROUTES if x not in ("globals()", "cache")])
 def test_plain_state_is_put_back_beside_another_threads_work_which_is_kept(route):
     """Each run hands over to a thread that trains a model of its own, and waits for that."""

@@ -8,13 +8,21 @@ import copy
 import gc
 import random
 import sys
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import chain
 from operator import is_
 from threading import Thread
-from types import BuiltinMethodType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -28,7 +36,8 @@ from ulpscope.traces.writes import has_plain_storage
 MOST_ARRAY_BYTES = 2**26  # a larger NumPy array is taken for a data set, which is only read
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
-_IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype})
+_IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, torch.dtype}
+_IMMUTABLE |= {GetSetDescriptorType, MemberDescriptorType}  # a class has these for its attributes
 _HOLDERS = (OrderedDict, dict, list, set, deque, Variable)
 _WRAPPERS = (tuple, partial, MethodType, BuiltinMethodType, property, classmethod, staticmethod)
 # These parts of the standard library hold plain data. The rest has locks, loggers and files.
@@ -45,6 +54,7 @@ class Snapshot:
         self._contents: list[tuple[Any, type, list[Any]]] = []
         self._undoing: list[tuple[Any, Callable[[], object]]] = []
         self.storages: set[UntypedStorage] = set()  # where its tensors' values were
+        self.unopened: list[Any] = []  # it can't tell what these hold
         self.add(roots)
 
     def add(self, roots: Iterable[object], opens: tuple[type, ...] = (object,)) -> None:
@@ -61,7 +71,10 @@ class Snapshot:
                     self._contents.append((item, base, values := _read(item, base)))
                     pending += values
                 if kind is not base and issubclass(kind, opens):
-                    pending += _parts_of(item)
+                    if (parts := _parts_of(item)) is not None:
+                        pending += parts
+                    elif not base:
+                        self.unopened.append(item)
                     if undo := _undoing_of(item):
                         self._undoing.append((item, undo))
                     if issubclass(kind, Tensor) and has_plain_storage(item):
@@ -72,7 +85,7 @@ class Snapshot:
         other = copy.copy(self)
         other._objects = defaultdict(dict, {kind: dict(x) for kind, x in self._objects.items()})
         other._contents, other._undoing = list(self._contents), list(self._undoing)
-        other.storages = set(self.storages)
+        other.storages, other.unopened = set(self.storages), list(self.unopened)
         other.add(roots)
         return other
 
@@ -138,8 +151,8 @@ def _write(item: Any, base: Any, values: list[Any]) -> None:
         (base.update if base is set else base.extend)(item, values)
 
 
-def _parts_of(item: Any) -> list[Any]:
-    """What it leads to, other than the contents of a container."""
+def _parts_of(item: Any) -> list[Any] | None:
+    """What it leads to, other than the contents of a container. None if that can't be seen."""
     kind: type = type(item)
     if issubclass(kind, Tensor):
         tracked = [Variable(item, x) for x in ("grad", "requires_grad")] if item.is_leaf else []
@@ -149,6 +162,8 @@ def _parts_of(item: Any) -> list[Any]:
         return [vars(item), *(Variable(item, name) for name in ("__class__", *in_cpp))]
     if kind is FunctionType:
         return [*variables_of(item), item.__defaults__, item.__kwdefaults__, vars(item)]
+    if kind is weakref.ref:  # as from a scheduler to its optimizer
+        return [item()]
     if issubclass(kind, _WRAPPERS):
         return gc.get_referents(item)
     if issubclass(kind, type) and _is_users(item):
@@ -158,7 +173,7 @@ def _parts_of(item: Any) -> list[Any]:
     if issubclass(kind, Thread):  # what it works on is saved, but not whether it is running
         return [kind, *vars(item).values()]
     if not _is_plain(item):
-        return []
+        return None
     slots = (vars(each).items() for each in kind.__mro__ if "__slots__" in vars(each))
     names = [name for each in slots for name, x in each if isinstance(x, MemberDescriptorType)]
     return [kind, _attributes_of(item), *(Variable(item, name) for name in names)]

@@ -67,10 +67,19 @@ def is_users(namespace: Mapping[str, Any]) -> bool:
     return not (is_library or "-packages" in str(namespace.get("__file__")))
 
 
+def looks_up_names(function: FunctionType) -> bool:
+    """Whether its code can get an object that it does not name, as `globals()[text]` does."""
+    global_names, names = _names_in(function.__code__)
+    is_by_attribute = bool(names & {"__globals__", "ops"})  # torch.ops has the user's operations
+    return is_by_attribute or bool(global_names & {"globals", "eval", "exec", "__import__"})
+
+
 @lru_cache(4096)
 def _names_in(code: CodeType) -> tuple[set[str], set[str]]:
     """The globals that it uses, and all its names, which include attributes and imports."""
-    global_names = {x.argval for x in dis.get_instructions(code) if x.opname.endswith("_GLOBAL")}
+    steps = list(dis.get_instructions(code))
+    global_names = {x.argval for x in steps if x.opname.endswith("_GLOBAL")}
+    global_names |= {"__import__" for x in steps if x.opname == "IMPORT_NAME"}
     names = set(code.co_names)
     for inner in (_names_in(each) for each in code.co_consts if isinstance(each, CodeType)):
         global_names |= inner[0]
