@@ -204,3 +204,86 @@ def test_a_large_weight_that_the_emulator_only_reads_is_not_copied(monkeypatch):
     trace(model, torch.randn(2, 200), device="h100")
 
     assert max(copied) < model.weight.nbytes
+
+
+class Editor(nn.Module):
+    """Changes its own weight and buffer in each forward pass, and then uses them."""
+
+    def __init__(self, edit):
+        super().__init__()
+        self.edit, self.linear, self.norm = edit, nn.Linear(8, 8), nn.BatchNorm1d(8)
+        self.register_buffer("table", torch.ones(8, 8))
+        self.alias, self.array = self.linear.weight.detach(), self.table.numpy()
+        self.row = self.table[2]
+
+    def forward(self, x):
+        self.edit(self, x)
+        return self.linear(x) @ self.table + self.norm.running_mean
+
+
+EDITS = {
+    "detached": lambda m, x: m.linear.weight.detach().mul_(2),
+    "a row": lambda m, x: m.linear.weight[0].zero_(),
+    "a view of a view": lambda m, x: m.linear.weight.T.reshape(2, 4, 8)[1].add_(x[0]),
+    "a chunk": lambda m, x: m.table.chunk(2)[1].neg_(),
+    "twice in a row": lambda m, x: m.linear.bias.data.mul_(3).add_(m.linear.bias),
+    "a cast that is none": lambda m, x: m.table.float().contiguous().tril_(),
+    "out": lambda m, x: torch.tanh(m.table, out=m.linear.weight.data),
+    "a list": lambda m, x: torch._foreach_add_([m.linear.weight, m.table], 1),
+    "inplace": lambda m, x: nn.functional.relu(m.linear.weight, inplace=True),
+    "statistics": lambda m, x: m.norm.train()(x + 5),
+    "numpy": lambda m, x: m.linear.weight.detach().numpy()[1].fill(3),
+    "asarray": lambda m, x: np.asarray(m.table).fill(0.3),
+    "an earlier alias": lambda m, x: m.alias.add_(1),
+    "an earlier view": lambda m, x: m.row.mul_(5),
+    "an earlier array": lambda m, x: m.array[3].fill(-2),
+    "inference": torch.inference_mode()(lambda m, x: m.table[1:].mul_(4)),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_a_weight_that_forward_edits_is_edited_in_float64_too(edit):
+    report = diagnose(Editor(EDITS[edit]).eval(), torch.randn(12, 8), device="cpu")
+
+    assert (report.verdict, report.culprit) == ("identical", None)
+    assert report.cpu_error < 1e-6
+
+
+@pytest.mark.parametrize("is_used", [False, True])
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
+def test_a_step_with_a_grad_scaler_has_a_float64_form(kind, is_used):
+    model, x, scaler = nn.Linear(8, 8), torch.randn(12, 8), torch.amp.GradScaler("cpu")
+    optimizer = kind(model.parameters(), 0.1)
+
+    @torch.enable_grad()
+    def step(x):
+        optimizer.zero_grad()
+        scaler.scale(model(x).square().mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return model(x)
+
+    if is_used:
+        step(x)
+    report = diagnose(step, x, device="cpu")
+
+    assert report.verdict == "identical"
+    assert 0 < report.cpu_error < 1e-5
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, x: torch.func.grad(lambda x: f(x).sum())(x),
+        lambda f, x: torch.func.jvp(f, (x,), (x,))[1],
+        lambda f, x: torch.vmap(torch.func.jacrev(f))(x),
+        lambda f, x: torch.func.grad(lambda y: (y[:, :3] * f(x)).sum())(x),
+    ],
+)
+def test_a_module_inside_func_grad_counts_as_its_callers_code(transform):
+    inner, x = nn.Sequential(nn.Linear(6, 3), nn.Tanh()), torch.randn(5, 6)
+    model = Apply(lambda m, x, k: k * transform(m.inner, x), inner=inner)
+    a, b = (trace(model, x, k, backward=True) for k in (1, 2))
+
+    assert diff(a, b).culprit == ""
+    assert diagnose(model, x, 1, device="cpu").verdict == "identical"

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from ulpscope.analysis.runs.keeping import boundary_tensors, is_dense
-from ulpscope.analysis.runs.running import one_line
-from ulpscope.errors import InputError
+from ulpscope.errors import InputError, one_line
 
 Loss = Callable[[Any], Tensor]
 

@@ -16,7 +16,12 @@ from ulpscope.analysis.runs.files import MOST_CALLS
 from ulpscope.analysis.runs.sampling import Store
 from ulpscope.errors import InputError
 from ulpscope.nested import is_list_of_numbers, leaves, named_tensors, tensors_in
-from ulpscope.torch_internals import COMPILED_PART
+from ulpscope.torch_internals import (
+    COMPILED_PART,
+    holds_own_values,
+    unseen_by_functions,
+    unseen_by_modes,
+)
 from ulpscope.traces.events import Boundary, ModuleCall, Trace
 from ulpscope.traces.modules import Arguments, Keeper, own_work
 
@@ -39,8 +44,16 @@ def tensors_at(boundary: Boundary, value: Any) -> dict[str, Tensor]:
         value = dict(enumerate(value[0])) | value[1]
     is_input = not (boundary.leaving or boundary.module.name)
     found = named_tensors(value) if is_input else boundary_tensors(value)
-    # Inside vmap or torch.func.grad, a tensor only stands in for others and can't be read.
+    if _is_inside_func_grad():
+        return {}
+    # Inside vmap, a tensor may only stand in for others, and then can't be read.
     return {path: x for path, x in found.items() if debug_unwrap(x, recurse=False) is x}
+
+
+def _is_inside_func_grad() -> bool:
+    """In `torch.func.grad`, `jvp` and their like, even a new tensor can't be read."""
+    with unseen_by_functions(), unseen_by_modes():
+        return not holds_own_values(torch.empty(0))
 
 
 def _numbers_in(output: object) -> dict[str, Tensor]:
@@ -71,8 +84,6 @@ class _Pending:
 class StoringKeeper(Keeper):
     """Puts each module's inputs and outputs, and their gradients, into a store."""
 
-    asks_for_draws = True
-
     def __init__(self, store: Store, trace: Trace, backward: bool) -> None:
         self.crossings: dict[Boundary, Crossing] = {}
         self.operations: Counter[ModuleCall] = Counter()  # run by each call's own code
@@ -81,6 +92,10 @@ class StoringKeeper(Keeper):
         self._store, self._trace, self._backward = store, trace, backward
         self._pending: list[_Pending] = []
         self._hooks = ExitStack()
+
+    @property
+    def asks_for_draws(self) -> bool:  # type: ignore[override]
+        return not _is_inside_func_grad()
 
     def keep(self, boundary: Boundary, value: Any, drew_random: bool) -> None:
         if len(self.crossings) >= 2 * MOST_CALLS:
@@ -107,7 +122,7 @@ class StoringKeeper(Keeper):
 
     def passed_on(self, boundary: Boundary, arguments: Arguments) -> Arguments:
         """Pass views of the inputs, whose gradients come through this module and no other."""
-        if not (self._backward and torch.is_grad_enabled()):
+        if not (self._backward and torch.is_grad_enabled()) or _is_inside_func_grad():
             return arguments
         crossing, views = self.crossings[boundary], dict[int, Tensor]()
 

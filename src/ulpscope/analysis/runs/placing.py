@@ -1,6 +1,5 @@
 """Giving a run's tensors another device or dtype, in place, until a snapshot is restored."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from ulpscope.analysis.runs.snapshots import Snapshot
-from ulpscope.errors import InputError
+from ulpscope.errors import InputError, one_line
 from ulpscope.nested import tensors_in
 from ulpscope.torch_internals import as_subclass, version_of
 from ulpscope.traces.values import moved, with_tensors
@@ -23,20 +22,18 @@ class Placement:
 
     device: torch.device | None = None
     dtype: torch.dtype | None = None
-    casts_weights: bool = True
-    moves_function: bool = True  # or else only the inputs
+    for_function: "Placement | None" = None  # if it is not that of the inputs
 
     def apply(
         self, snapshot: Snapshot, inputs: list[Any], changes: Callable[[], object]
     ) -> list[Tensor]:
         """Gives the tensors that the run will use. `changes` runs before any of them moves."""
         tensors = snapshot.all_of(Tensor)
-        moving = tensors if self.moves_function else tensors_in(inputs)
-        placements = defaultdict(Placement, {id(each): self for each in moving})
+        placements = {id(each): self.for_function or self for each in tensors}
+        placements |= {id(each): self for each in tensors_in(inputs)}
         if self.device and self.device.type != "cpu":
-            placements.update(
-                dict.fromkeys(_staying_on_the_cpu(snapshot, inputs), Placement(dtype=self.dtype))
-            )
+            for key in _staying_on_the_cpu(snapshot, inputs):
+                placements[key] = Placement(dtype=self.dtype)
         stand_ins = {
             id(x): placements[id(x)].copy_of(x) for x in tensors if self._needs_stand_in(x)
         }
@@ -69,8 +66,7 @@ class Placement:
         """The tensor itself, if it needs no change."""
         if nn.parameter.is_lazy(tensor):
             raise InputError("model has lazy layers with no weights yet: run it once first")
-        device = self.device or tensor.device
-        dtype = self.dtype if self.casts_weights or not isinstance(tensor, nn.Parameter) else None
+        device, dtype = self.device or tensor.device, self.dtype
         has_floats = tensor.is_floating_point() or tensor.is_complex()
         if is_same_place(device, tensor.device) and not (
             has_floats and dtype not in (None, tensor.dtype)
@@ -79,8 +75,9 @@ class Placement:
         try:
             return moved(tensor.detach(), device, dtype)
         except (RuntimeError, TypeError) as error:
-            cause = " ".join(str(error).split())[:300]
-            raise InputError(f"a tensor could not be moved to {device}: {cause}") from error
+            raise InputError(
+                f"a tensor could not be moved to {device}: {one_line(error)}"
+            ) from error
 
     def copy_of(self, tensor: Tensor) -> Tensor:
         """A new tensor outside the user's graph. It shares their memory, if it needs no change."""

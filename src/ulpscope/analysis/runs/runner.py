@@ -92,8 +92,9 @@ class Runner:
 
     def _setup(self, widens: bool = False, **options: Any) -> Setup:
         assumed = partial(cuda_autocast, self.assumed_autocast)
+        place = self.device.torch_device
         return Setup(
-            placement=Placement(self.device.torch_device, self.dtype, casts_weights=not widens),
+            placement=Placement(place, self.dtype, Placement(place) if widens else None),
             survey=self.survey,
             changes=self._edit,
             autocast=assumed if self.heeds_autocast else autocast.ignored,

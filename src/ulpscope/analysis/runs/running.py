@@ -19,7 +19,7 @@ from ulpscope.analysis.runs.placing import Placement
 from ulpscope.analysis.runs.snapshots import MOST_ARRAY_BYTES, Snapshot
 from ulpscope.analysis.runs.widening import InFloat64
 from ulpscope.devices.base import Device
-from ulpscope.errors import InputError
+from ulpscope.errors import InputError, one_line
 from ulpscope.nested import leaves, tensors_in
 from ulpscope.torch_internals import compiled_original
 from ulpscope.traces import flags, randomness
@@ -168,10 +168,6 @@ def blamed(where: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ModelError(f"model failed {where}: {one_line(error)}") from error
-
-
-def one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
 def announcer(name: str) -> Callable[[str], None]:

@@ -89,7 +89,7 @@ def trace_on(
     setup = Setup(
         device,
         trace=log if is_watched else None,
-        placement=Placement(device.torch_device, moves_function=moves_model),
+        placement=Placement(device.torch_device, for_function=None if moves_model else Placement()),
         autocast=partial(cuda_autocast, autocast_dtype),
         draws_on=device.torch_device,
     )

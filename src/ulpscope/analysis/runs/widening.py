@@ -1,16 +1,24 @@
 """Running a model in float64 without holding its weights in float64."""
 
+import re
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ulpscope.torch_internals import tree_map_only
+from ulpscope.torch_internals import shares_memory, tree_map_only, version_of
 from ulpscope.traces.events import Trace
+from ulpscope.traces.writes import has_plain_storage, tensors_among
 
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
-_GET_DATA = vars(Tensor.__base__)["data"].__get__
+# These compute nothing. They need the tensor itself, for its shape, its memory or its gradient.
+_NEED_NO_COPY = {"__get__", "__set__", "size", "dim", "numpy", "__array__", "untyped_storage"}
+_NEED_NO_COPY |= {"backward", "grad", "register_hook"}
+# Quantised operations and those of a GradScaler have no more exact form.
+_ONLY_IN_FLOAT32 = re.compile("quantize|_amp_")
+_WRITES_TO_LISTS = re.compile("_(foreach|fused|amp)_")
 
 
 class InFloat64(TorchFunctionMode):
@@ -21,30 +29,58 @@ class InFloat64(TorchFunctionMode):
         self._trace = trace
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
         if self._trace.is_paused:
             return func(*args, **kwargs)
-        name = getattr(func, "__name__", "")
-        # Asking a weight for its shape or its device should not copy it.
-        if name in ("__get__", "__set__", "size", "dim"):
+        if name in _NEED_NO_COPY:
             result = func(*args, **kwargs)
-            # A write to `weight.data` must reach the weight.
-            return result if func == _GET_DATA else _widened(result)
-        if "quantize" in str(func):  # these take only float32, and have no more exact form
-            args, kwargs = tree_map_only(Tensor, _in_float32, (args, kwargs))
-            return tree_map_only(Tensor, _widened, func(*args, **kwargs))
+            return _widened(result) if isinstance(result, torch.dtype) else result
         if name == "embedding":  # it only picks rows, so the whole table need not be widened
             return _widened(func(*args, **kwargs))
-        wide, kwargs = tree_map_only((Tensor, torch.dtype), _widened, (args, kwargs))
-        result = (Tensor.double if func in _CASTS else func)(*wide, **kwargs)
-        is_in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        if is_in_place and args and isinstance(args[0], Tensor) and wide[0] is not args[0]:
-            args[0].detach().copy_(wide[0])  # or else the write would be lost with the wide copy
-        return _widened(result)
+        cast = _in_float32 if _ONLY_IN_FLOAT32.search(str(func)) else _widened
+        return _called_on_copies(cast, func, name, args, kwargs)
 
 
-def _in_float32(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.dtype == torch.float64 else tensor
+def _called_on_copies(
+    cast: Callable[[Any], Any], func: Any, name: str, args: Any, kwargs: Any
+) -> Any:
+    """A write must reach the model's own tensor, be it now or later through a view."""
+    copies: list[tuple[Tensor, Tensor]] = []
+
+    def copy_of(item: Any) -> Any:
+        if (copy := cast(item)) is not item and isinstance(item, Tensor):
+            copies.append((item, copy))
+        return copy
+
+    cast_args, cast_kwargs = tree_map_only((Tensor, torch.dtype), copy_of, (args, kwargs))
+    result = (Tensor.double if func in _CASTS else func)(*cast_args, **cast_kwargs)
+    if written := [(own, copy) for own, copy in copies if _was_written(own, copy, name)]:
+        for own, copy in written:
+            own.detach().copy_(copy)
+        return next((own for own, copy in written if copy is result), result)
+    for own, copy in copies:
+        if _is_view_of(copy, result) and _is_view_of(own, view := func(*args, **kwargs)):
+            return view
+    return _widened(result)
+
+
+def _was_written(own: Tensor, copy: Tensor, name: str) -> bool:
+    """Comparing values is slow, so it is kept for the writes that PyTorch may not count.
+
+    Those are writes in inference mode, to a list of tensors, and to a norm's vectors of statistics.
+    """
+    writes = version_of(copy)
+    may_be_uncounted = writes is None or bool(_WRITES_TO_LISTS.match(name)) or own.ndim < 2
+    return bool(writes) or (may_be_uncounted and has_plain_storage(own) and not own.equal(copy))
+
+
+def _is_view_of(tensor: Tensor, result: Any) -> bool:
+    found = [x for x in tensors_among([result]) if has_plain_storage(x)]
+    return result is tensor or (has_plain_storage(tensor) and shares_memory(tensor, found))
+
+
+def _in_float32(item: Any) -> Any:
+    return item.float() if isinstance(item, Tensor) and item.dtype == torch.float64 else item
 
 
 def _widened(item: Any) -> Any:

@@ -12,8 +12,7 @@ from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from ulpscope.analysis.runs.running import one_line
-from ulpscope.errors import InputError
+from ulpscope.errors import InputError, one_line
 from ulpscope.lab.links import PAGE_KEYS
 from ulpscope.lab.parameters import Parameter, Value
 from ulpscope.traces import flags
