@@ -216,6 +216,8 @@ LOST_SHARE = 1 / 2
 FLOORS = 4
 # A floor is pooled over this many neighbours on each side, since a few runs may agree by chance.
 FLOOR_NEIGHBOURS = 4
+# Among a few values, pooling may raise an element's floor by no more than this factor.
+MOST_BORROWED = 4
 # To find the ties that a floor reaches, rounding is disturbed this many times as strongly.
 TIE_REACH = 8
 # Two draws of the same kind of rounding error differ in length by up to this factor.

@@ -301,3 +301,38 @@ def test_a_floor_prints_briefly_however_many_tensors_it_has():
 
     assert len(str(floor).splitlines()) <= 3
     assert "'29'" in floor.as_page().replace("&#x27;", "'")
+
+
+def written_into_a_tensor(values):
+    tensor = torch.zeros(len(values))
+    for at, value in enumerate(values):
+        tensor[at] = value
+    return tensor
+
+
+PACKS = {
+    "stack": torch.stack,
+    "written": written_into_a_tensor,
+    "array": lambda values: np.array([x.item() for x in values]),
+    "table": lambda values: torch.stack(values).view(-1, 2),
+    "list": lambda values: [x.item() for x in values],
+}
+
+
+@pytest.mark.parametrize("pack", PACKS)
+@pytest.mark.parametrize("count", [1, 6])
+@pytest.mark.parametrize(
+    "metric", [lambda x: (x > 1).float().mean(), lambda x: (x > 1).sum() * 1.0]
+)
+def test_a_small_value_gets_no_room_from_large_ones_in_the_same_tensor(pack, count, metric):
+    def metrics(x, error=1.0):
+        pairs = [(row.square().sum() * 1e6, metric(row)) for row in x]
+        pairs[-1] = pairs[-1][0], pairs[-1][1] * error
+        return PACKS[pack]([value for pair in pairs for value in pair])
+
+    x = torch.randn(count, 3000)
+    floor = noise(metrics, x)
+
+    floor.check(metrics(x.flip(1)))
+    with pytest.raises(AssertionError):
+        floor.check(metrics(x, 1.003))

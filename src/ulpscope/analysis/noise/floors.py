@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 from ulpscope.analysis.allowance import precision_of, rounding_gap
 from ulpscope.analysis.by_floor import Floor
 from ulpscope.analysis.gaps import root_mean_square
-from ulpscope.analysis.limits import FLOOR_NEIGHBOURS, FLOORS, JUMP_SHARE, SAMPLE_SIZE, STEP
+from ulpscope.analysis.limits import (
+    FLOOR_NEIGHBOURS,
+    FLOORS,
+    JUMP_SHARE,
+    MOST_BORROWED,
+    MOST_SEPARATE,
+    SAMPLE_SIZE,
+    STEP,
+)
 from ulpscope.analysis.past import Past
 from ulpscope.analysis.sides import Doubles, Mask, Side, stored_step
 
@@ -86,12 +94,20 @@ class Deviations:
         if is_run:  # two runs that have parted do not meet again
             floor = np.maximum.accumulate(floor)
 
-        if moved.any():  # a value that never moved, such as a mask, says nothing of the size
-            sizes[~moved] = 0
-        relative = root_mean_square(floor[sizes > 0]) / (root_mean_square(sizes[sizes > 0]) or 1)
+        # A value that never moved, such as a mask, says nothing of the size.
+        counted = (sizes > 0) & (moved | ~moved.any())
+        relative = root_mean_square(floor[counted]) / (root_mean_square(sizes[counted]) or 1)
         # Where rounding can reach the size of the values, any other such values would do as well.
-        row_floors, row_sizes = (_row_sizes(np.where(sizes > 0, x, 0)) for x in (floor, sizes))
+        row_floors, row_sizes = (_row_sizes(np.where(counted, x, 0)) for x in (floor, sizes))
         untestable_at = (FLOORS * row_floors > row_sizes) | _by_row(is_wild).all(1)
+        if counted.any() and (is_run or floor.size <= MOST_SEPARATE):
+            # A few values may be unlike, as a loss and an accuracy are. So a small one gets no more
+            # than a few times its own move, or the move that is usual for a value of its size.
+            own = np.sqrt(squares)
+            share = np.quantile(own[counted] / sizes[counted], 1 / 2, method="lower")
+            usual = max(share, step if moved.any() else rounding_gap(step) / FLOORS) * sizes
+            most = MOST_BORROWED * np.maximum(own, usual) + least / self._unit
+            np.minimum(floor, most, out=floor, where=(sizes > 0) & ~may_jump)
         floor[untestable_at] = np.maximum(floor[untestable_at].T, row_sizes[untestable_at]).T
         floor[is_wild] = np.inf
         return floor * self._unit, relative, untestable_at
