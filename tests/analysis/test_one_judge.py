@@ -202,3 +202,16 @@ def test_a_fix_that_closes_the_gap_is_never_called_a_fault():
 
     assert any(trial.closes for trial in report.trials)
     assert "not-rounding" not in str(report)
+
+
+def test_where_rounding_can_move_a_whole_result_no_entry_point_is_sure():
+    def chaos(x):
+        return (x.exp() * 1.1e9).sin()
+
+    x = torch.randn(12, 20)
+    floor = ulpscope.noise(chaos, x)
+    for other in (floor.output, chaos(x.double())):
+        assert not ulpscope.compare(floor.output, other, noise=floor).certain
+
+    report = ulpscope.diagnose(chaos, x, device="h100")
+    assert (report.cause, report.certain) == ("amplified", False)

@@ -59,11 +59,16 @@ class Floor:
         """The first dimension's length, less any stretch at its end that can't be tested."""
         return int(np.flatnonzero(~self.untestable_at).max(initial=-1)) + 1
 
+    @property
+    def blind_spot(self) -> Doubt | None:
+        """The doubt that goes with any gap within this floor."""
+        return None if self.testable_steps else doubts.NOTHING_TO_TEST
+
 
 def floats_by_floor(found: Judgement, local: LocalSizes, floor: Floor) -> Judgement:
     """`found` is the judgement that holds if the gap is rounding. The first rule that fits wins."""
     gaps, floors = local.gaps, _in_floors(local.gaps, floor)
-    found, excess = replace(found, floors=floors), floors.evenly / FLOORS
+    found, excess = replace(found, floors=floors, doubt=floor.blind_spot), floors.evenly / FLOORS
     if excess <= 1:
         return found
     own_error, other_error = _errors(gaps, floor)
@@ -72,7 +77,7 @@ def floats_by_floor(found: Judgement, local: LocalSizes, floor: Floor) -> Judgem
     pattern = patterns.in_large_gap(local)
     if pattern and pattern.points_to == "rounding":
         pattern = None
-    fault = replace(found, verdict="not-rounding", pattern=pattern)
+    fault = replace(found, verdict="not-rounding", doubt=None, pattern=pattern)
     if floor.past.has_draws and found.gap > limits.FAR_GAP and fault.cause in _LEFT_BY_DRAWS:
         return replace(fault, pattern=_DRAWS)
     if pattern and (pattern.points_to == "proof" or pattern.cause == "downcast"):
@@ -99,7 +104,7 @@ def integers_by_floor(gaps: Gaps, allowance: Allowance, floor: Floor) -> Judgeme
     sentence = f"{gaps.differing:,} of {gaps.gap.size:,} integers differ. Each is at a tie."
     is_coarse = is_reduced(allowance.precision or "bf16")
     tie = Pattern("near-tie", sentence)
-    return Judgement("reduced-precision" if is_coarse else "fp32-rounding", None, tie)
+    return Judgement("reduced-precision" if is_coarse else "fp32-rounding", floor.blind_spot, tie)
 
 
 def _in_floors(gaps: Gaps, floor: Floor) -> Relative:

@@ -159,10 +159,10 @@ def _rounding(found: Evidence) -> Conclusion:
     )
     if unsure and verdict != "identical" and not found.closed_by:
         judgement = unsure.judgement
-        text = sentences(
-            _gap_in_words(found, unsure), judgement.pattern.sentence if judgement.pattern else ""
-        )
-        return Conclusion(verdict, text, cause=judgement.cause, doubt=judgement.doubt)
+        if unsure.amplified_in is None:
+            pattern = judgement.pattern.sentence if judgement.pattern else ""
+            text, cause = sentences(_gap_in_words(found, unsure), pattern), judgement.cause
+        return Conclusion(verdict, text, cause=cause, doubt=judgement.doubt)
     text = sentences("" if verdict == "identical" and not cause else text, _results_in_words(found))
     return Conclusion(verdict, text, cause=cause, doubt=found.blind_spot(verdict))
 

@@ -32,7 +32,7 @@ def judge(gaps: Gaps, allowance: Allowance, floor: Floor | None = None) -> Judge
     if len(gaps.clashes) or not gaps.finite.any():
         return Judgement("non-finite", None, formats.overflow(gaps), np.inf, sizes=_UNRELATED)
     if not gaps.differing and gaps.print_error is None:
-        return Judgement("identical")
+        return Judgement("identical", floor.blind_spot if floor else None)
     if gaps.is_whole:
         found = integers_by_floor(gaps, allowance, floor) if floor else _integers(gaps, allowance)
         return replace(found, gap=1.0, sizes=_UNRELATED)

@@ -201,8 +201,6 @@ def _compare_pair(
     else:
         gaps = Gaps(pair.a, pair.b)
     judgement = judge(gaps, allowance, floor)
-    if floor and not floor.testable_steps and judgement.is_cleared:
-        judgement = replace(judgement, doubt=doubts.NOTHING_TO_TEST)
 
     bits, worst = wording.bits_of(gaps), evidence.worst_elements(gaps)
     findings = [wording.finding(gaps, judgement, allowance, floor, bits), *wording.left_out(gaps)]

@@ -230,7 +230,10 @@ def _against_noise(
             return step
         gaps = gaps_between(device.tensor(step.place), truths[step.place])
         judgement = judge(gaps, Allowance(step.precision), floors[step.place])
-        is_amplified = judgement.is_cleared and step.judgement.gap > step.judgement.allowed
+        is_within = (
+            not is_fault(judgement.verdict) and judgement.doubt == floors[step.place].blind_spot
+        )
+        is_amplified = is_within and step.judgement.gap > step.judgement.allowed
         grew_in = floors[step.place].past.growth.operation if is_amplified else None
         return replace(step, judgement=judgement, amplified_in=grew_in)
 
