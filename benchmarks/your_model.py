@@ -51,8 +51,9 @@ def speed(server, table):
         for copy in COPIES:
             with torch.no_grad():
                 plain = median_seconds(partial(model, x), 5)
+            building = median_seconds(partial(models.resnet18, batch), 1)  # the user's own time
             times = seconds(server, model="resnet18", batch=batch, copy=copy)
-            ratios.append([plain, *(each / plain for each in times)])
+            ratios.append([plain, *((each - building) / plain for each in times)])
         plain, *passes = map(statistics.median, zip(*ratios, strict=True))
         limits = {"first chart": MOST_FOR_FIRST_CHART, "whole page": MOST_FOR_PAGE}
         for (part, most), found in zip(limits.items(), passes, strict=True):

@@ -1,5 +1,6 @@
 """Loading the heavy libraries once, while the server starts and the browser loads the page."""
 
+import gc
 import os
 import threading
 from importlib import import_module
@@ -30,4 +31,5 @@ def wait() -> None:
             return
         let_threads_sleep()
         import_module("ulpscope.ui.shell")
+        gc.freeze()  # or else each full collection walks all of torch, which takes 0.3 s
         _READY.set()

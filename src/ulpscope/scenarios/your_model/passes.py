@@ -33,9 +33,11 @@ from ulpscope.service.faults import RunError
 from ulpscope.service.settings import read_settings
 from ulpscope.steps import T
 from ulpscope.text import number
+from ulpscope.traces import randomness
 from ulpscope.traces.events import Event, ModuleCall, Trace
 from ulpscope.traces.flags import ALL_TF32, DEFAULT_FLAGS, NO_TF32
 
+_CPU = torch.device("cpu")
 _LEAST_BYTES = 2**20  # that anything kept counts as, for its Python objects
 
 
@@ -85,7 +87,13 @@ class Model:
         return replace(self.runner, device=device, dtype=dtype)
 
     def on_cpu(self, progress: Progress) -> Steps[Pass]:
-        work = partial(self._pass, self.runner, _AS_IT_IS, Watcher(asks_for_draws=True))
+        def work() -> Pass:
+            before = randomness.fingerprint(_CPU)
+            ran = self._pass(self.runner, _AS_IT_IS, Watcher())
+            if randomness.fingerprint(_CPU) == before:
+                return ran
+            return self._pass(self.runner, _AS_IT_IS, Watcher(asks_for_draws=True))
+
         return self.kept("cpu", cpu_device(), work, progress)
 
     def exact(self, progress: Progress) -> Steps[Pass]:
@@ -216,7 +224,7 @@ def _kept(key: Hashable, work: Callable[[], T], progress: Progress, *, pauses: b
 
     if key in store:
         return store[key]  # type: ignore[no-any-return]
-    return (yield from in_turn(once, progress, torch.device("cpu"), pauses=pauses))
+    return (yield from in_turn(once, progress, _CPU, pauses=pauses))
 
 
 @cache
@@ -226,8 +234,9 @@ def _store() -> LRUCache[Hashable, Any]:
 
 def _bytes_in(value: object) -> int:
     if isinstance(value, Model):
-        value = value.runner.model, value.runner.inputs
+        model = value.runner.model
+        value = *model.parameters(), *model.buffers(), value.runner.inputs
     elif isinstance(value, Pass):
-        value = value.tensors, [*value.sampled.values()]
-    tensors = {id(x): x for x in tensors_in(value, in_modules=True) if not is_lazy(x)}
-    return _LEAST_BYTES + sum(x.numel() * x.element_size() for x in tensors.values())
+        value = *value.tensors, *value.sampled.values()
+    tensors = (x for x in tensors_in(value) if not is_lazy(x))
+    return _LEAST_BYTES + sum(x.numel() * x.element_size() for x in tensors)
