@@ -80,7 +80,8 @@ def listed(words: list[str]) -> str:
 def quoted_names(names: Iterable[str], most: int = 8) -> str:
     """The first few, as in "'a', 'b' and 3 more"."""
     unique = [repr(str(name[:200])) for name in dict.fromkeys(names)]
-    return ", ".join(unique[:most]) + (f" and {len(unique) - most:,} more" * (len(unique) > most))
+    more = f" and {len(unique) - most:,} more" if len(unique) > most else ""
+    return ", ".join(unique[:most]) + more
 
 
 def listed_layers(names: Iterable[str]) -> str:

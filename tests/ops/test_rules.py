@@ -66,13 +66,16 @@ def test_on_other_gpus_a_rule_is_an_estimate_that_is_close_to_float64(family, gp
             assert (event.results[0] - wanted).norm() <= 1e-5 * wanted.norm()
 
 
+@pytest.mark.parametrize("name", ["h100", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("family", FAMILIES)
-def test_any_call_can_be_made_again_on_the_cpu_and_in_float64(family):
+def test_any_call_can_be_made_again_on_the_cpu_and_in_float64(family, name):
+    device = open_device(name)
     for seed in range(6):
         each = case(family, seed)
-        trace = Trace("H100", is_emulated=True, keeps_tensors=True)
-        with open_device("h100").active(trace=trace):
-            each.run("cpu")
+        trace = Trace(device.name, device.is_emulated, keeps_tensors=True)
+        with device.active(trace=trace):
+            each.run(device.torch_device)
+        device.find_plans(trace)  # a real GPU repeats each call, and hands the tensors to the CPU
         for event in (x for x in trace.calls if x.results):
             again, exact = event.run(event.operands), event.in_float64(event.operands)
             assert again[0].numel() == exact[0].numel() == event.results[0].numel()

@@ -86,7 +86,7 @@ def in_words(environment: dict[str, str]) -> dict[str, str]:
         if name == "cudnn" and value.isdecimal() and len(value) in (4, 5):
             value = f"{value[0]}.{int(value[1:-2])}.{int(value[-2:])}"
         label = _DEVICE_FACTS.get(name, name.replace("_", " ").capitalize())
-        facts[label + " when recorded" * (name != key)] = value
+        facts[label if name == key else f"{label} when recorded"] = value
     return facts
 
 

@@ -41,7 +41,7 @@ def show(frame: Frame) -> None:
 
 
 def finding(probes: tuple[Probe, ...], device: Device) -> str:
-    who = f"the {'emulated ' * device.is_emulated}{device.name}"
+    who = f"the emulated {device.name}" if device.is_emulated else f"the {device.name}"
     is_guess = any(probe.when_allowed.provenance.source is Source.ESTIMATED for probe in probes)
     using = [f"the {probe.operation.lower()}" for probe in probes if probe.by_default]
     if using:
@@ -53,7 +53,7 @@ def finding(probes: tuple[Probe, ...], device: Device) -> str:
             "below."
         )
     if any(probe.when_allowed.value for probe in probes):
-        rounds = "probably " * is_guess + "rounds"
+        rounds = "probably rounds" if is_guess else "rounds"
         return f"Not with the flags as they are, but {who} {rounds} to TF32 once they allow it."
     if device.has_tf32:
         return (
@@ -83,7 +83,8 @@ def _probes(found: Survey, device: Device) -> None:
         "Each test sends through a number that TF32 can't hold, and sees whether it survives. "
         "Other shapes may get another answer."
     )
-    method += " To check a real GPU, run this app on it." * device.is_emulated
+    if device.is_emulated:
+        method += " To check a real GPU, run this app on it."
     st.caption(plain.escape(" ".join((method, *device.limitations))))
     if any(probe.by_default for probe in found.probes):
         st.markdown("**To turn it off,** at some cost in speed:")

@@ -81,7 +81,7 @@ def _story(params: Params) -> Story:
     first, second = two_runs(params)
     given = "the prompt"
     if second.batch > 1:
-        padding = f"{counted(second.padding, 'pad')}, then " * bool(second.padding)
+        padding = f"{counted(second.padding, 'pad')}, then " if second.padding else ""
         given = f"{padding}the prompt; and {counted(second.batch - 1, 'more prompt')}"
     rows: list[list[Data | Operation]] = [
         [

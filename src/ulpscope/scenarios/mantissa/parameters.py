@@ -19,7 +19,8 @@ class Params:
     )
     format: str = choice(
         "tf32",
-        {name: "FP8 " * (name in FP8_FORMATS) + each.label for name, each in ALL_FORMATS.items()}
+        {name: each.label for name, each in FORMATS.items()}
+        | {name: f"FP8 {each.label}" for name, each in FP8_FORMATS.items()}
         | {"fp32": "float32"},
         "Format",
         "The format that the inputs are rounded to.",

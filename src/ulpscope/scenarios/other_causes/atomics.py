@@ -61,7 +61,11 @@ def run(params: Params, device: Device) -> Result:
 
     # On Apple's GPUs, deterministic mode accepts this call and changes nothing.
     is_measured = distinct > 1 and not params.fixed and not device.is_emulated
-    is_incurable = is_measured and len(set(measure(True).same_as_run)) > 1
+    notes = seen.if_estimated(
+        "This GPU was not recorded with this seed, so its real totals would be others."
+    )
+    if is_measured and len(set(measure(True).same_as_run)) > 1:
+        notes += ("The fix does not work on this device: deterministic runs varied too.",)
 
     finding = f"{params.runs} runs of one index_add_ on the {device.word} gave "
     if seen.provenance.source is Source.ESTIMATED:
@@ -71,7 +75,9 @@ def run(params: Params, device: Device) -> Result:
         finding += (
             f"{distinct} different answers, as the order of adding keeps changing. Of each "
             f"answer's 16 totals, the one drawn here took {counted(len(set(totals)), 'value')}."
-        ) + " Deterministic mode does not cure it on this device." * params.fixed
+        )
+        if params.fixed:
+            finding += " Deterministic mode does not cure it on this device."
     elif params.fixed:
         finding += "the same bits, in deterministic mode."
     elif device.is_gpu:
@@ -99,10 +105,7 @@ def run(params: Params, device: Device) -> Result:
             f"The total drawn is {exact:,.5f} when exact, and here it {moved}.",
             cost,
         ),
-        notes=seen.if_estimated(
-            "This GPU was not recorded with this seed, so its real totals would be others."
-        )
-        + ("The fix does not work on this device: deterministic runs varied too.",) * is_incurable,
+        notes=notes,
     )
 
 
@@ -127,7 +130,8 @@ def _cost(device: Device, bins: torch.Tensor, values: torch.Tensor) -> tuple[str
     if free is None or ordered is None:
         return "The cost of deterministic mode was not recorded on this GPU.", None
     slowdown = ordered.value.seconds / free.value.seconds
-    busy = " The GPU was busy, so these times are rough." * (free.value.busy or ordered.value.busy)
+    is_busy = free.value.busy or ordered.value.busy
+    busy = " The GPU was busy, so these times are rough." if is_busy else ""
     return (
         f"The call takes {duration(free.value.seconds)} by default and "
         f"{duration(ordered.value.seconds)} in deterministic mode, {times(slowdown)} as long "

@@ -7,7 +7,8 @@ from ulpscope.scenarios.other_causes.demonstration import Params
 def story(params: Params, symptom: str) -> Story:
     start, first, second, end = _runs(params)
     rows = [(start, step, end) for step in (first, second)]
-    caption = "A dashed step is where the two runs can part." * (first.marked or second.marked)
+    has_dashes = first.marked or second.marked
+    caption = "A dashed step is where the two runs can part." if has_dashes else ""
     return Story(f"**The symptom:** “{symptom}”", rows, caption)
 
 
