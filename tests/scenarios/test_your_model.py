@@ -308,6 +308,13 @@ def test_the_file_can_import_its_neighbours_and_sets_no_flag(write_models, tmp_p
     assert torch.get_default_dtype() == torch.float32
 
 
+def test_under_autocast_the_fix_says_to_remove_it():
+    view = pytest.importorskip("ulpscope.scenarios.your_model.view").view_for({})
+    for arithmetic in passes.ARITHMETICS:
+        fix = view.fix_for(view.scenario.params(arithmetic=arithmetic))
+        assert ("autocast" in fix.short_code) == arithmetic.endswith("16")
+
+
 def test_the_command_gives_the_table_too(capsys):
     words = ["run", "your-model", "--models", str(TEAM), "--set", "model=classifier"]
     assert main([*words, "--set", "batch=16", "--device", "h100", "--json"]) == 0

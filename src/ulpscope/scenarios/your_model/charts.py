@@ -30,7 +30,7 @@ def layer_errors(layers: pd.DataFrame, chosen: str, series: str) -> theme.Chart:
         "position",
         title="Layers, in the order that they finish",
         scale={"domain": [0.5, len(layers) + 0.5], "nice": False, "zero": False},
-        axis={"grid": False, "tickMinStep": 1, "format": "d"},
+        axis={"grid": False, "tickMinStep": 1, "tickCount": 10, "format": "d"},
     )
     y = error_y("error", "Error so far", domain)
     shown = names if layers["used_tf32"].any() else names[:2]

@@ -143,7 +143,7 @@ def half_formats(ran: Pass) -> list[str]:
 
 def _cause(ran: Pass, use: Tf32Use, tf32_layers: int, params: Any, device: Device) -> str:
     if halves := half_formats(ran):
-        return f"The {device.word} computed in {listed(halves)}, with only 2 or 3 digits a number."
+        return f"Some layers ran in {listed(halves)}, whose 16 bits keep only 2 or 3 digits."
     if use.used:
         return f"{counted(max(tf32_layers, 1), 'layer')} {use.probably}ran in {TF32_IN_BRIEF}."
     if unseen := unseen_tf32(ran, params.arithmetic, device):

@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 import streamlit as st
 
-from ulpscope.lab import Device, Result, Steps, Story
+from ulpscope.fixes import TF32_OFF
+from ulpscope.lab import Device, Fix, Result, Steps, Story
 from ulpscope.lab.following import Followed, follow_event
 from ulpscope.scenarios.your_model import offered_models, scenario_for
 from ulpscope.scenarios.your_model.advice import METRIC_DIGITS
@@ -30,6 +31,14 @@ from ulpscope.ui.view import Page, Section, View
 
 _KEY_CONTROLS = 3  # that fit beside the chart
 _DIGITS = "3 digits: off by up to 0.1% of a typical output. The exact answer is float64's."
+_AUTOCAST_OFF = f"# Remove torch.autocast, and then:\n{TF32_OFF}"
+_NO_AUTOCAST = Fix(
+    {"arithmetic": "float32"},
+    _AUTOCAST_OFF,
+    "Large layers can run several times slower. The next table shows what each format costs.",
+    summary="stop using autocast and TF32",
+    line=_AUTOCAST_OFF,
+)
 _EXAMPLE_FILE = '''\
 # team.py
 from typing import Literal
@@ -61,6 +70,9 @@ def view_for(query: Mapping[str, str]) -> View[Any]:
         mechanism=Section("Where it arises", partial(_layers, entry)),
         sections=tuple(sections),
         hidden=("layer",),
+        fix=lambda params: (
+            _NO_AUTOCAST if ARITHMETICS[params.arithmetic].autocast else scenario.fix
+        ),
     )
 
 
