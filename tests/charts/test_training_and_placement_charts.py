@@ -8,7 +8,7 @@ import pytest
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios import layer_placement, training_drift
 from ulpscope.scenarios.layer_placement import charts as placement_charts
-from ulpscope.scenarios.layer_placement.params import placing
+from ulpscope.scenarios.layer_placement.generator import placing
 from ulpscope.scenarios.training_drift import charts as training_charts
 from ulpscope.steps import finish
 from ulpscope.ui.charts.specs import render, to_spec

@@ -189,6 +189,20 @@ def test_an_output_that_is_no_sum_is_refused(function):
         finish(follow_runs(open_device("h100"), [Run("Any", function, drawn((6, 6)))]))
 
 
+def test_a_copy_is_no_function_and_tiny_values_hide_no_reordering():
+    x, weight = drawn((6, 6), (6, 6))
+    run = Run("Any", lambda x, w: ((x @ w).T.contiguous() @ w).clone(), (x * 1e-12, weight))
+    followed = finish(follow_runs(open_device("h100"), [run]))
+    assert (len(followed.stages), followed.last_function) == (1, "")
+
+
+def test_two_runs_of_other_sums_are_refused():
+    x, one, other = drawn(*[(6, 6)] * 3)
+    runs = [Run("One", torch.mm, (x, one)), Run("Other", torch.mm, (x, other))]
+    with pytest.raises(InputError, match="together"):
+        finish(follow_runs(open_device("h100"), runs))
+
+
 def channels_last(x, weight):
     return functional.conv2d(x.to(memory_format=torch.channels_last), weight, padding=1)
 

@@ -5,17 +5,22 @@ from itertools import pairwise, product
 import pytest
 import torch
 
+from ulpscope import virtual_gpu
 from ulpscope.devices.catalog import open_device
 from ulpscope.devices.recording_device import RecordingDevice
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import Recording, shipped_recording
 from ulpscope.scenarios.layer_placement import SCENARIO
-from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
-from ulpscope.scenarios.layer_placement.params import placing
+from ulpscope.scenarios.layer_placement.generator import (
+    LAYER_NAMES,
+    build_generator,
+    placing,
+    run_placed,
+)
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
-from ulpscope.scenarios.layer_placement.route import every_stage, plan_route
-from ulpscope.scenarios.layer_placement.script import CHOOSE_DEVICE, fix_code, working_code
+from ulpscope.scenarios.layer_placement.route import every_stage, fix_code, plan_route
 from ulpscope.steps import finish
+from ulpscope.traces.flags import preserved
 
 PLACEMENTS = [
     dict(zip(LAYER_NAMES, each, strict=True)) for each in product(("cpu", "gpu"), repeat=8)
@@ -35,21 +40,25 @@ def test_every_placement_gets_a_transfer_at_each_change_of_device():
         assert [stage.place.lower() for stage in route.layers] == [*placement.values()]
 
 
-@pytest.mark.parametrize("placement", PLACEMENTS[::37])
-def test_the_working_code_moves_the_data_to_each_layer(placement):
-    # The meta device stands in for a GPU: it is another place, and needs no hardware.
-    code = working_code(SCENARIO.params(**placement, leave_out_transfers=True))
-    names = {}
-    with torch.random.fork_rng(devices=[]):
-        exec(code.replace(CHOOSE_DEVICE, 'device = "meta"').rpartition("picture =")[0], names)
-    place, places = "cpu", []
-    for layer in names["model"]:
-        if type(layer).__name__ == "MoveTo":
-            place = layer.device
-        else:
-            places.append("gpu" if place == "meta" else "cpu")
-            assert all(weight.device.type == place for weight in layer.parameters())
-    assert (places, place) == ([*placement.values()], "cpu")
+@pytest.mark.parametrize("leave_out", [False, True])
+@pytest.mark.parametrize("placement", PLACEMENTS[::37] + PLACEMENTS[-1:])
+def test_the_planned_route_is_the_one_that_the_plain_function_takes(placement, leave_out, capsys):
+    params = SCENARIO.params(**placement, leave_out_transfers=leave_out)
+    with preserved(), virtual_gpu("h100"):
+        figures = run_placed(params, torch.device("cuda"))
+    route = plan_route(params)
+    assert figures["transfers"] == len(route.transfers)
+    stopped_at = re.findall(r"stopped at (\w+)", capsys.readouterr().out)
+    assert stopped_at == ([route.failure.name] if route.failure else [])
+
+
+def test_the_stages_know_the_models_layers():
+    model, _ = build_generator(0)
+    for stage, (name, layer) in zip(
+        plan_route(SCENARIO.params()).layers, model.named_children(), strict=True
+    ):
+        assert (stage.name, stage.has_weights) == (name, bool([*layer.parameters()]))
+        assert stage.is_conv == isinstance(layer, torch.nn.ConvTranspose2d)
 
 
 def test_the_fix_moves_the_chosen_layers_and_their_data():

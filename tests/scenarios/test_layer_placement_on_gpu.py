@@ -6,9 +6,8 @@ import pytest
 
 from ulpscope.devices.catalog import open_device
 from ulpscope.scenarios.layer_placement import SCENARIO
-from ulpscope.scenarios.layer_placement.params import placing
+from ulpscope.scenarios.layer_placement.generator import placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
-from ulpscope.scenarios.layer_placement.script import working_code
 from ulpscope.steps import finish
 
 pytestmark = pytest.mark.gpu
@@ -48,11 +47,3 @@ def test_the_trace_has_kernels_and_copies_but_nothing_about_the_machine():
     assert categories.count("kernel") >= 3
     assert socket.gethostname() not in trace
     assert tempfile.gettempdir() not in trace
-
-
-@pytest.mark.parametrize("preset", ["no-transfers", "every-conv", "all-on-gpu"])
-def test_the_working_code_works(preset):
-    names = {}
-    exec(working_code(SCENARIO.params(preset)), names)
-    assert names["picture"].shape == (1, 1, 28, 28)
-    assert names["picture"].device.type == "cpu"

@@ -1,18 +1,14 @@
-from tests.ui.reading import open_folds
-
-
 def words_on(app):
     return " ".join(element.proto.body for element in app.get("html"))
 
 
 def test_choosing_layers_changes_the_link_the_transfers_and_the_code(open_page):
     app = open_page("layer-placement")
-    app.button_group(key="layers-on-gpu").set_value(["conv3", "conv1"])
-    open_folds(app, "Working code for this placement").run()
+    app.button_group(key="layers-on-gpu").set_value(["conv3", "conv1"]).run()
     assert not app.exception
     assert "gpu" in app.query_params["conv3"]
     assert "4 transfers" in words_on(app)
-    assert any(code.value.count("    MoveTo(") == 4 for code in app.code)
+    assert any(code.value.count("x.to(") == 4 for code in app.code)
 
 
 def test_the_fix_replaces_pytorchs_error_with_a_result(open_page):

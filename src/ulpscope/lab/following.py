@@ -229,6 +229,9 @@ def _stages(cones: Sequence[_Cone], index: int, names: Sequence[str]) -> tuple[S
     for depth in reversed(range(len(cones[0].layers))):
         first = cones[0].layers[depth]
         (places,), (weights,), (bias,) = first.terms(np.array([index]))
+        (other_places,), (other_weights,), _ = cones[1].layers[depth].terms(np.array([index]))
+        if not (np.array_equal(places, other_places) and np.array_equal(weights, other_weights)):
+            raise InputError("these two runs can't be followed together, since their sums differ")
         inputs = cones[0].wide_inputs(depth, places)[0]
         products = inputs * weights
         short = round_to(np.stack([inputs, weights]), TF32).prod(0, np.float64)

@@ -1,6 +1,9 @@
 """Whether a run used TF32, worded as a guess where an emulated GPU's kernel was not recorded."""
 
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from ulpscope.devices.base import Device
 from ulpscope.ops.dot.tf32_guess import Guess, least_sure_guess, may_use_tf32
@@ -11,6 +14,11 @@ from ulpscope.traces.provenance import Source
 HOW_TO_CHECK = "To check, run the app on a real GPU, or a script that you download from it."
 
 
+def probably_if(is_guessed: Any) -> str:
+    """The word to put before the verb, with its space, if this or any of these is a guess."""
+    return "probably " if np.any(is_guessed) else ""
+
+
 @dataclass(frozen=True)
 class Tf32Use:
     used: bool
@@ -19,8 +27,7 @@ class Tf32Use:
 
     @property
     def probably(self) -> str:
-        """The word to put before the verb, with its space."""
-        return "probably " * self.guessed
+        return probably_if(self.guessed)
 
     @property
     def format(self) -> str:

@@ -16,11 +16,13 @@ from ulpscope.ops.dot.call import DotCall
 from ulpscope.ops.dot.geometry import Conv2d
 from ulpscope.ops.tensors import to_array
 from ulpscope.torch_internals import DispatchMode
+from ulpscope.traces.agreement import only_moves_values
 from ulpscope.traces.calls import tensors_among
 from ulpscope.traces.events import Event, Trace
 
 PADDING = -1  # as the place of an input
 _CHECKED_VALUES = 4096  # that must pass from one layer to the next
+_FUNCTION_ERROR = 1e-5  # the most that float32 may move them, as a share of the largest
 
 Terms = tuple[Indices, Floats, Floats]  # the places of inputs, their weights, and the biases
 
@@ -105,10 +107,12 @@ class Layer:
 
     def leads_to(self, values: Floats) -> bool:
         """Whether these are its first outputs, in their order. A sample of them is checked."""
-        at = np.arange(0, values.size, values.size // _CHECKED_VALUES + 1)
         if values.size > self.sums.size:
             return False
-        return np.allclose(self.passed_on(self.sums[at]), values[at], 1e-5, 1e-7, equal_nan=True)
+        at = np.arange(0, values.size, values.size // _CHECKED_VALUES + 1)
+        own, given = self.passed_on(self.sums[at]), values[at]
+        rounding = _FUNCTION_ERROR * np.abs(own[np.isfinite(own)]).max(initial=0)
+        return np.allclose(own, given, rtol=0, atol=rounding, equal_nan=True)
 
     def tf32_moves(self, outputs: Indices, terms: Terms) -> Doubles:
         """How far each sum is moved by rounding its inputs to TF32, and by the bits cut off it."""
@@ -160,7 +164,7 @@ def layers_behind(output: Floats, trace: Trace, arguments: Arguments) -> list[La
             layers.append(layer := Layer(events.pop(0)))
             if name == "sum":
                 layer.axes = tuple(others[0] if others else range(len(layer.event.inputs[0].shape)))
-        elif layers and torch.Tag.pointwise in operation.tags and not tensors_among(others):
+        elif layers and _is_function_of_one_value(operation, others):
             function = _with_arguments(operation, others, options)
             layers[-1].functions.append(("bias" if name == "add" else name, function))
     behind: list[Layer] = []
@@ -170,6 +174,11 @@ def layers_behind(output: Floats, trace: Trace, arguments: Arguments) -> list[La
         behind.insert(0, layer)
         output = layer.inputs
     return behind
+
+
+def _is_function_of_one_value(operation: Any, others: Any) -> bool:
+    is_pointwise = torch.Tag.pointwise in operation.tags and not only_moves_values(operation)
+    return is_pointwise and not tensors_among(others)
 
 
 def _with_arguments(operation: Any, others: Any, options: Any) -> Callable[[torch.Tensor], Any]:

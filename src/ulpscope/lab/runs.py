@@ -1,5 +1,6 @@
 """A scenario's computation is a list of runs. Each is measured alike, whatever it computes."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -7,7 +8,6 @@ from typing import Any, NamedTuple
 import pandas as pd
 import torch
 
-from ulpscope.analysis.measures import in_float64
 from ulpscope.devices.base import Device
 from ulpscope.lab.distribution import Row, distribution_tables, error_rows
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
@@ -42,7 +42,7 @@ def with_tf32(run: Run, allowed: bool) -> Run:
 
 
 def worst_gap(first: torch.Tensor, second: torch.Tensor) -> float:
-    return (first.double() - second.double()).abs().max().item()
+    return (first.double() - second).abs_().max().item()
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,18 @@ def measure(run: Run, device: Device, exact: Any = None, done: float = 0) -> Ste
     progress = Progress(done, run.name)
     if exact is None:
         yield progress
-        exact = in_float64(run.function, *run.inputs)
+        exact = on_cpu(*map(_widened, (run.function, *run.inputs)))
     yield progress
     ran = run_on(device, run)
     yield progress
     cpu = on_cpu(run.function, *run.inputs)
     return Measured(run, ran.value, cpu, exact, ran.trace, tf32_use(ran.trace, device))
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, torch.nn.Module):
+        return copy.deepcopy(value).double()
+    return value.double() if torch.is_tensor(value) and value.is_floating_point() else value
 
 
 def measure_all(runs: Iterable[Run], device: Device, exact: Any = None) -> Steps[list[Measured]]:

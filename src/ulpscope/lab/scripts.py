@@ -5,7 +5,7 @@ A script prints each figure as `name: value`, under the name that it has in the 
 
 import inspect
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from symtable import SymbolTable, symtable
 from types import SimpleNamespace
@@ -64,6 +64,15 @@ def script_of(scenario: Scenario[Any], params: Any) -> str:
     )
     using = {runs: scenario.runs, figures: scenario.figures, "measure": measure}
     return standalone_script(scenario.question, params, body, using)
+
+
+def script_around(
+    function: Callable[..., Any], params: Any, title: str, *, needs_gpu: bool = True
+) -> str:
+    """A program that prints the figures from a plain `function(params, device)`."""
+    call = f"{function.__name__}(params, {'device' if needs_gpu else repr('cpu')})"
+    using = {function.__name__: function}
+    return standalone_script(title, params, f"report(**{call})", using, needs_gpu=needs_gpu)
 
 
 def standalone_script(

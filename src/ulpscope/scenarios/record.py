@@ -22,6 +22,7 @@ from ulpscope.scenarios.diagnose.examples import EXAMPLES, example_report, make_
 from ulpscope.scenarios.environment.survey import survey
 from ulpscope.scenarios.home import experiment as first_look
 from ulpscope.steps import T
+from ulpscope.traces.calls import Call
 from ulpscope.traces.flags import ALL_TF32, NO_TF32
 
 _RESNET_BATCHES = {"resnet-18": (1, 2, 3, 4, 8, 16, 32), "resnet-50": (1, 2, 3, 4, 8)}
@@ -99,27 +100,17 @@ def _resnet(name: str, recorder: RecordingDevice) -> Steps[None]:
             recorder.run(model, torch.zeros(batch, 3, 224, 224), flags=flags)
 
 
-def _transformers(recorder: RecordingDevice) -> Steps[None]:
+def _listed(calls: Callable[[], Iterable[Call]], recorder: RecordingDevice) -> Steps[None]:
     yield Progress(0, "listing shapes")
-    recorder.calls += transformer_calls()
-
-
-def _batched(recorder: RecordingDevice) -> Steps[None]:
-    yield Progress(0, "listing shapes")
-    recorder.calls += batched_calls()
-
-
-def _random_shapes(recorder: RecordingDevice) -> Steps[None]:
-    """Calls of many shapes, for estimates to draw on."""
-    yield Progress(0, "drawing shapes")
-    recorder.calls += islice(random_calls(seed=0), _RANDOM_CALLS)
+    recorder.calls += calls()
 
 
 PARTS: dict[str, Callable[[RecordingDevice], Steps[None]]] = {
     **{name: partial(_scenario, name) for name in NAMES},
     "examples": _examples,
     **{name: partial(_resnet, name) for name in RESNETS},
-    "transformers": _transformers,
-    "batched-matmuls": _batched,
-    "random-shapes": _random_shapes,
+    "transformers": partial(_listed, transformer_calls),
+    "batched-matmuls": partial(_listed, batched_calls),
+    # Calls of many shapes, for estimates to draw on.
+    "random-shapes": partial(_listed, lambda: islice(random_calls(seed=0), _RANDOM_CALLS)),
 }

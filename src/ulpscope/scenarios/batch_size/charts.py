@@ -61,11 +61,7 @@ def digits_by_batch(batches: pd.DataFrame, chosen: int) -> theme.Chart:
 
 def _marks(rows: pd.DataFrame, tf32: str, float32: str) -> list[str]:
     pairs = zip(rows["tf32"], rows["guessed"], strict=True)
-    return [(tf32 if used else float32) + "?" * guessed for used, guessed in pairs]
-
-
-def _guess_note(rows: pd.DataFrame) -> list[str]:
-    return ["? is a guess: no real GPU was tried"] if rows["guessed"].any() else []
+    return [(tf32 if used else float32) + ("?" if guessed else "") for used, guessed in pairs]
 
 
 def error_by_stage(stages: pd.DataFrame) -> theme.Chart:
@@ -95,6 +91,9 @@ def kernel_map(
         "x": {**_BATCH_AXIS, "title": "Batch size"},
         "y": ordinal("size", title=size_title),
     }
+    notes = ["? is a guess: no real GPU was tried"] if cells["guessed"].any() else []
+    if not data["can_run"].all():
+        notes.append("Unfilled: too large to run here")
     kernels = theme.series("kernel", ["float32", "TF32"], legend=False)
     return layered(
         Plot(data[data["can_run"]])
@@ -107,6 +106,5 @@ def kernel_map(
         Plot(data[(data["size"] == size) & (data["batch"] == batch)])
         .mark_rect(filled=False, stroke=theme.INK, strokeWidth=2)
         .encode(**position),
-        notes=_guess_note(cells)
-        + ["Unfilled: too large to run here"] * (not data["can_run"].all()),
+        notes=notes,
     )

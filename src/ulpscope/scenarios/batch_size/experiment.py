@@ -22,6 +22,7 @@ _SWEEP_VALUES = 2**21
 _SWEEP_WORK = 1_220_000_000
 _FLOAT64_WORK = 20_000_000  # multiply-adds in one step
 _IN_FLOAT64 = Progress(0, "In float64")
+_COMPARING = Progress(1, "Comparing")
 
 Stages = tuple[torch.Tensor, ...]
 
@@ -40,25 +41,31 @@ def work(params: Params) -> int:
 
 
 def experiment(params: Params, device: Device) -> Steps[Result]:
+    # The whole batch, with its values after each stage.
     run = block.alone_and_in_batch(params)[-1]
     exact = yield from _in_float64(params, *run.inputs)
     staged = run._replace(function=partial(block.run_block, params))
     stages = yield from measure(staged, device, exact)
+    by_stage = yield from _score_stages(params, device, stages)
     whole = replace(stages, output=stages.output[-1], cpu=stages.cpu[-1], exact=exact[-1])
 
+    # The first sample, in batches of each size.
     batches = swept_batches(params)
     found = yield from measure_all(_first_sample(params, device, batches), device, exact[-1][:1])
     sweep = dict(zip(batches, found, strict=True))
     alone, chosen = sweep[1], sweep[params.batch]
     rows = error_rows({"CPU": chosen.cpu}, chosen.exact)
     for batch in sorted({1, params.batch}):
-        if fixed := (yield from without_tf32(sweep[batch], device)):
+        fixed = yield from without_tf32(sweep[batch], device)
+        if fixed:
             found.append(fixed)
         rows.append(sweep[batch].errors(fixed))
 
-    moved = measure_gap(chosen.output, alone.output)
+    yield _COMPARING
     uses = {"used_tf32": chosen.tf32.used, "used_tf32_alone": alone.tf32.used}
     metrics = block.figures(params, (alone, whole)) | uses
+    yield _COMPARING
+    moved = measure_gap(chosen.output, alone.output)
     return result_of(
         _finding(params, device, alone, chosen, moved),
         found,
@@ -66,7 +73,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         _explanation(params, device, sweep, moved, metrics),
         rows,
         batches=_score_batches(device, sweep),
-        stages=(yield from _score_stages(params, device, stages)),
+        stages=by_stage,
     )
 
 
@@ -132,7 +139,7 @@ def _score_stages(params: Params, device: Device, stages: Measured) -> Steps[pd.
     rows, names = [], block.STAGES[params.layer]
     for side, values in (("CPU", stages.cpu), (device.series_name, stages.output)):
         for name, found, wanted in zip(names, values, stages.exact, strict=True):
-            yield Progress(1, "Comparing")
+            yield _COMPARING
             rows.append(gap_row(measure_gap(found, wanted), stage=name, series=side))
     return pd.DataFrame(rows)
 

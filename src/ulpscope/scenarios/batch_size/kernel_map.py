@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from ulpscope.lab import Device, Flags, InputError, Labelled, Progress, Result, Steps, weakest
-from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.lab.guesses import Tf32Use, guess_notes, probably_if, tf32_use
 from ulpscope.lab.phrases import TF32_IN_BRIEF
 from ulpscope.scenarios.batch_size import block
 from ulpscope.scenarios.batch_size.block import BATCHES, STAGES, Params
@@ -35,7 +35,7 @@ def map_kernels(params: Params, device: Device) -> Steps[Result]:
     found = int(table["tf32"].sum())
     monotonic = all(row.is_monotonic_increasing for _, row in table.groupby("size")["tf32"])
     finding = (
-        f"The {STAGES[params.layer][0]} {'probably ' * bool(table['guessed'].any())}gets TF32 "
+        f"The {STAGES[params.layer][0]} {probably_if(table['guessed'])}gets TF32 "
         f"in {found} of {counted(len(cells), 'shape')}"
     )
     if not monotonic:
@@ -66,11 +66,10 @@ def tf32_without_running(params: Params, device: Device) -> Result | None:
         f"Its shape still tells us this: at batch {params.batch}, the {STAGES[params.layer][0]} "
         f"{gets(chosen.value)} {TF32_IN_BRIEF}."
     )
-    return Result(
-        finding + f" A lone sample {gets(alone.value)} it." * (params.batch > 1),
-        weakest(alone.provenance, chosen.provenance),
-        notes=guess_notes(alone.value, chosen.value),
-    )
+    if params.batch > 1:
+        finding += f" A lone sample {gets(alone.value)} it."
+    source = weakest(alone.provenance, chosen.provenance)
+    return Result(finding, source, notes=guess_notes(alone.value, chosen.value))
 
 
 def find_batch(
@@ -97,7 +96,7 @@ def find_batch(
             provenances.append(latest.provenance)
             if latest.value.used != alone.value.used:
                 words = _EXTENT_WORDS[params.extent]
-                moved = f"None at {words.format(chosen)}. " * (extent != chosen)
+                moved = f"None at {words.format(chosen)}. " if extent != chosen else ""
                 return Result(
                     f"{moved}At {words.format(extent)}, batch {cell.batch} "
                     f"{alone.value.probably or latest.value.probably}switches the {first} to "

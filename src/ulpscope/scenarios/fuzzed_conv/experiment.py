@@ -9,7 +9,7 @@ from ulpscope.analysis.measures import measure_gap
 from ulpscope.arithmetic.formats import FP32
 from ulpscope.lab import Device, Measured, Progress, Result, Source, Steps, measure, result_of
 from ulpscope.lab.distribution import Row, count_bars
-from ulpscope.lab.guesses import guess_notes
+from ulpscope.lab.guesses import guess_notes, probably_if
 from ulpscope.lab.phrases import TF32_IN_BRIEF
 from ulpscope.lab.runs import without_tf32, worst_gap
 from ulpscope.scenarios.fuzzed_conv.trials import Params, channel_counts, draw_trial, score, totals
@@ -134,9 +134,9 @@ def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
     worst = number((trials if failed.empty else failed)["max_abs"].max())
     if not device.is_gpu:
         return f"Both sides ran on the CPU, and the worst gap is {worst}: choose a GPU to compare."
-    test = " the scaled tolerance" * (params.tolerance == "scaled")
+    test = " the scaled tolerance" if params.tolerance == "scaled" else ""
     opening = f"{len(failed):,} of {counted(len(trials), 'trial')} failed{test}"
-    probably = "probably " * bool(trials["tf32_guessed"].any())
+    probably = probably_if(trials["tf32_guessed"])
     if failed.empty:
         used = (
             f"Some {probably}used" if trials["tf32"].any() else f"{probably}none used".capitalize()
@@ -159,7 +159,7 @@ def _finding(params: Params, device: Device, trials: pd.DataFrame) -> str:
 
 
 def _explanation(params: Params, device: Device, trials: pd.DataFrame) -> tuple[str, ...]:
-    probably = "probably " * bool(trials["tf32_guessed"].any())
+    probably = probably_if(trials["tf32_guessed"])
     if not device.has_tf32:
         tf32 = f"This {device.word} has none."
     elif not params.conv_tf32:
@@ -168,7 +168,7 @@ def _explanation(params: Params, device: Device, trials: pd.DataFrame) -> tuple[
         tf32 = f"The GPU {probably}chose it in {counted(int(trials['tf32'].sum()), 'trial')}."
     coarse = math.ldexp(1, math.frexp(params.atol)[1] + FP32.fraction_bits)
     beyond = trials[trials["failed_scaled"]]
-    all_tf32 = f", {probably}all in TF32" * bool(len(beyond) and beyond["tf32"].all())
+    all_tf32 = f", {probably}all in TF32" if len(beyond) and beyond["tf32"].all() else ""
     closer = int((trials["device_error"] < trials["cpu_error"]).sum())
     further = int((trials["device_error"] > trials["cpu_error"]).sum())
     neither = (

@@ -2,12 +2,12 @@
 
 from ulpscope.analysis.measures import FP32_LIMIT
 from ulpscope.lab import Fix, Preset, Result, Scenario, Story
+from ulpscope.lab.scripts import script_around
 from ulpscope.scenarios.layer_placement.costs import costs
 from ulpscope.scenarios.layer_placement.experiment import convs_on_gpu, experiment
-from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
-from ulpscope.scenarios.layer_placement.params import Params, placing
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, Params, placing, run_placed
 from ulpscope.scenarios.layer_placement.recorded import record
-from ulpscope.scenarios.layer_placement.script import fix_code, script
+from ulpscope.scenarios.layer_placement.route import fix_code
 
 
 def _shows(result: Result, transfers: int, tf32_layers: list[str]) -> bool:
@@ -59,11 +59,12 @@ PRESETS = (
 FIX = Fix(
     {"leave_out_transfers": False},
     code=fix_code(Params()),
-    cost=("Each transfer takes time. For speed, keep neighbouring layers on one device."),
+    cost="Each transfer takes time. For speed, keep neighbouring layers on one device.",
     summary="add transfers",
     line='x = layer(x.to(device))  # there\nx = x.to("cpu")          # and back',
 )
 
+_QUESTION = "How do I run just one layer on the GPU?"
 _PROBLEM = (
     "A user moved one layer of an image generator to the GPU, and the next layer raised a device "
     "error."
@@ -71,7 +72,7 @@ _PROBLEM = (
 
 SCENARIO = Scenario(
     name="layer-placement",
-    question="How do I run just one layer on the GPU?",
+    question=_QUESTION,
     params_type=Params,
     experiment=experiment,
     presets=PRESETS,
@@ -79,6 +80,6 @@ SCENARIO = Scenario(
     story=lambda _: Story(_PROBLEM, rows=[]),  # the main chart is the picture
     details={"costs": costs},
     runs=convs_on_gpu,
-    script=script,
+    script=lambda params: script_around(run_placed, params, _QUESTION),
     record=record,
 )

@@ -3,19 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pandas as pd
 import torch
 
 from ulpscope.devices.base import Timing
-from ulpscope.lab import Device, Progress, Provenance, Result, Source, Steps, cpu_device, weakest
+from ulpscope.lab import Device, Labelled, Progress, Provenance, Result, Steps, cpu_device, weakest
 from ulpscope.lab.sources import measured_or_recorded
-from ulpscope.scenarios.layer_placement.generator import activations, build_generator
-from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.scenarios.layer_placement.generator import Params, activations, build_generator
 from ulpscope.scenarios.layer_placement.route import Stage, plan_route
 from ulpscope.text import duration, percent
-from ulpscope.traces.flags import applied
+from ulpscope.traces.flags import Flags, applied
 from ulpscope.traces.kernels import kernel_names
+from ulpscope.traces.provenance import Source
 
 
 @dataclass(frozen=True)
@@ -23,45 +24,36 @@ class Cost(Timing):
     kernels: tuple[str, ...]
 
 
-class PlacedGenerator:
-    """The generator's stages as calls on a real device."""
+def placed(stage: Stage, params: Params, device: Device) -> tuple[Callable[..., Any], torch.Tensor]:
+    """The stage as a function on a real device, and its input, where the stage expects it."""
+    model, x = build_generator(params.seed)
+    place, x = device if stage.on_gpu else cpu_device(), activations(model, x)[stage.position]
+    if stage.is_transfer:
+        return lambda x: x.to(place.torch_device), x if stage.on_gpu else device.put(x)
+    return place.put((model[stage.position], x))
 
-    def __init__(self, params: Params, device: Device) -> None:
-        self.device, self.flags = device, params.flags
-        self._model, x = build_generator(params.seed)
-        self._inputs = activations(self._model, x)
 
-    def function(self, stage: Stage) -> Callable[[torch.Tensor], torch.Tensor]:
-        place = self.device if stage.on_gpu else cpu_device()
-        if stage.is_transfer:
-            return lambda x: x.to(place.torch_device)
-        return place.put(self._model[stage.position])
-
-    def input(self, stage: Stage) -> torch.Tensor:
-        starts_on_gpu = stage.on_gpu != stage.is_transfer
-        x = self._inputs[stage.position]
-        return self.device.put(x) if starts_on_gpu else x
-
-    def measure(self, stage: Stage) -> Cost:
-        call = partial(self.function(stage), self.input(stage))
-        place = self.device if stage.on_gpu or stage.is_transfer else cpu_device()
-        timing = place.time(stage.key("time", self.flags.conv_tf32), call, flags=self.flags)
+def stage_cost(stage: Stage, params: Params, device: Device) -> Labelled[Cost] | None:
+    def measure() -> Cost:
+        function, x = placed(stage, params, device)
+        call, flags = partial(function, x), Flags(conv_tf32=params.conv_tf32)
+        place = device if stage.on_gpu or stage.is_transfer else cpu_device()
+        timing = place.time(stage.key("time", params.conv_tf32), call, flags=flags)
         assert timing is not None  # only an emulated device can lack one
-        with applied(self.flags):
+        with applied(flags):
             kernels = kernel_names(place.torch_device, call)
         return Cost(timing.value.seconds, timing.value.busy, kernels)
+
+    return measured_or_recorded(device, stage.key("cost", params.conv_tf32), Cost, measure)
 
 
 def costs(params: Params, device: Device) -> Steps[Result]:
     route = plan_route(params, device.is_gpu)
     stages = route.stages
-    generator = PlacedGenerator(params, device)
     rows, provenances = [], []
     for index, stage in enumerate(stages):
         yield Progress(index / len(stages), f"Timing {stage.name}")
-        key = stage.key("cost", params.conv_tf32)
-        found = measured_or_recorded(device, key, Cost, partial(generator.measure, stage))
-        if found is None:
+        if (found := stage_cost(stage, params, device)) is None:
             unrecorded = Provenance(Source.RECORDED, device.name)
             return Result("Kernels and timings were not recorded for this GPU.", unrecorded)
         kind = "Transfer" if stage.is_transfer else f"Layer on the {stage.place}"

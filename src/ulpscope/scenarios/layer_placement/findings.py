@@ -4,10 +4,10 @@ from typing import Any
 
 import pandas as pd
 
-from ulpscope.analysis.measures import Gap
 from ulpscope.fixes import TF32_OFF
 from ulpscope.lab import Device
-from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.lab.guesses import probably_if
+from ulpscope.scenarios.layer_placement.generator import Params
 from ulpscope.scenarios.layer_placement.route import Route, Stage
 from ulpscope.text import correct_digits, counted, listed, percent, right_to
 
@@ -26,13 +26,11 @@ def finding(route: Route, layers: pd.DataFrame, device: Device) -> str:
         )
     placed = "every layer" if len(on_gpu) == len(layers) else listed(on_gpu)
     worst, last = _worst(layers), layers.iloc[-1]
+    probably = probably_if(worst.tf32_guessed if worst.tf32 else layers.tf32_guessed)
+    cause = f"{probably}no layer adds more than float32's own rounding"
     if worst.tf32:
-        cause = (
-            f"{worst.layer} {'probably ' * bool(worst.tf32_guessed)}loses the most, by rounding to "
-            "TF32, a shorter and faster format"
-        )
-    else:
-        cause = f"{_probably(layers)}no layer adds more than float32's own rounding"
+        cause = f"{worst.layer} {probably}loses the most, by rounding to TF32"
+        cause += ", a shorter and faster format"
     return (
         f"With {placed} on the GPU, the data needs {counted(len(route.transfers), 'transfer')} "
         f"between devices. The output is {right_to(last.total)}, against "
@@ -40,53 +38,44 @@ def finding(route: Route, layers: pd.DataFrame, device: Device) -> str:
     )
 
 
-def _probably(layers: pd.DataFrame) -> str:
-    return "probably " * bool(layers.tf32_guessed.any())
-
-
 def explanation(
-    route: pd.DataFrame, layers: pd.DataFrame, gap: Gap, saturated: float
+    route: Route, layers: pd.DataFrame, gap: float, saturated: float
 ) -> tuple[str, ...]:
     worst = _worst(layers)
+    probably = probably_if(worst.tf32_guessed if worst.tf32 else layers.tf32_guessed)
+    cause = f"That is ordinary rounding: {probably}no layer here used TF32."
     if worst.tf32:
         cause = (
-            f"It {'probably ' * bool(worst.tf32_guessed)}used TF32, which keeps about 3 of "
-            "float32's 7 digits. Later layers inherit that error wherever they run. To keep the "
-            f"digits, turn TF32 off:\n```python\n{TF32_OFF}\n```"
+            f"It {probably}used TF32, which keeps about 3 of float32's 7 digits. Later layers "
+            "inherit that error wherever they run. To keep the digits, turn TF32 off:\n"
+            f"```python\n{TF32_OFF}\n```"
         )
-    else:
-        cause = f"That is ordinary rounding: {_probably(layers)}no layer here used TF32."
     hidden = (
         f"**Some pixels can hide gaps.** The final sigmoid squashes {percent(saturated)} of them "
         "to nearly 0 or 1, where both runs look alike. So compare layer by layer."
     )
+    transfers = "Here the data stays on one device."
+    if route.transfers:
+        transfers = "A transfer copies bits exactly: it costs time, but adds no error."
     return (
-        f"**Each change of device needs a transfer.** {_NO_AUTOMATIC_MOVES} {_transfers(route)}",
+        f"**Each change of device needs a transfer.** {_NO_AUTOMATIC_MOVES} {transfers}",
         f"**{worst.layer} adds the most error**, on the {worst.device}. {cause}",
-        *[hidden] * bool(gap.differing),
+        *([hidden] if gap else []),
     )
-
-
-def _transfers(route: pd.DataFrame) -> str:
-    if "transfer" not in set(route.kind):
-        return "Here the data stays on one device."
-    return "A transfer copies bits exactly: it costs time, but adds no error."
 
 
 def _worst(layers: pd.DataFrame) -> Any:
     return layers.iloc[int(layers.added.to_numpy().argmax())]
 
 
-def failure_finding(failure: Stage) -> str:
-    return (
+def about_failure(failure: Stage) -> tuple[str, tuple[str, ...]]:
+    """The finding, and its explanation."""
+    other, target = ("CPU", "device") if failure.on_gpu else ("GPU", '"cpu"')
+    finding = (
         f"Without transfers, PyTorch stops at {failure.name}: its weights are on the "
-        f"{failure.place}, but its input is still on the {_other_place(failure)}."
+        f"{failure.place}, but its input is still on the {other}."
     )
-
-
-def failure_explanation(failure: Stage) -> tuple[str, ...]:
-    other, target = _other_place(failure), "device" if failure.on_gpu else '"cpu"'
-    return (
+    return finding, (
         f"**Nothing moved the data.** {_NO_AUTOMATIC_MOVES} The input was still on the {other} "
         f"when it reached {failure.name}, the first layer with weights on the {failure.place}.",
         "**In the message,** `cuda:0`, `torch.cuda.FloatTensor` and `mps` mean a GPU; `cpu` and "
@@ -94,10 +83,6 @@ def failure_explanation(failure: Stage) -> tuple[str, ...]:
         f"**The fix** is `x = x.to({target})` before {failure.name}, and at each later change of "
         "device. Assign the result: `tensor.to()` leaves the old tensor where it was.",
     )
-
-
-def _other_place(stage: Stage) -> str:
-    return "CPU" if stage.on_gpu else "GPU"
 
 
 def notes(params: Params, route: Route, device: Device, assumed: list[str]) -> tuple[str, ...]:

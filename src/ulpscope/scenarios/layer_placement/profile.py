@@ -14,10 +14,10 @@ from msgspec import Meta
 
 from ulpscope.lab import Device, Labelled, Provenance, Source, weakest
 from ulpscope.lab.sources import recorded_figure
-from ulpscope.scenarios.layer_placement.costs import PlacedGenerator
-from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.scenarios.layer_placement.costs import placed
+from ulpscope.scenarios.layer_placement.generator import Params
 from ulpscope.scenarios.layer_placement.route import Stage, plan_route
-from ulpscope.traces.flags import applied
+from ulpscope.traces.flags import Flags, applied
 from ulpscope.traces.kernels import profiling, short_name
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ def chrome_trace(params: Params, device: Device) -> Labelled[str] | None:
     """The trace as JSON text, or None if a stage was never recorded."""
     stages = plan_route(params, device.is_gpu).stages
     if not device.is_emulated:
-        events = profile_stages(PlacedGenerator(params, device), stages)
+        events = profile_stages(stages, params, device)
         return _as_json(events, Provenance(Source.MEASURED, device.name), "one forward pass")
     found = [
         recorded_figure(device, stage.key("trace", params.conv_tf32), list[Span])
@@ -49,19 +49,19 @@ def chrome_trace(params: Params, device: Device) -> Labelled[str] | None:
     return _as_json(_joined([part.value for part in parts]), provenance, method)
 
 
-def profile_stages(generator: PlacedGenerator, stages: Sequence[Stage]) -> list[Span]:
+def profile_stages(stages: Sequence[Stage], params: Params, device: Device) -> list[Span]:
     """Run consecutive stages under the profiler. Times count from the first event."""
-    functions, start = [generator.function(stage) for stage in stages], generator.input(stages[0])
+    functions, inputs = zip(*(placed(stage, params, device) for stage in stages), strict=True)
 
     def forward() -> None:
-        x = start
+        x = inputs[0]
         for stage, function in zip(stages, functions, strict=True):
             with torch.profiler.record_function(stage.name):
                 x = function(x)
 
-    with applied(generator.flags):
+    with applied(Flags(conv_tf32=params.conv_tf32)):
         forward()  # the first call chooses kernels and allocates memory
-        with profiling(generator.device.torch_device) as profiler:
+        with profiling(device.torch_device) as profiler:
             forward()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "trace.json")

@@ -3,30 +3,23 @@
 from functools import partial
 
 from ulpscope.lab import Device, Progress, Steps
-from ulpscope.scenarios.layer_placement.costs import Cost, PlacedGenerator
-from ulpscope.scenarios.layer_placement.experiment import device_error
-from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.scenarios.layer_placement.costs import stage_cost
+from ulpscope.scenarios.layer_placement.experiment import device_error, experiment
+from ulpscope.scenarios.layer_placement.generator import Params
 from ulpscope.scenarios.layer_placement.profile import Span, profile_stages
 from ulpscope.scenarios.layer_placement.route import every_stage
+from ulpscope.steps import finish
 
 
 def record(device: Device) -> Steps[None]:
-    # A stage that TF32 can't affect has one key for both settings, and is taken once.
-    wanted = {
-        stage.key("cost", conv_tf32): (stage, Params(conv_tf32=conv_tf32))
-        for conv_tf32 in (False, True)
-        for stage in every_stage()
-    }
-    for index, (key, (stage, params)) in enumerate(wanted.items()):
-        yield Progress(index / len(wanted), f"Profiling {stage.name}")
-        generator = PlacedGenerator(params, device)
-        device.observe(key, Cost, partial(generator.measure, stage))
-        trace_key = stage.key("trace", params.conv_tf32)
-        device.observe(trace_key, list[Span], partial(profile_stages, generator, [stage]))
-        if stage.is_transfer:
-            continue
-        if stage.on_gpu and stage.layer.is_conv:
-            # The recorder finds a plan for each call that goes through `run`.
-            device.run(generator.function(stage), generator.input(stage), flags=params.flags)
-        if stage.position and stage.layer.has_weights:
-            device_error(stage, params, device)
+    """A stage that TF32 can't affect has one key for both settings, and the first is kept."""
+    for done, conv_tf32 in enumerate((True, False)):
+        params = Params(conv2="gpu", conv3="gpu", conv_tf32=conv_tf32)
+        finish(experiment(params, device))  # so that each conv's plan is recorded
+        for stage in every_stage():
+            yield Progress(done / 2, f"Profiling {stage.name}")
+            stage_cost(stage, params, device)
+            profile = partial(profile_stages, [stage], params, device)
+            device.observe(stage.key("trace", conv_tf32), list[Span], profile)
+            if stage.position and stage.has_weights:
+                device_error(stage, params, device)

@@ -1,10 +1,9 @@
 """The path that the data takes: layers, and a transfer wherever the device changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
-from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, LAYERS, LayerRecipe
-from ulpscope.scenarios.layer_placement.params import Params
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, Params
 
 
 @dataclass(frozen=True)
@@ -16,8 +15,13 @@ class Stage:
     is_transfer: bool = False
 
     @property
-    def layer(self) -> LayerRecipe:
-        return LAYERS[self.position]
+    def is_conv(self) -> bool:
+        return not self.is_transfer and self.name.startswith("conv")
+
+    @property
+    def has_weights(self) -> bool:
+        """A layer without weights has no device of its own: it runs wherever its input is."""
+        return not self.is_transfer and self.name.startswith(("conv", "norm"))
 
     @property
     def place(self) -> str:
@@ -26,7 +30,7 @@ class Stage:
     @property
     def name(self) -> str:
         if not self.is_transfer:
-            return self.layer.name
+            return LAYER_NAMES[self.position]
         source = f"{LAYER_NAMES[self.position - 1]}'s output" if self.position else "input"
         return f"{source} to {self.place}"
 
@@ -34,7 +38,7 @@ class Stage:
         """Names a recorded figure. Shapes are fixed, so the seed does not matter."""
         if self.is_transfer:
             return f"layer-placement/{figure}/transfer{self.position},to={self.place}"
-        flag = f",conv_tf32={conv_tf32}" if self.on_gpu and self.layer.is_conv else ""
+        flag = f",conv_tf32={conv_tf32}" if self.on_gpu and self.is_conv else ""
         return f"layer-placement/{figure}/{self.name},on={self.place}{flag}"
 
 
@@ -64,7 +68,7 @@ def plan_route(params: Params, has_gpu: bool = True) -> Route:
         stages.append(stage)
         data_on_gpu = stage.on_gpu
     if data_on_gpu:
-        stages.append(Stage(len(LAYERS), False, is_transfer=True))
+        stages.append(Stage(len(LAYER_NAMES), False, is_transfer=True))
     return Route(tuple(stages))
 
 
@@ -72,7 +76,7 @@ def _without_transfers(wanted: list[Stage]) -> Route:
     data_on_gpu = wanted[0].on_gpu
     stages: list[Stage] = []
     for stage in wanted:
-        if stage.layer.has_weights and stage.on_gpu != data_on_gpu:
+        if stage.has_weights and stage.on_gpu != data_on_gpu:
             return Route(tuple(stages), failure=stage)
         stages.append(Stage(stage.position, data_on_gpu))
     return Route(tuple(stages))
@@ -80,8 +84,26 @@ def _without_transfers(wanted: list[Stage]) -> Route:
 
 def every_stage() -> list[Stage]:
     """All that any route is made of."""
-    positions, places = range(len(LAYERS) + 1), (False, True)
+    positions, places = range(len(LAYER_NAMES) + 1), (False, True)
     return [
         *(Stage(position, on_gpu) for position, on_gpu in product(positions[:-1], places)),
         *(Stage(position, on_gpu, True) for position, on_gpu in product(positions, places)),
     ]
+
+
+def fix_code(params: Params) -> str:
+    """The placement with its transfers, as the lines of a module's two methods."""
+    lines = [
+        "# In __init__:",
+        'device = "cuda" if torch.cuda.is_available() else "cpu"  # or "mps"',
+    ]
+    forward, given = ["", "# In forward:"], "x"
+    for stage in plan_route(replace(params, leave_out_transfers=False)).stages:
+        if stage.is_transfer:
+            given = "x.to(device)" if stage.on_gpu else 'x.to("cpu")'
+            continue
+        if stage.on_gpu and stage.has_weights:
+            lines.append(f"self.{stage.name}.to(device)")
+        forward.append(f"x = self.{stage.name}({given})")
+        given = "x"
+    return "\n".join([*lines, *forward, f"return {given}"])

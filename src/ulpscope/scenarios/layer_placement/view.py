@@ -5,10 +5,9 @@ from dataclasses import replace
 import streamlit as st
 
 from ulpscope.scenarios.layer_placement import FIX, SCENARIO, Params, charts
-from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES
-from ulpscope.scenarios.layer_placement.params import placing
+from ulpscope.scenarios.layer_placement.generator import LAYER_NAMES, placing
 from ulpscope.scenarios.layer_placement.profile import chrome_trace
-from ulpscope.scenarios.layer_placement.script import fix_code, working_code
+from ulpscope.scenarios.layer_placement.route import fix_code
 from ulpscope.text import duration, number
 from ulpscope.ui import controls, parts, plain, state
 from ulpscope.ui.drawing import download
@@ -95,28 +94,22 @@ def _offer_trace(page: Page[Params], params: Params) -> None:
     if trace is None:
         return
     download("Download the profiler's trace", trace.value, "ulpscope-trace.json")
-    joined = " Each stage was profiled on its own, and they are joined end to end."
-    page.text(
-        f"Open it in Perfetto or chrome://tracing. Its source is “{trace.provenance}”."
-        + joined * page.device.is_emulated
-    )
+    words = f"Open it in Perfetto or chrome://tracing. Its source is “{trace.provenance}”."
+    if page.device.is_emulated:
+        words += " Each stage was profiled on its own, and they are joined end to end."
+    page.text(words)
 
 
 VIEW = View(
     SCENARIO,
     chart=lambda result, _: (charts.route_diagram(result), charts.layer_errors(result)),
     main=_show_main,
-    controls=lambda params: ("conv_tf32",) * bool(params.on_gpu),
+    controls=lambda params: ("conv_tf32",) if params.on_gpu else (),
     inputs=_choose_layers,
     sections=(
         Section("Which layer adds the error, and which inherits it", _show_layers, folded=True),
         Section("The generator's picture", _show_outputs, folded=True),
         Section("Time, stage by stage", _show_costs, folded=True),
-        Section(
-            "Working code for this placement",
-            lambda page: st.code(working_code(page.params, page.device.is_gpu)),
-            folded=True,
-        ),
     ),
     fix=lambda params: replace(FIX, code=fix_code(params)) if params.on_gpu else None,
     hidden=(*LAYER_NAMES, "conv_tf32", "leave_out_transfers"),

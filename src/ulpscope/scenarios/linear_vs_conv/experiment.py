@@ -44,6 +44,7 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         yield _COMPARING
         fixed = _rows(linears[False], convs[False])
         rows = [replace(row, with_fix=off.typical) for row, off in zip(rows, fixed, strict=True)]
+    yield _COMPARING
     uses = {"linear_used_tf32": linear.tf32.used, "conv_used_tf32": conv.tf32.used}
     return result_of(
         _finding(params, device, linear, conv, rows),

@@ -47,10 +47,8 @@ def experiment(params: Params, device: Device) -> Steps[Result]:
         "flag_changed_bits": changed_bits,
     }
     finding = _finding(params, device, tf32, rows, overflows / found[0].output.numel())
-    shown = _shown_rows(params, tf32, rows)
-    return result_of(
-        finding, found, metrics, _explanation(tf32, rows), shown, notes, formats=formats
-    )
+    why, shown = _explanation(tf32, rows), _shown_rows(params, tf32, rows)
+    return result_of(finding, found, metrics, why, shown, notes, formats=formats)
 
 
 def _shown_rows(params: Params, use: Tf32Use, rows: list[Row]) -> list[Row]:
@@ -68,9 +66,8 @@ def _shown_rows(params: Params, use: Tf32Use, rows: list[Row]) -> list[Row]:
 def follow(params: Params, device: Device, row: int | None, index: int | None) -> Steps[Followed]:
     """The CPU against the device, in float32 whichever row was clicked."""
     off, on, *_ = in_four_formats(params)
-    followed = yield from follow_runs(
-        device, [on if params.allow_tf32 and row != 0 else off], index
-    )
+    run = on if params.allow_tf32 and row != 0 else off
+    followed = yield from follow_runs(device, [run], index)
     if row in (2, 3):
         return replace(followed, note="A 16-bit sum can't be followed, so this is its float32 run.")
     if params.allow_tf32 and row == 0:
@@ -122,14 +119,8 @@ def _explanation(use: Tf32Use, rows: list[Row]) -> tuple[str, ...]:
 
 def swept(params: Params) -> Params:
     """What `sweep_terms` runs, less the number of terms. Small fixed shapes keep it quick."""
-    return Params(
-        operation=params.operation,
-        m=64,
-        n=64,
-        size=10,
-        distribution=params.distribution,
-        seed=params.seed,
-    )
+    kept = Params(operation=params.operation, distribution=params.distribution, seed=params.seed)
+    return replace(kept, m=64, n=64, size=10)
 
 
 def sweep_terms(params: Params, device: Device) -> Steps[Result]:
@@ -140,10 +131,10 @@ def sweep_terms(params: Params, device: Device) -> Steps[Result]:
         cases = [replace(base, channels=channels) for channels in _SWEPT_CHANNELS]
     found, rows = [], []
     for case in cases:
-        found += (measured := (yield from measure_all(in_four_formats(case), device)))
-        use = measured[1].tf32
+        measured = yield from measure_all(in_four_formats(case), device)
+        found += measured
         for format, error in zip(_FORMATS, figures(case, measured).values(), strict=True):
-            rows.append((case.terms, format, error, use.used))
+            rows.append((case.terms, format, error, measured[1].tf32.used))
     table = pd.DataFrame(rows, columns=["terms", "format", "rel_l2", "used_tf32"])
     probably = max(each.tf32.probably for each in found)
     return result_of(_sweep_finding(table, probably), found, by_terms=table)

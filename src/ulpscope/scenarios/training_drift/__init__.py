@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from ulpscope.lab import Data, Fix, Operation, Preset, Result, Scenario, Story
+from ulpscope.lab.scripts import script_around
 from ulpscope.scenarios.training_drift.experiment import all_twins, experiment
 from ulpscope.scenarios.training_drift.params import Params, check, work_in_one_epoch
 from ulpscope.scenarios.training_drift.recorded import record
-from ulpscope.scenarios.training_drift.script import script
-from ulpscope.scenarios.training_drift.twins import PAIRS, Setup
+from ulpscope.scenarios.training_drift.twins import Setup, train_twins, twins_of
 from ulpscope.text import counted
 
 
@@ -84,7 +84,7 @@ def _story(params: Params) -> Story:
 
     def row(setup: Setup) -> list[Data | Operation]:
         source = "the device" if setup.device_generator else "the CPU"
-        drawing = f"on {source}" + ", then change one last bit" * setup.nudged
+        drawing = f"on {source}, then change one last bit" if setup.nudged else f"on {source}"
         place = replace(setup, device_generator=False, nudged=False).label("the device")
         return [
             Data("Seed", str(params.seed)),
@@ -101,9 +101,20 @@ def _story(params: Params) -> Story:
     return Story(
         "A user set every seed, yet training ended differently on the CPU and on the GPU. Here it "
         "runs twice, with one thing changed.",
-        [row(setup) for setup in PAIRS[params.twin]],
+        [row(setup) for setup in twins_of(params.twin)],
         "A dashed step is where the two runs can first part.",
     )
+
+
+def _script(params: Params) -> str:
+    _, second = twins_of(params.twin)
+    title = (
+        "Train twins for one seed. Training amplifies rounding, so on another machine, or with\n"
+        "another number of threads, the last figures agree with the page's only in kind."
+    )
+    if second.float64:
+        title += "\nOnly a real GPU shows this drift: `ulpscope exec` leaves float64 to the CPU."
+    return script_around(train_twins, params, title, needs_gpu=second.on_device)
 
 
 SCENARIO = Scenario(
@@ -117,6 +128,6 @@ SCENARIO = Scenario(
     check=check,
     work=work_in_one_epoch,
     details={"all-twins": all_twins},
-    script=script,
+    script=_script,
     record=record,
 )

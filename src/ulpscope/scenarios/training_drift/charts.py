@@ -104,11 +104,9 @@ def first_weight_gap(result: Result, epochs: int) -> theme.Chart:
     drawn = gaps.assign(stretch=(~is_apart).cumsum())[is_apart]
     y = error_y("gap", "Gap in this weight", decades(drawn["gap"], (1e-9, 1)), 6, relative=False)
     line = Plot(drawn).mark_line(point={"color": _SEED_COLOURS[0]}, color=_SEED_COLOURS[0])
-    return layered(
-        line.encode(x=_epoch_axis(epochs), y=y, detail="stretch:N"),
-        notes=["Where the line breaks or stops, its two values were equal again"]
-        * bool((gaps["gap"] == 0).any()),
-    )
+    note = "Where the line breaks or stops, its two values were equal again"
+    notes = [note] if (gaps["gap"] == 0).any() else []
+    return layered(line.encode(x=_epoch_axis(epochs), y=y, detail="stretch:N"), notes=notes)
 
 
 def twin_curves(result: Result, epochs: int, column: str, title: str) -> theme.Chart:

@@ -9,7 +9,7 @@ from ulpscope.scenarios.training_drift.findings import Setting, final_result, re
 from ulpscope.scenarios.training_drift.history import History
 from ulpscope.scenarios.training_drift.params import TWINS, Params
 from ulpscope.scenarios.training_drift.recorded import RECORDED_PARAMS, recorded_histories
-from ulpscope.scenarios.training_drift.twins import PAIRS, Pair, Run, checkpoint_epochs, pair_for
+from ulpscope.scenarios.training_drift.twins import Pair, Run, checkpoint_epochs, pair_for, twins_of
 from ulpscope.text import counted
 
 _QUICK_EPOCHS = 200
@@ -25,7 +25,7 @@ def all_twins(_: Params, device: Device) -> Steps[Result]:
     for index, (twin, label) in enumerate(TWINS.items()):
         yield Progress(index / len(TWINS), "Reading the recording")
         if found := recorded_histories(replace(RECORDED_PARAMS, twin=twin), device):
-            tables.append(pd.DataFrame(found.value[0].curves).assign(twin=label))
+            tables.append(found.value[0].curves.assign(twin=label))
             provenances.append(found.provenance)
     if not tables:
         return Result("No training has been recorded.", Provenance(Source.RECORDED, device.name))
@@ -34,14 +34,14 @@ def all_twins(_: Params, device: Device) -> Steps[Result]:
         f"The recorded runs for seed {RECORDED_PARAMS.seed}, each named by what its two runs "
         "differ in.",
         provenances[0],
-        tables={"distances": distances.astype({"epoch": int})},
+        tables={"distances": distances},
     )
 
 
 def _from_recording(params: Params, device: Device) -> Result | None:
     if params.live or not (found := recorded_histories(params, device)):
         return None
-    pair, gpu = PAIRS[params.twin], found.provenance.device_name
+    pair, gpu = twins_of(params.twin), found.provenance.device_name
     # A pair that never touched the GPU must not wear its name.
     provenance = found.provenance if pair[1].on_device else Provenance(Source.RECORDED, "CPU")
     note = f"These runs were recorded earlier, on the machine with the {gpu}."
@@ -51,32 +51,25 @@ def _from_recording(params: Params, device: Device) -> Result | None:
 
 def _train_live(params: Params, device: Device) -> Steps[Result]:
     pair = pair_for(params.twin, device)
-    checkpoints = set(checkpoint_epochs(params.epochs))
     histories: list[History] = []
     partial, is_exact = None, True
-    # A fraction above 0 tells the page at once that this run is slow.
-    yield Progress(0.1 / (params.epochs * params.seeds), "Drawing the weights")
     for index, seed in enumerate(params.all_seeds):
+        # A fraction above 0 tells the page at once that this run is slow.
+        yield Progress((index + 0.1 / params.epochs) / params.seeds, "Drawing the weights", partial)
         runs = [Run(setup, params, seed, device) for setup in pair]
-        histories.append(History(seed))
-        for epoch in range(params.epochs + 1):
+        histories.append(History.empty())
+        for epoch in checkpoint_epochs(params.epochs):
             fraction = (index + (epoch + 0.5) / (params.epochs + 1)) / params.seeds
-            label = f"Seed {seed}: epoch {epoch:,} of {params.epochs:,}"
-            # Other visitors wait for a step, so each twin's work is cut into steps of its own.
-            for run in runs if epoch else ():
-                for _ in run.epoch_in_halves():
-                    yield Progress(fraction, label, partial)
-            if epoch in checkpoints:
-                seen = []
-                for run in runs:
-                    loss = run.loss()
-                    yield Progress(fraction, label, partial)
-                    seen.append(run.checkpoint(loss))
-                histories[-1].add(*seen)
-                is_exact &= all(run.is_exact for run in runs)
-                setting = _live_setting(params, pair, device, is_exact)
-                partial = result_so_far(histories, setting)
-                yield Progress(fraction, label, partial)
+            progress = Progress(
+                fraction, f"Seed {seed}: epoch {epoch:,} of {params.epochs:,}", partial
+            )
+            first = yield from runs[0].train_until(epoch, progress)
+            second = yield from runs[1].train_until(epoch, progress)
+            histories[-1].add(first, second)
+            is_exact &= all(run.is_exact for run in runs)
+            setting = _live_setting(params, pair, device, is_exact)
+            partial = result_so_far(histories, setting)
+            yield replace(progress, partial=partial)
     return final_result(histories, setting)
 
 
@@ -92,8 +85,9 @@ def _live_notes(params: Params, pair: Pair, device: Device, source: Source) -> t
     second = pair[1]
     notes = [
         f"Live training: {counted(2 * params.seeds, 'run')} of {counted(params.epochs, 'epoch')}."
-        + " That can take minutes." * (params.seeds * params.epochs > _QUICK_EPOCHS)
     ]
+    if params.seeds * params.epochs > _QUICK_EPOCHS:
+        notes[0] += " That can take minutes."
     if source is Source.EMULATED:
         notes.append("The GPU's run is the one that the real GPU would make, in every bit.")
     if source is Source.ESTIMATED:

@@ -41,9 +41,9 @@ def gap_in_words(gap: float) -> str:
 
 
 def result_so_far(histories: Sequence[History], setting: Setting) -> Result:
-    latest = histories[-1]
+    latest, seed = histories[-1], setting.params.seed + len(histories) - 1
     finding = (
-        f"So far, with seed {latest.seed}: after {_epochs(latest)} the two runs' weights "
+        f"So far, with seed {seed}: after {_epochs(latest)} the two runs' weights "
         f"{gap_in_words(latest.last('distance'))}."
     )
     tables = _curve_tables(histories, setting)
@@ -65,7 +65,7 @@ def final_result(histories: Sequence[History], setting: Setting) -> Result:
 def _metrics(histories: Sequence[History]) -> dict[str, float | None]:
     main = histories[0]
     metrics = {
-        "initial_distance": main.curves["distance"][0],
+        "initial_distance": float(main.curves["distance"][0]),
         "final_distance": main.last("distance"),
         "first_printed_error": main.last("first_error"),
         "second_printed_error": main.last("second_error"),
@@ -85,28 +85,22 @@ def _gap_between_seeds(histories: Sequence[History]) -> float:
 
 
 def _curve_tables(histories: Sequence[History], setting: Setting) -> dict[str, pd.DataFrame]:
-    distances = [
-        (each.seed, int(epoch), distance)
-        for each in histories
-        for epoch, distance in zip(each.curves["epoch"], each.curves["distance"], strict=True)
-    ]
-    curves = [
-        (each.seed, label, int(epoch), loss, error)
-        for each in histories
-        for side, label in zip(("first", "second"), setting.labels, strict=True)
-        for epoch, loss, error in zip(
-            *(each.curves[name] for name in ("epoch", f"{side}_loss", f"{side}_error")), strict=True
-        )
-    ]
+    distances, curves = [], []
+    for seed, history in enumerate(histories, setting.params.seed):
+        own = history.curves.assign(seed=seed)
+        distances.append(own[["seed", "epoch", "distance"]])
+        for side, label in zip(("first", "second"), setting.labels, strict=True):
+            scores = {"loss": own[f"{side}_loss"], "printed_error": own[f"{side}_error"]}
+            curves.append(pd.DataFrame({"seed": seed, "twin": label, "epoch": own.epoch, **scores}))
     return {
-        "distances": pd.DataFrame(distances, columns=["seed", "epoch", "distance"]),
-        "curves": pd.DataFrame(curves, columns=["seed", "twin", "epoch", "loss", "printed_error"]),
+        "distances": pd.concat(distances, ignore_index=True),
+        "curves": pd.concat(curves, ignore_index=True),
     }
 
 
 def _solutions(history: History) -> pd.DataFrame:
     side = np.linspace(0, 1, MAP_SIDE)
-    first, difference = (np.array(history.maps[name]) for name in ("first_solution", "difference"))
+    first, difference = np.array([history.first_solution, history.difference], float)
     return pd.DataFrame(
         {
             "x": side.repeat(MAP_SIDE),
@@ -121,7 +115,7 @@ def _solutions(history: History) -> pd.DataFrame:
 def _first_weight(history: History) -> dict[str, pd.DataFrame]:
     if not (weight := history.first_weight):
         return {}
-    epochs = history.curves["epoch"][len(history.curves["epoch"]) - len(weight.gaps) :]
+    epochs = history.epoch[len(history.epoch) - len(weight.gaps) :]
     facts = {"index": weight.index, "epoch": weight.epoch, "differing": weight.differing}
     facts |= dict(zip(("first", "second"), weight.values, strict=True))  # type: ignore[arg-type]
     return {
@@ -131,13 +125,13 @@ def _first_weight(history: History) -> dict[str, pd.DataFrame]:
 
 
 def _epochs(history: History) -> str:
-    return counted(int(history.last("epoch")), "epoch")
+    return counted(history.epoch[-1], "epoch")
 
 
 def _first_gap(history: History) -> tuple[int, float] | None:
     """The first checkpoint at which the weights differ, and by how much."""
-    pairs = zip(history.curves["epoch"], history.curves["distance"], strict=True)
-    return next(((int(epoch), gap) for epoch, gap in pairs if gap != 0), None)
+    pairs = zip(history.epoch, history.curves["distance"], strict=True)
+    return next(((epoch, gap) for epoch, gap in pairs if gap != 0), None)
 
 
 def _finding(history: History, setting: Setting) -> str:
@@ -158,15 +152,15 @@ def _finding(history: History, setting: Setting) -> str:
     if not math.isfinite(final):
         return "Training blew up and the weights are no longer finite: try a lower learning rate."
     start = "with only one weight's last bit changed" if second.nudged else "from the same weights"
+    opening = f"With seed {setting.params.seed}, the runs started {start}"
     if gap_in_words(first) == gap_in_words(final):  # so a change would not show in the sentence
         return (
-            f"With seed {history.seed}, the runs started {start}. After {_epochs(history)} their "
-            f"weights {gap_in_words(final)}, much as when they first differed."
+            f"{opening}. After {_epochs(history)} their weights {gap_in_words(final)}, much as "
+            "when they first differed."
         )
     when = f"After epoch {epoch}" if epoch else "At first"
     return (
-        f"With seed {history.seed}, the runs started {start}, and the gap "
-        f"{'grew' if final > first else 'shrank'}. {when} their weights "
+        f"{opening}, and the gap {'grew' if final > first else 'shrank'}. {when} their weights "
         f"{gap_in_words(first)}; after {_epochs(history)} they {gap_in_words(final)}."
     )
 
@@ -215,7 +209,8 @@ def _growth(histories: Sequence[History], setting: Setting) -> str:
     gap, final = _first_gap(history), history.last("distance")
     if gap is None or setting.pair[1].device_generator or not math.isfinite(final):
         return ""
-    others = [f"{number(each.last('distance'))} with seed {each.seed}" for each in histories[1:]]
+    later = enumerate(histories[1:], setting.params.seed + 1)
+    others = [f"{number(each.last('distance'))} with seed {seed}" for seed, each in later]
     return (
         "**Training can amplify it.** Slightly different weights give slightly different "
         "gradients, which move the weights again. This script trains two networks against each "

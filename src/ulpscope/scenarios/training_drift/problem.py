@@ -25,12 +25,6 @@ def draw_weights(width: int, depth: int, device: torch.device | str) -> tuple[We
     return draw(), draw()
 
 
-def nudge(weights: Weights) -> None:
-    """Move the first weight up to the next float: a change of one ULP."""
-    first = weights[0][0, 0]
-    first.copy_(torch.nextafter(first, first + 1))
-
-
 def draw_points(count: int) -> tuple[Tensor, Tensor]:
     """Sobol points inside the unit square, and a fifth as many on each of its edges."""
     inside = torch.quasirandom.SobolEngine(2).draw(count + 1)[1:]  # type: ignore[no-untyped-call]

@@ -12,10 +12,16 @@ from ulpscope.devices.catalog import open_device
 from ulpscope.lab import Device, Labelled, Progress, Steps
 from ulpscope.lab.sources import recorded_figure
 from ulpscope.recordings.recording import RECORDING
-from ulpscope.scenarios.training_drift import twins
-from ulpscope.scenarios.training_drift.history import MAPS, History, StoredHistory
+from ulpscope.scenarios.training_drift.history import History
 from ulpscope.scenarios.training_drift.params import TWINS, Params
-from ulpscope.scenarios.training_drift.twins import Checkpoint, Run, Setup, pair_for
+from ulpscope.scenarios.training_drift.twins import (
+    Checkpoint,
+    Run,
+    Setup,
+    checkpoint_epochs,
+    pair_for,
+)
+from ulpscope.steps import finish
 
 GPU_BYTES_PER_WORKER = 3 * 2**29  # a CUDA context and its libraries, with room to spare
 RECORDED_PARAMS = Params(seeds=3)
@@ -32,13 +38,12 @@ def figure_key(params: Params) -> str:
 
 def recorded_histories(params: Params, device: Device) -> Labelled[list[History]] | None:
     """A history for each recorded seed, if a recording covers these parameters."""
-    found = recorded_figure(device, figure_key(params), list[StoredHistory])
+    found = recorded_figure(device, figure_key(params), list[History])
     if found is None or len(found.value) < params.seeds:
         return None
-    histories = [History.from_stored(*each) for each in enumerate(found.value, params.seed)]
-    if len(histories[0].maps) < len(MAPS):
+    if not (found.value[0].first_solution and found.value[0].difference):
         raise RECORDING.damaged("its first training run has no maps")
-    return Labelled(histories, found.provenance)
+    return found
 
 
 def record(device: Device, params: Params = RECORDED_PARAMS) -> Steps[None]:
@@ -51,17 +56,17 @@ def record(device: Device, params: Params = RECORDED_PARAMS) -> Steps[None]:
     for twin in TWINS:
         of_twin = replace(params, twin=twin)
         histories = partial(_stored_histories, runs, of_twin, device)
-        device.observe(figure_key(of_twin), list[StoredHistory], histories)
+        device.observe(figure_key(of_twin), list[History], histories)
 
 
-def _stored_histories(runs: Runs, params: Params, device: Device) -> list[StoredHistory]:
+def _stored_histories(runs: Runs, params: Params, device: Device) -> list[History]:
     first, second = pair_for(params.twin, device)
     stored = []
     for seed in params.all_seeds:
-        history = History(seed)
+        history = History.empty()
         for checkpoints in zip(runs[first, seed], runs[second, seed], strict=True):
             history.add(*checkpoints)
-        stored.append(history.to_stored(with_maps=seed == params.seed))
+        stored.append(history.rounded(with_maps=seed == params.seed))
     return stored
 
 
@@ -96,10 +101,5 @@ def _train_alone(setup: Setup, seed: int, params: Params, device_key: str) -> li
 
 
 def _train(setup: Setup, seed: int, params: Params, device: Device) -> list[Checkpoint]:
-    run = Run(setup, params, seed, device)
-    checkpoints = [run.checkpoint(run.loss())]
-    for epoch in twins.checkpoint_epochs(params.epochs)[1:]:
-        for _ in range(checkpoints[-1].epoch, epoch):
-            list(run.epoch_in_halves())
-        checkpoints.append(run.checkpoint(run.loss()))
-    return checkpoints
+    run, epochs = Run(setup, params, seed, device), checkpoint_epochs(params.epochs)
+    return [finish(run.train_until(epoch, Progress(0, "Training"))) for epoch in epochs]
