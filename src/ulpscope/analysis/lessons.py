@@ -17,7 +17,6 @@ BY_CAUSE: dict[str | None, Lesson] = {
     "random-numbers": ("other-causes", "seeds"),
     "tied-indices": ("other-causes", "near-tie"),
     "near-tie": ("other-causes", "near-tie"),
-    "fused-multiply-add": ("other-causes", "fused"),
     "overflow": ("mantissa", "overflow"),
     "half-precision": ("mantissa", "lost-half"),
     "autocast": ("mantissa", "lost-half"),

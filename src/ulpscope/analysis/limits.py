@@ -117,11 +117,6 @@ DROPOUT_IMBALANCE = 1 / 2
 CHANCE = 4
 # Fewer values than this can't show that two sides are uncorrelated.
 FEWEST_UNCORRELATED = 65
-# What is left after cancellation uses no more than this share of a format's bits.
-CANCELLED_BITS = 5 / 8
-# A product's rounding error never needs the format's last bit. Half of all other numbers do not
-# either, so it takes this many distinct values to tell.
-FEWEST_RESIDUES = 16
 # An overflow inside a sum leaves NaN, and the true total may be only this share of the limit.
 OVERFLOW_SHARE = 1 / 2
 # Logits reach about 100, so they can be this many times their spread, which a softmax hides.

@@ -84,8 +84,6 @@ FAULTS = {
 }
 # These take draws that were scaled first.
 OTHERS = {
-    "sum cancels": (lambda x, e: cancelled(x), ROUNDING, False, "cancellation"),
-    "fused": (lambda x, e: (0 * x, product_error(x, e)), ROUNDING, False, "fused-multiply-add"),
     "stalled": (
         lambda x, e: (x[0].abs() + e.max(), e.max().expand(len(x))),
         BUG,
@@ -141,6 +139,28 @@ def test_what_rounding_may_have_done_is_named(name):
         check(
             *make(normal(seed, size, size) * scale, normal(seed + 9, size, size) * scale), *expected
         )
+
+
+@pytest.mark.parametrize(
+    "make", [lambda x, e: cancelled(x), lambda x, e: (0 * x, product_error(x, e))]
+)
+def test_what_is_left_when_terms_cancel_is_no_sure_fault(make):
+    for seed, size, scale in DRAWS:
+        result = compare(*make(*(normal(each, size, size) * scale for each in (seed, seed + 9))))
+        assert not result.certain
+        assert result.title == "Can't tell" or scale > 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x, e: ((x * 3000).round() / 2**15, (e * 3000).round() / 2**15),  # two 16-bit sounds
+        lambda x, e: ((x * 40).round() / 256, (x * 40).round().cummax(0).values / 256),
+        lambda x, e: (0 * x, (x.sigmoid() + 1) - 1.5),
+    ],
+)
+def test_values_on_a_coarse_grid_excuse_no_large_gap(make):
+    assert compare(*make(normal(0, 40, 40), normal(1, 40, 40))).title == "Probably a bug"
 
 
 @pytest.mark.parametrize("offset", [-45, 100])

@@ -61,11 +61,10 @@ def test_small_values_do_not_borrow_room_from_large_ones(rate, count, factor, ro
 
 
 @pytest.mark.parametrize("value", [0.9995, -0.37, 1e-3])
-def test_zero_against_a_constant_is_no_fused_multiply_add(value):
+def test_zero_against_a_constant_is_not_rounding(value):
     result = compare(torch.zeros(9, 9), torch.full((9, 9), value))
 
     assert result.verdict == "not-rounding"
-    assert result.cause != "fused-multiply-add"
 
 
 @pytest.mark.parametrize("threshold", [0.5, 1.5])

@@ -20,11 +20,9 @@ _REARRANGED: tuple[Callable[[Gaps], Pattern | None], ...] = (
 _IN_FLOATS: tuple[Callable[[LocalSizes], Pattern | None], ...] = (
     formats.downcast,
     trends.dropout,
-    formats.fused_multiply_add,
     formats.root_of_cancellation,
     trends.constant,
     trends.zeroed,
-    formats.cancellation,
     lambda sizes: in_small_gap(sizes, math.inf),
     trends.uncorrelated,
 )

@@ -1,19 +1,17 @@
 """Large gaps that bear the marks of a number format: its range, or its grid."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ulpscope.analysis import limits
 from ulpscope.analysis.allowance import rounding_gap
 from ulpscope.analysis.gaps import Gaps, ratio, root_mean_square
-from ulpscope.analysis.limits import CANCELLED_BITS, FEW, REMAINDER, STEP, WORST_OVER_OVERALL
+from ulpscope.analysis.limits import REMAINDER, STEP, WORST_OVER_OVERALL
 from ulpscope.analysis.patterns.pattern import Pattern
 from ulpscope.analysis.relative import LocalSizes
 from ulpscope.analysis.sides import Doubles
 from ulpscope.arithmetic.formats import FP16
 from ulpscope.text import number
 
-_FLOAT32_BITS = 24
 _HALVES = {"bfloat16": "BF16", "float16": "FP16"}
 
 
@@ -52,48 +50,6 @@ def downcast(sizes: LocalSizes) -> Pattern | None:
         f"{name} went through {_HALVES[storage.name]}: its values have only that format's bits."
     )
     return Pattern("downcast", sentence, "bug")
-
-
-def fused_multiply_add(sizes: LocalSizes) -> Pattern | None:
-    """One side is zero, and the other is `x * y - x * y` with one product fused."""
-    gaps = sizes.gaps
-    sides = (gaps.sample.a, gaps.sample.b)
-    for values, other, storage in zip(sides, sides[::-1], gaps.storage, strict=True):
-        residues = np.unique(values[values != 0])
-        # A product is rounded up as often as down, so its errors have both signs.
-        if (
-            other.any()
-            or len(residues) < limits.FEWEST_RESIDUES
-            or not residues[0] < 0 < residues[-1]
-        ):
-            continue
-        bits = _significant_bits(residues)
-        if CANCELLED_BITS * storage.bits < np.median(bits) and bits.max() < storage.bits:
-            return Pattern(
-                "fused-multiply-add",
-                "One side is exactly zero, and the other looks like the rounding error of a "
-                "product, which a fused multiply-add keeps.",
-                "rounding",
-            )
-    return None
-
-
-def cancellation(sizes: LocalSizes) -> Pattern | None:
-    """When larger numbers cancel, what is left lies on their grid, and so has few bits."""
-    gaps, sample = sizes.gaps, sizes.gaps.informative
-    if sizes.scale or gaps.step > STEP["fp32"] or 2 * gaps.differing < len(sample):
-        return None
-    for values in (sample.a, sample.b):
-        bits = _significant_bits(values[values != np.rint(values)])
-        if len(bits) < FEW or np.median(bits) > CANCELLED_BITS * _FLOAT32_BITS:
-            return None
-    sentence = "The values lie on a coarse grid, like what is left when larger terms cancel."
-    return Pattern("cancellation", sentence, "rounding")
-
-
-def _significant_bits(values: Doubles) -> NDArray[np.int32]:
-    significands = np.ldexp(np.abs(np.frexp(values)[0]), 53).astype(np.int64)
-    return np.asarray(54 - np.frexp(significands & -significands)[1])
 
 
 def root_of_cancellation(sizes: LocalSizes) -> Pattern | None:

@@ -24,7 +24,6 @@ Cause = Literal[
     "tied-indices",
     "near-tie",
     "cancellation",
-    "fused-multiply-add",
     "root-of-cancellation",
     "rounded-logits",
     "float64-rounding",
