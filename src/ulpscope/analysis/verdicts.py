@@ -78,8 +78,3 @@ class Conclusion:
 def sentences(*parts: str | None) -> str:
     """Those that are not empty, as one text."""
     return " ".join(filter(None, parts))
-
-
-def headline(verdict: Verdict, certain: bool, summary: str) -> str:
-    """A summary that is not sure has an opening of its own."""
-    return f"{TITLES[verdict]}. {summary}" if certain else summary

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Literal
 
 from ulpscope.analysis import lessons
 from ulpscope.analysis.by_floor import TURN_TF32_OFF
-from ulpscope.analysis.report import Bullets, Chart, Code, Report, Section, Table, facts
-from ulpscope.analysis.verdicts import TITLES, Verdict, gravity, headline, is_fault
+from ulpscope.analysis.report import Answer, Bullets, Chart, Code, Report, Section, Table, facts
+from ulpscope.analysis.verdicts import gravity, is_fault
 from ulpscope.fixes import TF32_OFF
 from ulpscope.storage import Count, Size, StoredFormat
 from ulpscope.text import number
@@ -33,15 +33,11 @@ class Step:
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison(Report):
+class Comparison(Answer):
     """A verdict with its evidence. For many tensors, those of the worst, which `name` names."""
 
     FORMAT: ClassVar = StoredFormat("comparison", 2, "ulpscope.compare(a, b).save(path)")
 
-    verdict: Verdict
-    summary: str
-    certain: bool = True  # if not, the verdict is the likelier reading
-    cause: str | None = None
     evidence: tuple[str, ...] = ()
     caveats: tuple[str, ...] = ()  # what the outputs alone cannot settle; the next step is first
     notes: tuple[str, ...] = ()  # what the readers of files skipped or assumed
@@ -63,23 +59,12 @@ class Comparison(Report):
     flags: dict[str, str] = field(default_factory=dict)
 
     @property
-    def title(self) -> str:
-        if not self.certain:
-            return self.summary.partition(".")[0]
-        return "Float64 rounding" if self.cause == "float64-rounding" else TITLES[self.verdict]
-
-    @property
-    def headline(self) -> str:
-        text = headline(self.verdict, self.certain, self.summary)
-        return text.replace(TITLES[self.verdict], self.title, 1) if self.certain else text
-
-    @property
     def gravity(self) -> tuple[Any, ...]:
         return *gravity(self.verdict, self.certain), -(self.bits or float("inf"))
 
     @property
-    def lesson_page(self) -> lessons.Lesson:
-        return lessons.lesson_for(self.verdict, self.cause, self.summary, is_half=self.is_half)
+    def has_half_precision(self) -> bool:
+        return self.is_half
 
     @property
     def lesson(self) -> str:

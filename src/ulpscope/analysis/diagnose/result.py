@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal, Self
 
-from ulpscope.analysis import lessons
-from ulpscope.analysis.report import Bullets, Chart, Code, Report, Section, Table, facts
+from ulpscope.analysis.report import Answer, Bullets, Chart, Code, Section, Table, facts
 from ulpscope.analysis.report.blocks import layer_to_mark
-from ulpscope.analysis.verdicts import Verdict, headline
+from ulpscope.analysis.verdicts import Verdict
 from ulpscope.analysis.walk import layer_label, layer_title
 from ulpscope.storage import Size, StoredFormat
 from ulpscope.text import number
@@ -66,12 +65,10 @@ class Trial:
     skipped: str | None = None  # why it was not run
 
 
-@dataclass(frozen=True, repr=False)
-class Diagnosis(Report):
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Diagnosis(Answer):
     FORMAT: ClassVar = StoredFormat("report", 3, "ulpscope.diagnose(...).save(path)")
 
-    verdict: Verdict
-    summary: str
     first_layer: str | None  # the first whose own error goes beyond float32 rounding
     culprit: str | None  # the first whose own error is not rounding at all
     fix: str | None  # code
@@ -88,8 +85,6 @@ class Diagnosis(Report):
     source: Literal["measured", "emulated", "recorded", "estimated"]
     device: str
     environment: dict[str, str]
-    certain: bool = True
-    cause: str | None = None
     flags: dict[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -103,11 +98,7 @@ class Diagnosis(Report):
     def headline(self) -> str:
         if any(self.summary.startswith(check.text) for check in self.checks if not check.passed):
             return f"A check failed. {self.summary}"
-        return headline(self.verdict, self.certain, self.summary)
-
-    @property
-    def lesson_page(self) -> lessons.Lesson:
-        return lessons.lesson_for(self.verdict, self.cause, self.summary, is_half=False)
+        return super().headline
 
     @property
     def chart(self) -> Chart:

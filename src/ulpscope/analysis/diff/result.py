@@ -7,14 +7,13 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from ulpscope.analysis import lessons
 from ulpscope.analysis.allowance import rounding_gap
 from ulpscope.analysis.gaps import Gaps
 from ulpscope.analysis.limits import AMPLIFICATION, STEP
 from ulpscope.analysis.measures import BINS_PER_DECADE, bin_counts
-from ulpscope.analysis.report import Bullets, Chart, Report, Section, Table, facts
+from ulpscope.analysis.report import Answer, Bullets, Chart, Section, Table, facts
 from ulpscope.analysis.report.blocks import layer_to_mark
-from ulpscope.analysis.verdicts import Precision, Verdict, headline, is_fault
+from ulpscope.analysis.verdicts import Precision, Verdict, is_fault
 from ulpscope.analysis.walk import layer_label, layer_title
 from ulpscope.storage import Count, StoredFormat
 from ulpscope.text import listed_layers, number
@@ -97,14 +96,10 @@ class Run:
     flags: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, repr=False)
-class DiffReport(Report):
+@dataclass(frozen=True, repr=False, kw_only=True)
+class DiffReport(Answer):
     FORMAT: ClassVar = StoredFormat("diff", 2, "ulpscope.diff(a, b).save(path)")
 
-    verdict: Verdict
-    certain: bool
-    cause: str | None
-    summary: str
     first_layer: str | None  # the first whose gap goes beyond float32 rounding
     culprit: str | None  # the first whose gap its inputs and its precision can't explain
     gap: float | None  # between the outputs; None if they have no tensor of the same shape
@@ -118,13 +113,8 @@ class DiffReport(Report):
     b: Run
 
     @property
-    def headline(self) -> str:
-        return headline(self.verdict, self.certain, self.summary)
-
-    @property
-    def lesson_page(self) -> lessons.Lesson:
-        is_half = any(x.precision in ("fp16", "bf16") for x in self.layers)
-        return lessons.lesson_for(self.verdict, self.cause, self.summary, is_half=is_half)
+    def has_half_precision(self) -> bool:
+        return any(x.precision in ("fp16", "bf16") for x in self.layers)
 
     @property
     def difference_lines(self) -> list[str]:

@@ -3,17 +3,18 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from ulpscope import __version__
-from ulpscope.analysis.lessons import Lesson
+from ulpscope.analysis.lessons import Lesson, lesson_for
 from ulpscope.analysis.report import markup
 from ulpscope.analysis.report.blocks import Bullets, Chart, Code, Section, Table
+from ulpscope.analysis.verdicts import TITLES, Verdict
 from ulpscope.storage import StoredFormat, json_data, to_json, write_whole
 
-__all__ = ["Bullets", "Chart", "Code", "Report", "Section", "Table", "facts", "setup"]
+__all__ = ["Answer", "Bullets", "Chart", "Code", "Report", "Section", "Table", "facts", "setup"]
 
 
 class Report(ABC):
@@ -71,6 +72,34 @@ class Report(ABC):
         answer = markup.as_html([Section("", *self.answer())])
         evidence = markup.as_html(self.sections())
         return f"{answer}<details><summary>The evidence</summary>\n{evidence}</details>\n"
+
+
+@dataclass(frozen=True, repr=False)
+class Answer(Report):
+    """A report that gives a verdict."""
+
+    verdict: Verdict
+    summary: str
+    certain: bool = True  # if not, the verdict is the likelier reading
+    cause: str | None = None
+
+    @property
+    def title(self) -> str:
+        if not self.certain:  # the summary then has an opening of its own
+            return self.summary.partition(".")[0]
+        return "Float64 rounding" if self.cause == "float64-rounding" else TITLES[self.verdict]
+
+    @property
+    def headline(self) -> str:
+        return f"{self.title}. {self.summary}" if self.certain else self.summary
+
+    @property
+    def lesson_page(self) -> Lesson:
+        return lesson_for(self.verdict, self.cause, self.summary, is_half=self.has_half_precision)
+
+    @property
+    def has_half_precision(self) -> bool:
+        return False
 
 
 def setup(environment: Mapping[str, str]) -> dict[str, str]:
