@@ -20,7 +20,7 @@ from ulpscope.analysis.report import setup
 from ulpscope.analysis.runs.bystanders import Survey
 from ulpscope.analysis.runs.functions import as_module
 from ulpscope.analysis.runs.runner import Runner
-from ulpscope.analysis.runs.running import Inputs, announcer
+from ulpscope.analysis.runs.running import Inputs, announcer, assumptions
 from ulpscope.analysis.verdicts import Verdict, beyond_fp32, is_fault, sentences
 from ulpscope.devices.base import Device
 from ulpscope.devices.catalog import cpu_device, open_device
@@ -52,7 +52,8 @@ def diagnose(
     The model is a module or any function. Whatever a run changes, such as buffers, generators and
     flags, is put back. Raises `InputError` if it can't run.
     """
-    model, given = as_module(model, Inputs(inputs, {**(kwargs or {}), **keyword_inputs}))
+    given = Inputs(inputs, {**(kwargs or {}), **keyword_inputs})
+    model = as_module(model, given)
     return diagnose_on(open_device(str(device)), model, given, timings, announcer("diagnose"))
 
 
@@ -131,8 +132,7 @@ def _report(
 
 
 def _advice(bench: Bench, trials: Trials, verdict: Verdict, fix: known.Changes) -> Iterator[str]:
-    if assumed := bench.on_device.assumed_autocast:
-        yield f"This takes the autocast block around the call for CUDA's, enabled, in {assumed}."
+    yield from assumptions(bench.on_device.assumed_autocast)
     if not beyond_fp32(verdict) and (allowed := bench.layers.may_use_tf32):
         yield f"TF32 is allowed in {listed_layers(allowed)}, so another GPU may differ more."
     if fix:

@@ -65,9 +65,8 @@ def other_inputs(pairing: Pairing, unlike: list[Keys]) -> str:
     start = pairing.moments[0]
     if start.a.tensors and start.b.tensors and not start.tensors:
         return "The two runs have no input in common."
-    for path, keys in zip(start.paths, start.tensors, strict=True):
-        if not _is_same_input(pairing, keys):
-            return f"Input {path} differs between the runs."
+    if sentence := next(_unlike_inputs(pairing), None):
+        return sentence
     for side, (crossing, matched) in enumerate(
         ((start.a, start.paths), (start.b, start.paths.values()))
     ):
@@ -77,23 +76,23 @@ def other_inputs(pairing: Pairing, unlike: list[Keys]) -> str:
     return ""
 
 
-def _is_same_input(pairing: Pairing, keys: Keys) -> bool:
-    """Whether the two hold the same values, but for storing them in a narrower dtype."""
-    if (gap := pairing.gaps(keys)) is None:
-        return True
-    dtypes = pairing.a.values[keys[0]].dtype, pairing.b.values[keys[1]].dtype
-    return gap.relative_l2 <= (0 if dtypes[0] == dtypes[1] else STEP[pairing.stored_in(keys)])
+def _unlike_inputs(pairing: Pairing) -> Iterator[str]:
+    """A sentence for each that differs by more than storing it in a narrower dtype explains."""
+    start = pairing.moments[0]
+    for path, keys in zip(start.paths, start.tensors, strict=True):
+        has_one_dtype = pairing.a.values[keys[0]].dtype == pairing.b.values[keys[1]].dtype
+        most = 0 if has_one_dtype else STEP[pairing.stored_in(keys)]
+        if (gap := pairing.gaps(keys)) and gap.relative_l2 > most:
+            size = f"by {number(gap.relative_l2)} (relative L2)"
+            size = f"in {gap.differing:,} of {gap.gap.size:,} places" if gap.is_whole else size
+            yield f"Input {path} differs {size}."
 
 
 def _inputs(pairing: Pairing) -> Iterator[str]:
     if pairing.overlap.description:
         yield pairing.overlap.description
+    yield from _unlike_inputs(pairing)
     start = pairing.moments[0]
-    for path, keys in zip(start.paths, start.tensors, strict=True):
-        if (gap := pairing.gaps(keys)) and not _is_same_input(pairing, keys):
-            size = f"by {number(gap.relative_l2)} (relative L2)"
-            size = f"in {gap.differing:,} of {gap.gap.size:,} places" if gap.is_whole else size
-            yield f"Input {path} differs {size}."
     sides = ("A", pairing.a, start.a, start.paths), ("B", pairing.b, start.b, start.paths.values())
     for label, trace, crossing, matched in sides:
         for path in [path for path in crossing.tensors if path not in matched][:4]:

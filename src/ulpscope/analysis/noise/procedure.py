@@ -19,7 +19,7 @@ from ulpscope.analysis.noise.result import Noise
 from ulpscope.analysis.noise.subject import Subject
 from ulpscope.analysis.past import Past, merged
 from ulpscope.analysis.report import setup
-from ulpscope.analysis.runs.running import Inputs, announcer
+from ulpscope.analysis.runs.running import Inputs, announcer, assumptions
 from ulpscope.analysis.sides import Side, as_side, mismatch
 from ulpscope.analysis.verdicts import Precision, sentences
 from ulpscope.devices import threads
@@ -92,7 +92,7 @@ def measure(
     left_out = describing.left_out(floors)
     remarks = (
         *describing.remarks(past, lost_updates, is_precision_given=bool(precision)),
-        *filter(None, [subject.assumption]),
+        *assumptions(subject.autocast),
     )
     tolerance, test = describing.plain_test(floors)
     return Noise(

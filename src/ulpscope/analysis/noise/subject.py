@@ -28,21 +28,12 @@ class Subject:
         self._generators = (
             torch.device("cuda") if self.device.type == "cpu" and is_cuda_in_use else self.device
         )
-        self._autocast = lost_autocast()
+        self.autocast = lost_autocast()
         self.draws_random = False
-
-    @property
-    def assumption(self) -> str:
-        if not self._autocast:
-            return ""
-        return (
-            "This takes the autocast block around the call for CUDA's, enabled, "
-            f"in {self._autocast}."
-        )
 
     def run(self, disturbance: Disturbance | None = None, *, in_float64: bool = False) -> Any:
         """Raises `InputError` if the function fails, as it may where it has no float64 form."""
-        as_on_cuda = partial(autocast.without_a_gpu, self._autocast)
+        as_on_cuda = partial(autocast.without_a_gpu, self.autocast)
         setup = Setup(
             placement=Placement(dtype=torch.float64 if in_float64 else None),
             survey=self._survey,

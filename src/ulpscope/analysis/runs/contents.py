@@ -20,7 +20,6 @@ class Weight:
     rounded: dict[str, Count]
     trainable: bool
     gradient: str | None = None  # its key among the trace's tensors
-    digest: str | None = None  # as in `Whole`
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from ulpscope.analysis.allowance import coarsest, precision_of
 from ulpscope.analysis.runs.contents import ModuleFacts, Weight
 from ulpscope.analysis.runs.keeping import StoringKeeper, stored_name
 from ulpscope.analysis.runs.quantisation import has_quantised_parts, looks_quantised, ran_quantised
-from ulpscope.analysis.runs.sampling import checksum, checksum_in, digest_of, is_packed, plain
+from ulpscope.analysis.runs.sampling import checksum, is_packed, plain
 from ulpscope.analysis.verdicts import Precision
 from ulpscope.torch_internals import COMPILED_PART, AnyDropout, is_compiled, is_scripted
 from ulpscope.traces.events import Event, Trace
@@ -85,15 +85,12 @@ def _settings(module: nn.Module) -> str:
 
 def _weight(tensor: Tensor, gradient: str | None) -> Weight:
     values = plain(tensor)
-    rounded = {}
+    shape, rounded = tuple(values.shape), {}
     if values.is_floating_point():
         sample = values.view(-1)[:: values.numel() // _SAMPLE | 1].contiguous()
         rounded = {_name(dtype): checksum(sample.to(dtype)) for dtype in _NARROWER}
-    shape, digest = tuple(values.shape), digest_of(values)
     dtype = _name(tensor.dtype if is_packed(tensor.dtype) else values.dtype)
-    return Weight(
-        shape, dtype, checksum_in(digest), rounded, tensor.requires_grad, gradient, digest
-    )
+    return Weight(shape, dtype, checksum(values), rounded, tensor.requires_grad, gradient)
 
 
 def _name(dtype: torch.dtype) -> str:

@@ -159,6 +159,11 @@ def lost_autocast() -> torch.dtype | None:
     return torch.get_autocast_dtype("cuda") if is_lost else None
 
 
+def assumptions(lost: torch.dtype | None) -> Iterator[str]:
+    if lost:
+        yield f"This takes the autocast block around the call for CUDA's, enabled, in {lost}."
+
+
 @contextmanager
 def blamed(where: str) -> Iterator[None]:
     """For a block that runs the model: an error is the model's, unless it is marked as ours."""

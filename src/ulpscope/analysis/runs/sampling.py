@@ -12,7 +12,7 @@ import torch
 from msgspec import Meta
 from numpy.typing import NDArray
 from torch import Tensor
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_intdigest
 
 from ulpscope.errors import InputError
 from ulpscope.storage import Count
@@ -40,8 +40,6 @@ class Whole:
     checksum: Count
     has_nan: bool
     has_infinity: bool
-    # The 64-bit hash, in hexadecimal, whose top half is `checksum`. Version 1 did not keep it.
-    digest: str | None = None
 
     @property
     def is_sampled(self) -> bool:
@@ -88,19 +86,15 @@ def plain(tensor: Tensor) -> Tensor:
     return tensor.resolve_neg().contiguous()
 
 
-def digest_of(tensor: Tensor) -> str:
-    """A hash of a `plain` tensor's bytes. CRC-32 or SHA would outlast a short forward pass."""
+def _hash_of(tensor: Tensor) -> int:
+    """Of a `plain` tensor's bytes. CRC-32 or SHA would outlast a short forward pass."""
     flat = tensor.as_strided((tensor.numel(),), (1,))
-    return xxh3_64_hexdigest(flat.view(torch.uint8).numpy().data)
-
-
-def checksum_in(digest: str) -> int:
-    """The top 32 bits, which traces of every version have."""
-    return int(digest, 16) >> 32
+    return xxh3_64_intdigest(flat.view(torch.uint8).numpy().data)
 
 
 def checksum(tensor: Tensor) -> int:
-    return checksum_in(digest_of(tensor))
+    """The hash's top 32 bits, which is what a trace's file has."""
+    return _hash_of(tensor) >> 32
 
 
 class Store:
@@ -119,7 +113,7 @@ class Store:
             return self._add(plain(tensor), is_input)
 
     def _add(self, values: Tensor, is_input: bool) -> str:
-        digest = digest_of(values)
+        digest = _hash_of(values)
         # One module's output is the next one's input, and need not be kept twice.
         key = self._keys.setdefault((digest, values.shape, values.dtype), str(len(self.values)))
         if key in self.values:
@@ -127,7 +121,7 @@ class Store:
         if is_input:
             self._inputs.add(key)
         shape, halvings = tuple(values.shape), (0,) * values.ndim
-        whole = Whole(shape, halvings, checksum_in(digest), *non_finite(values), digest)
+        whole = Whole(shape, halvings, digest >> 32, *non_finite(values))
         self.wholes[key], self.values[key] = whole, values
         self._bytes += values.nbytes
         self._shrink(key)

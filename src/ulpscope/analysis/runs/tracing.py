@@ -57,7 +57,8 @@ def trace(
     Whatever the run changes, such as weights, gradients, generators and flags, is put back.
     """
     is_function = not isinstance(model, nn.Module)
-    model, given = as_module(model, Inputs(inputs, {**(kwargs or {}), **keyword_inputs}))
+    given = Inputs(inputs, {**(kwargs or {}), **keyword_inputs})
+    model = as_module(model, given)
     if type(budget) not in (int, float) or not _LEAST_BUDGET <= budget <= MOST_BUDGET:
         raise InputError(f"budget must be from {_LEAST_BUDGET:,} to {MOST_BUDGET:,} bytes")
     state = chain(model.parameters(), model.buffers(), tensors_in(given))

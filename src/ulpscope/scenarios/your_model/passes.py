@@ -191,7 +191,8 @@ def built(entry: Entry, params: Any) -> Steps[Model]:
         is_pair = isinstance(returned, tuple | list) and len(returned) == 2
         if not (is_pair and callable(returned[0])):
             raise InputError(f"{params.model} must return two things: a model, and its input.")
-        model, given = as_module(returned[0], _as_inputs(returned[1]))
+        given = _as_inputs(returned[1])
+        model = as_module(returned[0], given)
         runner = Runner(model, given, cpu_device(), survey=Survey(model, given))
         made = Model(entry, runner, object())
         if (size := _bytes_in(made)) > _store().maxsize:
