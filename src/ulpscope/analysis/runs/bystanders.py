@@ -16,6 +16,7 @@ from ulpscope.analysis.runs.variables import is_users, looks_up_names
 OWNERS = (nn.Module, nn.Parameter, optim.Optimizer, optim.lr_scheduler.LRScheduler, amp.GradScaler)
 # These libraries work on what they are given, and keep none of the user's objects.
 _SELF_CONTAINED = ("torch", "numpy", "math", "threading", "ulpscope")
+_WITHOUT_USERS_STATE = (type, type(threading.Lock()), type(threading.RLock()))
 
 
 class Survey:
@@ -37,8 +38,8 @@ def _may_lead_further(item: Any) -> bool:
     if issubclass(kind, ModuleType | FunctionType | BuiltinFunctionType):
         name = item.__name__ if issubclass(kind, ModuleType) else item.__module__
         return str(name).partition(".")[0] not in _SELF_CONTAINED
-    # Python tracks only the objects that can hold others. A library's class holds no user's state.
-    return gc.is_tracked(item) and not issubclass(kind, type)
+    # Python tracks only the objects that can hold others.
+    return gc.is_tracked(item) and not issubclass(kind, _WITHOUT_USERS_STATE)
 
 
 def _all_in_the_process() -> list[Any]:
