@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial, wraps
-from typing import Any, NamedTuple
+from typing import Any
 from unittest import mock
 
 import torch
@@ -292,24 +292,17 @@ def run_portable_kernel(operation: Any, *args: Any, **kwargs: Any) -> Any:
 
 _cuda: Any = torch.cuda
 is_cuda_initialised: Callable[[], bool] = _cuda.is_initialized
+has_real_gpu: Callable[[], int] = cache(_cuda.device_count)  # a virtual GPU does not hide it
 # True in a process that was forked after CUDA was in use.
 ignores_cuda_seeds: Callable[[], bool] = _cuda._is_in_bad_fork
-
-
-class QueuedSeed(NamedTuple):
-    seed: int
-    is_for_cpu_too: bool  # as one from `torch.manual_seed` is
 
 
 def last_queued_seed() -> Any:
     """Until CUDA is initialised: the last seed, or the last thing that `queue_seed` was given."""
     if not (calls := _cuda._lazy_seed_tracker.get_calls()):
         return None
-    call, stack = calls[-1]
-    if not inspect.isfunction(call):
-        return call
-    seed = inspect.getclosurevars(call).nonlocals["seed"]
-    return QueuedSeed(seed, any(torch.random.__file__ in line for line in stack))
+    call = calls[-1][0]
+    return inspect.getclosurevars(call).nonlocals["seed"] if inspect.isfunction(call) else call
 
 
 def queue_seed(call: Callable[[], None]) -> None:
@@ -336,14 +329,30 @@ def _never_entered() -> Iterator[None]:
     yield
 
 
-def is_inside_fork_without_cuda() -> bool:
-    """Whether a `torch.random.fork_rng` block is open, and CUDA is not initialised.
-
-    An open block shows only as one more reference to that function than an unused one has.
-    """
+def is_inside_fork_rng() -> bool:
+    """An open block shows only as one more reference to that function than an unused one has."""
     functions = torch.random.fork_rng, _never_entered
     forks, unused = (sys.getrefcount(inspect.unwrap(each)) for each in functions)
-    return forks > unused and not is_cuda_initialised()
+    return forks > unused
+
+
+def may_have_used_fork_rng() -> bool:
+    """Whether any call may have been made since `forget_fork_rng`. In PyTorch 2.11, always.
+
+    A call leaves its device's module in a cache. So if a new call misses it, there was no other.
+    """
+    cache, accelerator = torch.get_device_module, torch.accelerator.current_accelerator()
+    kinds, misses = {"cuda", accelerator.type if accelerator else "cuda"}, cache.cache_info().misses
+    for kind in kinds:
+        with torch.random.fork_rng(enabled=False, device_type=kind):
+            pass
+    if cache.cache_info().misses < misses + len(kinds):
+        return True
+    forget_fork_rng()
+    return False
+
+
+forget_fork_rng = torch.get_device_module.cache_clear
 
 
 def holds_own_values(tensor: torch.Tensor) -> bool:

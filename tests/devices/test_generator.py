@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
@@ -24,6 +25,15 @@ def nth_draw(seed, number):
 def draw():
     with ulpscope.emulate("h100") as log:
         return torch.rand(1).item(), log.exact
+
+
+# With no GPU, older releases leave no sign of whether `fork_rng` was used outside a block.
+TRUSTS_OUTER_SEEDS = torch.__version__ >= "2.13" or torch.cuda.is_available()
+
+
+def seed_in_a_block(seed):
+    with ulpscope.emulate("h100"):
+        torch.manual_seed(seed)
 
 
 class CudaGenerator:
@@ -66,6 +76,9 @@ in_or_out_of_a_block = pytest.mark.parametrize("block", [nullcontext, ulpscope.e
 @in_or_out_of_a_block
 @pytest.mark.parametrize("name", ["manual_seed", "manual_seed_all"])
 def test_the_last_cuda_seed_counts_even_if_it_repeats(name, block):
+    if block is nullcontext and not TRUSTS_OUTER_SEEDS:
+        pytest.skip("this PyTorch can't show that a seed outside a block was not undone")
+    seed_in_a_block(0)
     with block():
         for seed in (11, 11, -2):
             torch.manual_seed(5)
@@ -78,7 +91,7 @@ def test_the_last_cuda_seed_counts_even_if_it_repeats(name, block):
 @on_any_machine
 @pytest.mark.parametrize("copied", [torch.clone, lambda state: state])
 def test_restoring_the_cpus_state_leaves_the_gpus_alone(copied):
-    torch.manual_seed(8)
+    seed_in_a_block(8)
     state = copied(torch.get_rng_state())
     draw()
     torch.set_rng_state(state)
@@ -96,6 +109,22 @@ def forking(work, **devices):
         work()
 
 
+def seed_and_idle():
+    torch.manual_seed(1)
+    with ulpscope.emulate("h100"):
+        pass
+
+
+def diagnose():
+    with randomness.preserved(torch.device("cpu")):
+        draw()
+
+
+def draw_in_a_thread():
+    with ulpscope.emulate("h100"), ThreadPoolExecutor(1) as pool:
+        pool.submit(torch.rand, 1).result()
+
+
 # Each with the number of the draw that comes next on a real GPU.
 REWINDS = {
     "a saved state": (lambda: restoring(lambda state: state), 1),
@@ -104,6 +133,12 @@ REWINDS = {
     "a fork of both": (lambda: forking(draw), 0),
     "a seed in a fork": (lambda: forking(lambda: torch.manual_seed(1)), 0),
     "a seed and a draw in a fork": (lambda: forking(lambda: (torch.manual_seed(1), draw())), 0),
+    "the same seed in a fork": (lambda: (draw(), forking(lambda: torch.manual_seed(6))), 1),
+    "a CUDA seed in a fork": (lambda: forking(lambda: torch.cuda.manual_seed_all(2)), 0),
+    "a seed and an idle block in a fork": (lambda: forking(seed_and_idle), 0),
+    "a block's seed in a fork": (lambda: forking(lambda: seed_in_a_block(4)), 0),
+    "a fork, then our own call": (lambda: (forking(lambda: torch.manual_seed(3)), diagnose()), 0),
+    "a draw in a thread": (draw_in_a_thread, 1),
 }
 
 
@@ -111,18 +146,35 @@ REWINDS = {
 @pytest.mark.parametrize("name", REWINDS)
 def test_after_a_rewind_a_draw_is_the_gpus_or_is_not_exact(name, block):
     rewind, number = REWINDS[name]
-    torch.manual_seed(6)
+    seed_in_a_block(6)
     with block():
         rewind()
     value, is_exact = draw()
     assert value == nth_draw(6, number) or not is_exact
     torch.manual_seed(6)
-    assert draw() == (nth_draw(6, 0), True)
+    assert draw() == (nth_draw(6, 0), TRUSTS_OUTER_SEEDS)
+
+
+@pytest.mark.parametrize("block", [ulpscope.emulate, ulpscope.virtual_gpu])
+def test_after_a_fork_outside_only_a_seed_inside_makes_a_draw_exact(block):
+    """On a GPU, the fork would put back the seed 2, of which no sign is left here."""
+    torch.manual_seed(1)
+    torch.cuda.manual_seed_all(2)
+    forking(lambda: torch.manual_seed(1))
+    device = "cpu" if block is ulpscope.emulate else "cuda"
+    with block() as log:
+        value = torch.rand(1, device=device).item()
+    assert value == nth_draw(2, 0) or not log.exact
+    forking(lambda: None)
+    with block() as log:
+        torch.manual_seed(1)
+        assert torch.rand(1, device=device).item() == nth_draw(1, 0)
+    assert log.exact
 
 
 @in_or_out_of_a_block
 def test_a_fork_with_no_gpu_draw_in_it_costs_no_exactness(block):
-    torch.manual_seed(6)
+    seed_in_a_block(6)
     draw()
     with block():
         forking(lambda: torch.rand(3, generator=torch.Generator()), devices=[])
@@ -131,7 +183,7 @@ def test_a_fork_with_no_gpu_draw_in_it_costs_no_exactness(block):
 
 @on_any_machine
 def test_our_own_calls_put_the_generator_back():
-    torch.manual_seed(4)
+    seed_in_a_block(4)
     draw()
     with randomness.preserved(torch.device("cpu")):
         torch.manual_seed(9)
@@ -156,12 +208,12 @@ def test_only_a_cuda_seed_makes_a_new_processs_draws_exact():
 torch.default_generator.manual_seed(3)
 assert not draw()[1]
 torch.cuda.manual_seed_all(7)
-assert draw() == ({nth_draw(7, 0)}, True)
+assert draw() == ({nth_draw(7, 0)}, {TRUSTS_OUTER_SEEDS})
 for change in (torch.cuda.seed, lambda: torch.cuda.set_rng_state(torch.zeros(16).byte())):
     change()
     assert not draw()[1] and not draw()[1]
     torch.manual_seed(7)
-    assert draw() == ({nth_draw(7, 0)}, True)
+    assert draw() == ({nth_draw(7, 0)}, {TRUSTS_OUTER_SEEDS})
 """)
 
 
@@ -186,7 +238,7 @@ assert draw() == ({nth_draw(7, 2)}, True)
 @pytest.mark.parametrize("backward", [nullcontext, ulpscope.emulate])
 def test_a_checkpoint_gives_the_gradient_of_its_own_mask(forward, backward, is_reentrant):
     x = torch.ones(2, 200, requires_grad=True)
-    torch.manual_seed(2)
+    seed_in_a_block(2)
     with forward():
         y = [checkpoint(lambda x: nn.Dropout()(x) * x, x, use_reentrant=is_reentrant) for _ in "ab"]
     with backward() as log:

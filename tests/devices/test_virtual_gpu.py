@@ -373,8 +373,8 @@ def test_the_blocks_threads_have_the_gpu_and_others_do_not():
 
 
 def test_blocks_nest_and_the_generator_carries_on():
-    torch.manual_seed(5)
     with ulpscope.virtual_gpu() as outer:
+        torch.manual_seed(5)
         x = torch.ones(3, device="cuda")
         assert draw() == nth_draw(5, 0)
         with ulpscope.virtual_gpu("t4") as inner:

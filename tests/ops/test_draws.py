@@ -14,6 +14,11 @@ def drawn(function=lambda: torch.rand(5), gpu="h100"):
         return function(), log
 
 
+def seed(number):
+    """Inside a block, so that an earlier test's `fork_rng` casts no doubt on it."""
+    drawn(lambda: torch.manual_seed(number))
+
+
 def test_philox_gives_the_answer_that_its_authors_published():
     """The first test vector of Random123, for a counter and a key of zero."""
     assert philox.words(0, 0, 1, 1).ravel().tolist() == [
@@ -45,7 +50,7 @@ def test_draws_go_on_from_block_to_block_until_the_next_seed():
     ],
 )
 def test_a_generator_that_is_passed_stays_the_cpus(draw):
-    torch.manual_seed(0)
+    seed(0)
     found, log = drawn(lambda: draw(torch.Generator().manual_seed(1)))
     assert torch.equal(found, draw(torch.Generator().manual_seed(1)))
     assert not log.exact
@@ -66,7 +71,7 @@ def test_a_generator_that_is_passed_stays_the_cpus(draw):
 def test_after_a_draw_that_is_not_emulated_none_is_exact_until_the_next_seed(unknown):
     assert not drawn(unknown)[1].exact
     assert not drawn()[1].exact
-    torch.manual_seed(0)
+    seed(0)
     assert drawn()[1].exact
 
 
@@ -77,7 +82,7 @@ def test_after_a_draw_that_is_not_emulated_none_is_exact_until_the_next_seed(unk
 def test_picks_from_one_row_are_exact_only_where_its_scan_was_checked(
     size, is_deterministic, is_exact
 ):
-    torch.manual_seed(0)
+    seed(0)
     with applied(Flags(deterministic=is_deterministic)):
         assert drawn(lambda: torch.ones(size).multinomial(2, True))[1].exact is is_exact
 
@@ -88,7 +93,7 @@ def test_sampling_is_not_called_exact_for_a_gpu_that_was_never_tried(replacement
 
 
 def test_a_tie_between_the_two_zeros_is_not_called_exact():
-    torch.manual_seed(0)
+    seed(0)
     assert not drawn(lambda: torch.tensor([1, -0.0, 0]).multinomial(2))[1].exact
 
 
@@ -109,16 +114,16 @@ def test_a_model_that_samples_is_recorded_exactly(tmp_path):
 def test_an_option_with_no_weight_is_never_picked(shape, dtype):
     weights = torch.ones(shape, dtype=dtype)
     weights[..., 1::2] = 0
-    torch.manual_seed(0)
+    seed(0)
     picked, _ = drawn(lambda: weights.requires_grad_().multinomial(5000, True))
     assert picked.shape == (*shape[:-1], 5000)
     assert weights.gather(-1, picked).all()
 
 
 def test_a_diagnosis_leaves_the_emulated_generator_where_it_was():
-    torch.manual_seed(0)
+    seed(0)
     wanted, _ = drawn()
-    torch.manual_seed(0)
+    seed(0)
     ulpscope.diagnose(nn.Dropout(), torch.ones(2, 9), device="h100")
     assert torch.equal(drawn()[0], wanted)
 

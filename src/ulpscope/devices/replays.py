@@ -26,7 +26,7 @@ _CARRIED = "emulated_gpu"  # the name of the attribute on a saved CPU state
 @contextmanager
 def followed(open_again: Opener) -> Iterator[None]:
     """Enter this with each emulation. `open_again` starts another one of the same GPU."""
-    with gpu_generator.lost_in_a_fork(), ExitStack() as undo:
+    with gpu_generator.followed(), ExitStack() as undo:
         undo.callback(_OPEN_AGAIN.reset, _OPEN_AGAIN.set(open_again))
         for patch in _PATCHES:
             undo.enter_context(patch)

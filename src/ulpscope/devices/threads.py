@@ -13,7 +13,7 @@ from threading import Thread
 from typing import Any
 
 from ulpscope.torch_internals import DispatchMode, Patch, in_this_thread_only
-from ulpscope.traces import agreement
+from ulpscope.traces import agreement, gpu_generator
 from ulpscope.traces.events import Trace
 
 
@@ -25,6 +25,8 @@ class _Watcher(DispatchMode):
     def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
         if self.is_open and not agreement.only_moves_values(operation):
             self.trace.note_guess("work in another thread")
+            if self.trace.is_emulated and agreement.uses_default_generator(operation, args, kwargs):
+                gpu_generator.lose_track()
         return operation(*args, **kwargs)
 
 

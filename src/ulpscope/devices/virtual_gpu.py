@@ -59,11 +59,10 @@ def _tell_outer_block(outer: Trace, inner: Trace) -> None:
 @contextmanager
 def _plugged_in() -> Iterator[Card]:
     """What the whole process needs. The generator carries on from before the block, and after."""
-    found = gpu_generator.current()
-    card = Card(CudaGenerator())
-    gpu_generator.write(found, card.generator)
-    default_device = torch_internals.chosen_default_device()
-    with gpu_generator.lost_in_a_fork(), ExitStack() as undo:
+    card, default_device = Card(CudaGenerator()), torch_internals.chosen_default_device()
+    with gpu_generator.followed(), ExitStack() as undo:
+        found = gpu_generator.current()
+        gpu_generator.write(found, card.generator)
         undo.enter_context(torch_internals.allowing_tensor_subclasses())
         for patch in _patches():
             undo.enter_context(patch)

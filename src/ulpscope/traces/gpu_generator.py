@@ -7,6 +7,7 @@ the state after each draw in the same place. Either way, no function that takes 
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 import torch
@@ -20,6 +21,7 @@ UNKNOWN_BIT = 2**62
 
 # How many of PyTorch's queued changes, other than seeds, came before the last state was queued.
 _changes_seen = 0
+_IS_FOLLOWED = ContextVar("generator_is_followed", default=False)
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,7 @@ def current() -> State:
     elif queued is None:  # a real generator would have taken a random seed
         state = State(torch.initial_seed(), is_known=False)
     else:
-        # If the CPU has lost a seed that both devices got, `fork_rng` may have put both back.
-        seed = queued.seed % 2**64
-        state = State(seed, is_known=not queued.is_for_cpu_too or seed == torch.initial_seed())
+        state = State(queued % 2**64)
     is_changed = torch_internals.count_queued_state_changes() != _changes_seen
     if is_changed or torch_internals.ignores_cuda_seeds():
         return replace(state, is_known=False)
@@ -85,19 +85,45 @@ def seeding_the_cpu() -> Iterator[None]:
 
 
 @contextmanager
-def lost_in_a_fork() -> Iterator[None]:
-    """A `fork_rng` around the block found no GPU to save, and its end will not be seen."""
-    before = current()
+def followed() -> Iterator[None]:
+    """Enter this with each block. Inside one, the end of a `fork_rng` is seen. Outside, it is not.
+
+    With no GPU, a `fork_rng` outside has no GPU's state to save, and so puts none back.
+    """
+    before = _checked()
+    token = _IS_FOLLOWED.set(True)
     try:
         yield
     finally:
-        if torch_internals.is_inside_fork_without_cuda() and current() != before:
-            lose_track()
+        _IS_FOLLOWED.reset(token)
+        if _misses_forks():
+            if not torch_internals.is_inside_fork_rng():
+                torch_internals.forget_fork_rng()
+            elif current() != before:
+                lose_track()
+            if _is_newly_seeded():
+                restore(current())  # or the next block would take it for a seed from outside
+
+
+def _checked() -> State:
+    """The current state, which is lost if a `fork_rng` may have undone its seed."""
+    if _misses_forks() and _is_newly_seeded() and torch_internals.may_have_used_fork_rng():
+        lose_track()
+    return current()
+
+
+def _is_newly_seeded() -> bool:
+    return isinstance(torch_internals.last_queued_seed(), int)
+
+
+def _misses_forks() -> bool:
+    is_seen = _IS_FOLLOWED.get() or torch_internals.is_cuda_initialised()
+    return not (is_seen or torch_internals.has_real_gpu())
 
 
 @contextmanager
 def preserved() -> Iterator[None]:
-    state = current()
+    state = _checked()
     try:
         with torch_internals.queued_seeds_preserved():
             yield
