@@ -50,6 +50,10 @@ CHECKPOINT_STARTS = (
     (checkpoint.CheckpointFunction, "forward"),
     (checkpoint._CheckpointFrame, "__init__"),
 )
+# TorchScript's functions and methods. Newer releases may have neither.
+SCRIPTED = [
+    kind for name in ("ScriptFunction", "ScriptMethod") if (kind := getattr(torch, name, None))
+]
 # Earlier releases let attention's fused kernels take both a mask and `is_causal`.
 REFUSES_MASK_WITH_IS_CAUSAL = torch.__version__ >= "2.14"
 
@@ -190,6 +194,12 @@ def autocast_operations() -> list[Any]:
     lists = map(_C._dispatch_get_registrations_for_dispatch_key, ("AutocastCPU", "AutocastCUDA"))
     names = [name[6:].partition(".") for each in lists for name in each if name[:6] == "aten::"]
     return [getattr(getattr(torch.ops.aten, name), form or "default") for name, _, form in names]
+
+
+def is_off_for_cuda(tool: Any) -> bool:
+    """Whether an autocast block or a `GradScaler` was made for CUDA, and is turned off."""
+    device = tool.device if isinstance(tool, torch.autocast) else tool._device
+    return device == "cuda" and not tool._enabled
 
 
 def without_cpu_autocast() -> AbstractContextManager[object]:

@@ -4,10 +4,12 @@ In `emulate`, a model may name the device itself or take it from a tensor, so "c
 one switch. The operations that it casts are those that PyTorch lists for CUDA.
 """
 
+import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -48,13 +50,30 @@ _TO_WIDEST = names(
 _DEVICES = ("cpu", "cuda")
 # For each weight that was cast: the last backward pass in which it got a gradient.
 _LAST_BACKWARD_PASS: Any = WeakIdKeyDictionary()
+_OFF_BY_CHOICE: WeakSet[Any] = WeakSet()  # what was made inside a block with `enabled=False`
 _IS_IGNORED = ContextVar("autocast_is_ignored", default=False)
+
+
+@contextmanager
+def patched() -> Iterator[None]:
+    """What `emulate` and a virtual GPU both need of PyTorch's classes for mixed precision."""
+    with _CREATE, _ENTER, _EXIT, _CREATE_SCALER, _SCALE:
+        yield
+
+
+def doubt_outer_block() -> None:
+    """Of a `torch.autocast("cuda")` that PyTorch turned off, only the count of open ones shows."""
+    depth = torch.autocast_increment_nesting() - 1
+    torch.autocast_decrement_nesting()
+    is_hidden = depth > sum(map(torch.is_autocast_enabled, _DEVICES))
+    if is_hidden and not torch_internals.has_real_gpu():
+        note_guess("autocast from outside the block")
 
 
 @contextmanager
 def as_on_cuda() -> Iterator[None]:
     """In the block, autocast acts on this thread's CPU tensors as it does on CUDA's."""
-    with _CREATE, _ENTER, _EXIT, ExitStack() as undo:
+    with patched(), ExitStack() as undo:
         for device in filter(torch.is_autocast_enabled, _DEVICES):
             undo.enter_context(_mirrored(device))
         yield
@@ -156,21 +175,46 @@ def _is_castable(value: Any) -> bool:
 
 
 def _create(
-    create: Any, block: Any, device_type: Any, dtype: Any = None, *args: Any, **kwargs: Any
+    create: Any,
+    block: Any,
+    device_type: Any,
+    dtype: Any = None,
+    enabled: bool = True,
+    cache_enabled: bool | None = None,
 ) -> None:
     """Without a GPU, PyTorch would turn autocast("cuda") off as soon as it is made."""
     if all_on_gpu() and str(device_type).startswith("cuda"):
         device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
-    create(block, device_type, dtype, *args, **kwargs)
+    create(block, device_type, dtype, enabled, cache_enabled)
+    if not enabled:
+        _OFF_BY_CHOICE.add(block)
+
+
+def _create_scaler(create: Any, scaler: Any, *args: Any, **kwargs: Any) -> None:
+    create(scaler, *args, **kwargs)
+    if not inspect.signature(create).bind(scaler, *args, **kwargs).arguments.get("enabled", True):
+        _OFF_BY_CHOICE.add(scaler)
+
+
+def _may_be_on_with_a_gpu(tool: Any) -> bool:
+    """Whether PyTorch may have turned this autocast block or scaler off, as it found no GPU."""
+    is_off = torch_internals.is_off_for_cuda(tool) and tool not in _OFF_BY_CHOICE
+    return is_off and not torch_internals.has_real_gpu()
+
+
+def _scale(scale: Any, scaler: Any, outputs: Any) -> Any:
+    if _may_be_on_with_a_gpu(scaler):
+        note_guess("GradScaler")
+    return scale(scaler, outputs)
 
 
 def _enter(enter: Any, block: Any) -> Any:
     result = enter(block)
     if _IS_IGNORED.get():
         torch.set_autocast_enabled(block.device, False)
+    if _may_be_on_with_a_gpu(block):
+        note_guess("autocast from outside the block")
     if all_on_gpu() and block.device in _DEVICES:
-        if block.device == "cuda" and not torch.cuda.is_available():
-            note_guess("autocast")  # made before the emulation, so PyTorch turned it off
         mirror = _mirrored(block.device)
         mirror.__enter__()
         vars(block).setdefault("mirrors", []).append(mirror)
@@ -186,3 +230,5 @@ def _exit(leave: Any, block: Any, *error: Any) -> Any:
 _CREATE = Patch(torch.autocast, "__init__", _create)
 _ENTER = Patch(torch.autocast, "__enter__", _enter)
 _EXIT = Patch(torch.autocast, "__exit__", _exit)
+_CREATE_SCALER = Patch(torch.GradScaler, "__init__", _create_scaler)
+_SCALE = Patch(torch.GradScaler, "scale", _scale)

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ulpscope.arithmetic.architectures import GPUS
+from ulpscope.devices import autocast
 from ulpscope.devices.catalog import emulated_gpu
 from ulpscope.devices.emulated_gpu import EmulatedGpu
 from ulpscope.errors import InputError
 from ulpscope.recordings.recording import load_recording
+from ulpscope.traces.capture import EMULATION
 from ulpscope.traces.events import Trace
 
 
@@ -24,7 +26,10 @@ def emulate(gpu: str | os.PathLike[str] = "h100") -> Iterator[Trace]:
     `inexact`. It also lists what was `emulated`, `estimated` and `left_to_cpu`, and prints as a
     summary. Gradients, optimizers and random draws are the GPU's too.
     """
+    is_outermost = not EMULATION.get()
     with open_gpu(gpu).emulating() as log:
+        if is_outermost:
+            autocast.doubt_outer_block()
         yield log
 
 

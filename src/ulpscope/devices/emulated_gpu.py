@@ -20,7 +20,7 @@ from ulpscope.torch_internals import unseen_by_modes
 from ulpscope.traces.calls import Call, KnownGpu, Match, RecordedCall
 from ulpscope.traces.capture import Performer, capturing
 from ulpscope.traces.events import Event, Trace
-from ulpscope.traces.flags import DEFAULT_FLAGS, Flags, applied
+from ulpscope.traces.flags import DEFAULT_FLAGS, Flags, applied, library_overrides
 from ulpscope.traces.provenance import Labelled, Provenance, Source
 
 # Where the rules for operations other than matrix products and convolutions were tested.
@@ -92,6 +92,9 @@ class EmulatedGpu(Device):
         self, trace: Trace, foresee: Callable[[Call], Event], match: Match, _natively: object
     ) -> tuple[Any, Event]:
         call, event = match.call, foresee(match.call)
+        if isinstance(call, RecordedCall):
+            for setting in library_overrides():
+                trace.note_guess(setting)
         with unseen_by_modes():  # an enclosing emulation must not take this work over
             if isinstance(call, DotCall) and call.may_turn_padding_into_nan(match.operands):
                 # In a trace that drops repeats, an earlier event stands for this call too.

@@ -13,7 +13,7 @@ import torch
 from torch import UntypedStorage
 
 from ulpscope import torch_internals
-from ulpscope.devices import threads, virtual_cuda
+from ulpscope.devices import autocast, threads, virtual_cuda
 from ulpscope.devices.emulate import open_gpu
 from ulpscope.devices.emulated_gpu import EmulatedGpu
 from ulpscope.devices.virtual_cuda import CUDA, CudaGenerator, as_device, here, stand_in
@@ -47,6 +47,8 @@ def virtual_gpu(gpu: str | os.PathLike[str] = "h100") -> Iterator[Trace]:
         undo.enter_context(threads.followed(partial(_in_thread, device, card, log, is_new=True)))
         undo.enter_context(_in_thread(device, card, log, is_new=False))
         undo.enter_context(kept_innermost())
+        if not outer:
+            autocast.doubt_outer_block()
         yield log
 
 
@@ -64,6 +66,7 @@ def _plugged_in() -> Iterator[Card]:
         found = gpu_generator.current()
         gpu_generator.write(found, card.generator)
         undo.enter_context(torch_internals.allowing_tensor_subclasses())
+        undo.enter_context(autocast.patched())
         for patch in _patches():
             undo.enter_context(patch)
         try:

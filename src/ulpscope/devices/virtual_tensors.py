@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.overrides import TorchFunctionMode
 
 from ulpscope import torch_internals
@@ -91,6 +91,8 @@ class Tensors(TorchFunctionMode):
         found = placement.call_is_on_gpu, placement.generator
         try:
             placement.call_is_on_gpu = on_gpu
+            if on_gpu and args and isinstance(args[-1], Generator):  # as in `poisson(x, own)`
+                args, kwargs = args[:-1], kwargs | {"generator": args[-1]}
             if (generator := kwargs.get("generator")) is not None:
                 _check_generator(generator, on_gpu)
                 if on_gpu:

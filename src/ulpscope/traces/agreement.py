@@ -14,6 +14,7 @@ from ulpscope.traces.residence import is_on_gpu
 from ulpscope.traces.writes import has_plain_storage
 
 Finding = Literal["same", "may differ", "atomics"]
+_COPY = torch.ops.aten.copy_.default
 
 
 def names(text: str) -> frozenset[str]:
@@ -37,6 +38,13 @@ _SELECTIONS = names("""
     replication_pad2d upsample_nearest1d upsample_nearest2d threshold_backward
     hardtanh_backward select_backward slice_backward slice_scatter select_scatter
 """)
+# These ask something of floats, and answer with booleans or integers.
+_QUESTIONS = names("""
+    eq ne lt le gt ge isnan isinf isposinf isneginf signbit isin logical_and logical_or logical_xor
+    logical_not any all argmax argmin nonzero nonzero_static count_nonzero bucketize searchsorted
+""")
+# Even from integers to integers, these compute in floating point.
+_ROUNDED_INSIDE = names("linspace logspace")
 # IEEE 754 fixes the result of one addition, multiplication or division.
 _ARITHMETIC = names("add sub rsub mul div reciprocal")
 # A GPU's threads add into one place in whatever order they arrive.
@@ -49,7 +57,7 @@ _ATOMICS = names("""
     avg_pool3d_backward max_pool3d_with_indices_backward _ctc_loss_backward nll_loss2d_forward
 """)
 # Among equal values, or writes to one place, a GPU may choose another. That holds for integers too.
-_TIES = names("topk sort kthvalue mode median scatter index_put index_copy")
+_TIES = names("topk sort kthvalue mode median scatter index_put index_copy put")
 # To a GPU, −0 is less than +0. To a CPU they are equal, and either may be picked.
 _EXTREMES = names("maximum minimum max min amax amin aminmax clamp clamp_min clamp_max hardtanh")
 
@@ -62,7 +70,7 @@ def only_moves_values(operation: Any) -> bool:
 
 
 def only_picks_values(name: str) -> bool:
-    return name in _SELECTIONS or (name in _TIES and name != "index_put")
+    return name in _SELECTIONS or (name in _TIES and name not in ("index_put", "put"))
 
 
 def uses_atomics(name: str) -> bool:
@@ -95,27 +103,85 @@ def judge(operation: Any, args: Any, kwargs: Any, output: Any) -> Finding | None
         first = args[0][0]  # one that writes to a list of tensors returns nothing
     if first is None and isinstance(output, tuple | list):  # a gradient that was not wanted
         first = next((each for each in output if each is not None), None)
+    if operation.namespace not in ("aten", "prim", "profiler"):
+        return "may differ"  # even integers, such as the boxes that an extension picks by a score
     if not isinstance(first, Tensor):
         return None
-    if operation.namespace != "aten":
-        return "may differ"  # even integers, such as the boxes that an extension picks by a score
-    is_rounded = first.is_floating_point() or first.is_complex()
+    is_rounded = _is_rounded(first)
     if is_rounded and (name in _ATOMICS or (name == "scatter" and "reduce" in kwargs)):
         return "atomics"
     if name in _TIES and not _has_no_ties(name, args, kwargs):
         return "may differ"
     if not is_rounded:
-        return None
+        return None if _has_one_integer_answer(name, args, first) else "may differ"
     if name in _EXTREMES and not cuts_at_zero(operation, args) and _picks_a_zero(args, first):
         return "may differ"
     is_same = (
-        name in _SELECTIONS
+        (name in _SELECTIONS and _selects_alike(name, args))
         or name in _TIES
         or (name in _ARITHMETIC and _rounds_once(name, args, kwargs, first))
         or (name == "round" and not kwargs.get("decimals"))
-        or (name == "arange" and all(x % 1 == 0 and abs(x) <= 2**24 for x in args))
+        or (name == "arange" and _holds_exactly(first.dtype, args))
     )
     return "same" if is_same else "may differ"
+
+
+def overflows_in_a_copy(operation: Any, args: Any) -> bool:
+    """Whether it is a `copy_` of floats that the target's integers can't hold."""
+    return operation is _COPY and not _is_rounded(args[0]) and not _fits(args[1], args[0].dtype)
+
+
+def _is_rounded(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.is_floating_point() or value.is_complex()
+    return isinstance(value, float) and not value.is_integer()
+
+
+def _has_one_integer_answer(name: str, args: Any, output: Tensor) -> bool:
+    if name == "_to_copy":
+        return _fits(args[0], output.dtype)
+    if name in _QUESTIONS or name in _SELECTIONS or name in _TIES:
+        return True
+    return name not in _ROUNDED_INSIDE and not any(map(_is_rounded, args))
+
+
+def _fits(values: Any, integers: torch.dtype) -> bool:
+    """For NaN and for a float that is out of range, each device gives an integer of its own."""
+    if integers == torch.bool or not _is_rounded(values):
+        return True
+    if not (isinstance(values, Tensor) and _is_readable(values)):
+        return False
+    limits, whole = torch.iinfo(integers), values.real.double().trunc()
+    return bool(((whole >= float(limits.min)) & (whole < float(limits.max + 1))).all())
+
+
+def _holds_exactly(dtype: torch.dtype, numbers: Any) -> bool:
+    """Whether they are whole numbers, and the dtype also has all those that are smaller."""
+    largest = min(2 / torch.finfo(dtype).eps, 2**24)
+    return all(x % 1 == 0 and abs(x) <= largest for x in numbers)
+
+
+def _selects_alike(name: str, args: Any) -> bool:
+    """False for the few cases in which an H100 was seen to pick other values than a CPU."""
+    if name in ("abs", "neg", "sgn"):
+        return not args[0].is_complex()
+    if name in ("threshold_backward", "hardtanh_backward"):
+        # Only a GPU rounds the limit to half precision. For hardtanh, they also disagree on NaN.
+        is_rounded = args[1].itemsize < 4 and not _holds_exactly(args[1].dtype, args[2:])
+        return not (is_rounded or (name == "hardtanh_backward" and _may_hold_nan(args[1])))
+    if name == "upsample_nearest2d":
+        # If a size comes out exactly doubled, a CPU takes the scale for 2, whatever it was.
+        axes = zip(args[0].shape[2:], args[1], args[2:], strict=False)
+        return all(new != 2 * old or scale in (None, 2) for old, new, scale in axes)
+    return True
+
+
+def _may_hold_nan(values: Tensor) -> bool:
+    return not _is_readable(values) or bool(values.isnan().any())
+
+
+def _is_readable(values: Tensor) -> bool:
+    return values.is_cpu and has_plain_storage(values)
 
 
 @cache
@@ -141,9 +207,9 @@ def _has_no_ties(name: str, args: Any, kwargs: Any) -> bool:
     if name == "scatter":
         return not isinstance(args[3], Tensor)
     if name not in ("sort", "topk") or kwargs.get("stable"):
-        return name == "sort"
+        return name == "sort" and not _may_hold_nan(args[0])  # a GPU sorts NaNs by their sign
     values = args[0]
-    if not (has_plain_storage(values) and values.is_cpu and values.ndim):
+    if not (_is_readable(values) and values.ndim):
         return False
     if name == "sort":
         axis = kwargs.get("dim", args[1] if len(args) > 1 else -1)
@@ -166,7 +232,7 @@ def _all_differ(ordered: Tensor, axis: int) -> bool:
 
 def _picks_a_zero(args: Any, output: Tensor) -> bool:
     """Whether a zero came out, and a −0 went in."""
-    if not (output.is_cpu and has_plain_storage(output)):
+    if not _is_readable(output):
         return False
     inputs = (x for x in args if isinstance(x, Tensor))
     return not output.all() and any(((x == 0) & x.signbit()).any() for x in inputs)

@@ -21,6 +21,7 @@ from ulpscope import torch_internals
 from ulpscope.traces import agreement, gpu_generator, mixing, residence, writes
 from ulpscope.traces.calls import Match, Operands, Outputs, is_dense, tensors_among
 from ulpscope.traces.events import Event, TensorLayout, Trace
+from ulpscope.traces.flags import flushes_denormals
 from ulpscope.traces.provenance import Source
 from ulpscope.traces.residence import Placement
 
@@ -96,7 +97,8 @@ def capturing(trace: Trace, table: Table, perform: Performer) -> Iterator[None]:
     capture = Capture(trace, table, perform)
     with ExitStack() as undo:
         if trace.is_emulated:
-            undo.enter_context(_OPTIMIZERS_TAKE_LISTS)
+            for patch in _PATCHES:
+                undo.enter_context(patch)
             undo.enter_context(capture.emulating())
         with torch_internals.allowing_tensor_subclasses(), capture:
             yield
@@ -107,7 +109,17 @@ def _foreach_devices(usual: Callable[[], list[str]]) -> list[str]:
     return [*usual(), "cpu"] if emulated_trace() else usual()
 
 
-_OPTIMIZERS_TAKE_LISTS = torch_internals.Patch(*torch_internals.FOREACH_DEVICES, _foreach_devices)
+def _run_script(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """On a GPU, TorchScript fuses operations once a function has run a few times."""
+    if emulated_trace():
+        note_guess("TorchScript")
+    return run(*args, **kwargs)
+
+
+_PATCHES = [
+    torch_internals.Patch(*torch_internals.FOREACH_DEVICES, _foreach_devices),
+    *(torch_internals.Patch(kind, "__call__", _run_script) for kind in torch_internals.SCRIPTED),
+]
 
 
 class Capture(torch_internals.DispatchMode):
@@ -164,7 +176,11 @@ class Capture(torch_internals.DispatchMode):
             if agreement.is_random(operation):
                 gpu_generator.lose_track()
         if agreement.only_moves_values(operation):  # most of a transformer's operations
+            if trace.is_emulated and agreement.overflows_in_a_copy(operation, args):
+                trace.note_guess("copy_")
             return operation(*args, **kwargs)
+        if trace.is_emulated and flushes_denormals():
+            trace.note_guess("torch.set_flush_denormal")  # it acts on the emulator, not on a GPU
         output = self._compute(operation, args, kwargs)
         if not self.placement:
             residence.note_results(args, output)

@@ -1,5 +1,6 @@
 """PyTorch's settings: read, or set for a block, then put back."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -40,6 +41,7 @@ _TF32_OPERATIONS = {
 _OPERATIONS = ("conv", "rnn", "matmul")
 _GROUPS = (("generic", "all"), ("cuda", "all"), ("mkldnn", "all"))
 _REDUCTIONS = ("allow_fp16_reduced_precision_reduction", "allow_bf16_reduced_precision_reduction")
+_LIBRARY_VARIABLES = ("NVIDIA_TF32_OVERRIDE", "CUBLAS_WORKSPACE_CONFIG")
 
 Setting = tuple[Callable[[], Any], Callable[[Any], object]]  # how to read it, and how to write it
 
@@ -49,6 +51,19 @@ def tf32_allowed(operation: str) -> bool:
     # Unlike allow_tf32, this can be read whichever of the two interfaces wrote it.
     owner = _backends.cuda if operation == "matmul" else _backends.cudnn
     return bool(getattr(owner, operation).fp32_precision == "tf32")
+
+
+def flushes_denormals() -> bool:
+    """Whether this thread's CPU takes the tiniest numbers for zero. PyTorch has no getter."""
+    return sys.float_info.min / 2 == 0
+
+
+def library_overrides() -> list[str]:
+    """The settings in force, other than `Flags`, that change the kernels of cuBLAS or cuDNN."""
+    found = [name for name in _LIBRARY_VARIABLES if name in os.environ]
+    if _backends.cuda.preferred_blas_library().name == "Cublaslt":
+        found.append("preferred_blas_library")
+    return found
 
 
 def flag_behind(operation: str) -> str:
