@@ -3,8 +3,9 @@
 import inspect
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache, partial, wraps
 from typing import Any
@@ -150,15 +151,22 @@ class Interceptor:
         self._lock = threading.Lock()
 
     @contextmanager
-    def catching(self, operations: Iterable[Any], handler: Handler) -> Iterator[None]:
+    def catching(
+        self, operations: Iterable[Any], handler: Handler, *, is_on: bool = True
+    ) -> Iterator[None]:
+        """If not `is_on`, it catches only in those parts of the block where it is `switched_on`."""
         with self._lock:
             self._register(set(operations) - self._caught)
         token = self._handler.set(handler)
         try:
-            with _C._IncludeDispatchKeyGuard(self._key):
+            with self.switched_on() if is_on else nullcontext():
                 yield
         finally:
             self._handler.reset(token)
+
+    def switched_on(self) -> AbstractContextManager[object]:
+        guard: AbstractContextManager[object] = _C._IncludeDispatchKeyGuard(self._key)
+        return guard
 
     def _register(self, operations: set[Any]) -> None:
         library: Any = torch.library
@@ -544,6 +552,10 @@ BACKWARD_PASS = torch.autograd, "_engine_run_backward"
 CUSTOM_GRADIENT = torch.autograd.function.BackwardCFunction, "apply"
 SAVED_TENSOR_HOOKS = _C._autograd, "_push_saved_tensors_default_hooks"
 _is_wrapped = _C._functorch.is_functorch_wrapped_tensor
+_storage_address = _C._storage_address
+in_functional_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+_PLAIN_TENSORS, _LISTS = {torch.Tensor, nn.Parameter}, {list, tuple, torch.Size}
+_PLAIN_VALUES = {int, float, bool, str, slice, type(None), type(...), torch.dtype}
 COMPILER = "torch._dynamo"
 _SPARSE_PARTS = {
     torch.sparse_coo: ("_values", "_indices"),
@@ -570,6 +582,43 @@ def storages_of(tensor: torch.Tensor) -> list[torch.UntypedStorage]:
             return [getattr(tensor, part)().untyped_storage() for part in parts]
 
 
+class Storages:
+    """A weak set of storages, kept by address, so that it is quick to ask about a tensor."""
+
+    def __init__(self) -> None:
+        self._kept: dict[int, weakref.ref[torch.UntypedStorage]] = {}
+
+    def add(self, storage: torch.UntypedStorage) -> None:
+        self._kept[storage._cdata] = weakref.ref(storage, partial(self._kept.pop, storage._cdata))
+
+    def put(self, tensor: torch.Tensor, is_in: bool = True) -> None:
+        for storage in storages_of(tensor):
+            if is_in:
+                self.add(storage)
+            else:
+                self._kept.pop(storage._cdata, None)
+
+    def __contains__(self, storage: torch.UntypedStorage) -> bool:
+        return storage._cdata in self._kept
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return any(each in self for each in storages_of(tensor)[:1])
+
+    def surely_lacks(self, values: Iterable[Any]) -> bool:
+        """A quick look, for every call of a program. Anything unusual among the values is a no."""
+        for value in values:
+            kind = type(value)
+            if kind in _PLAIN_TENSORS:
+                try:
+                    if _storage_address(value) in self._kept:
+                        return False
+                except NotImplementedError:  # it has no storage of its own
+                    return False
+            elif kind not in _PLAIN_VALUES and not (kind in _LISTS and self.surely_lacks(value)):
+                return False
+        return True
+
+
 @cache
 def argument_names(operation: Any) -> list[str]:
     return [each.name for each in operation._schema.arguments]
@@ -583,9 +632,8 @@ def chosen_default_device() -> torch.device | None:
 
 def run_inside(mode: DispatchMode, function: Any, args: Any, kwargs: Any) -> Any:
     """Call the function inside this dispatch mode, which may be on already."""
-    if mode in map(_C._get_dispatch_stack_at, range(_C._len_torch_dispatch_stack())):
-        return function(*args, **kwargs)
-    with in_this_thread_only(mode):
+    is_on = mode in map(_C._get_dispatch_stack_at, range(_C._len_torch_dispatch_stack()))
+    with WHOLE_CALLS.switched_on(), nullcontext() if is_on else in_this_thread_only(mode):
         return function(*args, **kwargs)
 
 
@@ -594,12 +642,13 @@ def run_outside(mode: DispatchMode, function: Any, args: Any, kwargs: Any) -> An
     # With no mode left, `torch.compile` would start to compile the function.
     if _frames.get_eval_frame_callback():
         _count_a_compiled_frame()
-    elif (count := _C._len_torch_dispatch_stack()) and _C._get_dispatch_stack_at(count - 1) is mode:
-        _C._pop_torch_dispatch_stack(None)
+    elif _C._len_torch_dispatch_stack():
+        innermost = _C._pop_torch_dispatch_stack(None)  # quicker than looking first
         try:
-            return function(*args, **kwargs)
+            if innermost is mode:
+                return function(*args, **kwargs)
         finally:
-            _C._push_on_torch_dispatch_stack(mode)
+            _C._push_on_torch_dispatch_stack(innermost)
     return function(*args, **kwargs)
 
 

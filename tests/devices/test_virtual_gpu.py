@@ -92,6 +92,7 @@ ON_THE_GPU = {
     "the default device": lambda c, g: made_by_default(),
     "sparse": lambda c, g: (c.to_sparse().cuda() * 2).coalesce().indices(),
     "vmap": lambda c, g: torch.vmap(lambda x: x + torch.ones(2, device=x.device))(g),
+    "functionalize": lambda c, g: torch.func.functionalize(lambda x: c.to(x.device) + x)(g),
     "inference mode": lambda c, g: torch.inference_mode()(functional.linear)(g, c.cuda()),
 }
 ON_THE_CPU = {

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 from ulpscope import torch_internals
 from ulpscope.devices import autocast
 from ulpscope.devices.virtual_cuda import CUDA, CudaGenerator, as_device, refuse
+from ulpscope.torch_internals import in_functional_transform
 from ulpscope.traces import residence
 from ulpscope.traces.calls import tensors_among
 from ulpscope.traces.mixing import type_name
@@ -46,6 +47,13 @@ class Tensors(TorchFunctionMode):
         placement, kwargs = self.placement, kwargs or {}
         if func in _SAME_ON_ANY_DEVICE:
             return func(*args, **kwargs)
+        if not (func in _NEED_A_LOOK or placement.call_is_on_gpu or in_functional_transform()):
+            # Most calls on the CPU end here, so this path is kept short.
+            lacks = placement.card.storages.surely_lacks
+            if lacks(args) and (
+                not kwargs or (_PLACING.isdisjoint(kwargs) and lacks(kwargs.values()))
+            ):
+                return torch_internals.run_outside(placement.dispatch_mode, func, args, kwargs)
         if residence.virtual() is not placement:  # an inner block is open, or this one has ended
             return func(*args, **kwargs)
         if func in _ANSWERS and placement.holds(args[0]):
@@ -237,12 +245,12 @@ def _pin(mode: Tensors, _: object, tensor: Tensor, *__: Any) -> Any:
         raise RuntimeError(f"cannot pin '{kind}' only dense CPU tensors can be pinned")
     if not _is_pinned(mode, None, tensor):
         tensor = tensor.clone()
-        mode.placement.card.pinned.update(torch_internals.storages_of(tensor))
+        mode.placement.card.pinned.put(tensor)
     return tensor
 
 
 def _is_pinned(mode: Tensors, _: object, tensor: Tensor, *__: Any) -> bool:
-    return any(each in mode.placement.card.pinned for each in torch_internals.storages_of(tensor))
+    return mode.placement.card.pinned.holds(tensor)
 
 
 def _with_lengths_on_cpu(mode: Tensors, func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -304,3 +312,6 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     Tensor.is_pinned: _is_pinned,
     **dict.fromkeys(torch_internals.PACKINGS, _with_lengths_on_cpu),
 }
+# These functions, and any call with these options, may involve the GPU though no tensor is there.
+_NEED_A_LOOK = {*_SPECIAL, *_BACKWARD_PASSES, *torch_internals.constructors()}
+_PLACING = {"device", "pin_memory"}

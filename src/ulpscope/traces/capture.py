@@ -137,7 +137,9 @@ class Capture(torch_internals.DispatchMode):
         """What an emulated GPU needs in this thread, besides the mode itself."""
         token, whole = EMULATION.set(self._trace), partial(self._placed, self._whole)
         try:
-            with torch_internals.WHOLE_CALLS.catching(self._table.caught_whole, whole):
+            # A virtual GPU switches this on for its own calls, so that the CPU's stay quick.
+            caught = self._table.caught_whole
+            with torch_internals.WHOLE_CALLS.catching(caught, whole, is_on=not self.placement):
                 yield
         finally:
             EMULATION.reset(token)

@@ -17,6 +17,7 @@ from weakref import WeakSet
 from torch import Tensor, UntypedStorage
 
 from ulpscope import torch_internals
+from ulpscope.torch_internals import Storages
 from ulpscope.traces.calls import tensors_among
 from ulpscope.traces.events import Trace
 from ulpscope.traces.writes import has_plain_storage
@@ -31,8 +32,8 @@ class Card:
     """What the threads and the inner blocks of one virtual GPU share."""
 
     generator: Any
-    storages: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
-    pinned: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
+    storages: Storages = field(default_factory=Storages)
+    pinned: Storages = field(default_factory=Storages)
     is_open: bool = True
 
 
@@ -50,15 +51,12 @@ class Placement:
     dispatch_mode: Any = None
 
     def holds(self, tensor: Tensor) -> bool:
-        storages = torch_internals.storages_of(tensor)
-        return bool(storages) and storages[0] in self.card.storages
+        return self.card.storages.holds(tensor)
 
     def put(self, value: Any, on_gpu: bool = True) -> None:
         """Say where the tensors among these stand."""
-        change = self.card.storages.add if on_gpu else self.card.storages.discard
         for tensor in all_tensors([value]):
-            for storage in torch_internals.storages_of(tensor):
-                change(storage)
+            self.card.storages.put(tensor, on_gpu)
 
 
 PLACEMENT: ContextVar[Placement | None] = ContextVar("placement", default=None)
