@@ -16,7 +16,6 @@ from weakref import WeakSet
 
 from torch import Tensor, UntypedStorage
 
-from ulpscope import torch_internals
 from ulpscope.torch_internals import Storages
 from ulpscope.traces.calls import tensors_among
 from ulpscope.traces.events import Trace
