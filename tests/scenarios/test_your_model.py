@@ -21,7 +21,9 @@ from ulpscope.lab.parameters import parameters_of
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.your_model import offered_models, passes, turns
 from ulpscope.scenarios.your_model.advice import Outcome, advice
+from ulpscope.scenarios.your_model.building import built
 from ulpscope.scenarios.your_model.layer import layers_call
+from ulpscope.scenarios.your_model.store import store
 from ulpscope.steps import finish
 from ulpscope.traces import flags
 
@@ -34,9 +36,9 @@ DEVICES = ["h100", pytest.param("cuda", marks=pytest.mark.gpu)]
 def team(monkeypatch):
     monkeypatch.setenv("ULPSCOPE_MODELS", str(TEAM))
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    passes._store.cache_clear()
+    store.cache_clear()
     yield
-    passes._store.cache_clear()
+    store.cache_clear()
 
 
 @pytest.fixture
@@ -172,7 +174,7 @@ def test_a_model_is_built_once_for_each_setting_and_no_run_changes_it():
     assert builds == [(2, False), (1, False)]
     entry, scenario = offered_models()["in_training"], load_scenario("your-model", IN_TRAINING)
     run("arithmetics", **IN_TRAINING)
-    norm = finish(passes.built(entry, scenario.params())).runner.model[1]
+    norm = finish(built(entry, scenario.params())).runner.model[1]
     assert (norm.num_batches_tracked, norm.running_mean.abs().max()) == (0, 0)
 
 
@@ -184,7 +186,7 @@ def test_visitors_who_take_turns_inside_a_pass_see_what_they_would_alone(monkeyp
     other = load_scenario("linear-vs-conv")
     alone = [run(**values).metrics for values in asked]
     alone.append(finish(other.experiment(other.params(), open_device("h100"))).metrics)
-    passes._store.cache_clear()
+    store.cache_clear()
     monkeypatch.setattr(turns, "_STEP_SECONDS", 0)
     jobs = [steps(**values) for values in asked]
     jobs.append(other.experiment(other.params(), open_device("h100")))
@@ -205,7 +207,7 @@ def test_visitors_who_take_turns_inside_a_pass_see_what_they_would_alone(monkeyp
 @pytest.mark.parametrize("steps_taken", [3, 8, 20, 27])
 def test_a_run_that_is_stopped_leaves_nothing_behind(monkeypatch, steps_taken):
     wanted, at_rest = run(arithmetic="tf32", **IN_TRAINING).metrics, flags.current_flags()
-    passes._store.cache_clear()
+    store.cache_clear()
     monkeypatch.setattr(turns, "_STEP_SECONDS", 0)
     stopped = steps(arithmetic="tf32", **IN_TRAINING)
     for _ in range(steps_taken):
@@ -222,6 +224,10 @@ def test_a_run_that_is_stopped_leaves_nothing_behind(monkeypatch, steps_taken):
     [
         ("1 / 0", r"could not be built \(line 6 of ours.py\): ZeroDivisionError"),
         ("__import__('sys').exit(3)", "could not be built .*SystemExit"),
+        (
+            "nn.Linear(2**20, 2**20, device='meta'), ()",
+            "4,400 GB or more, past the limit of 4.0 GB",
+        ),
         ("nn.ReLU()", "must return two things"),
         ("nn.Linear(3, 3), torch.ones(2, 4)", "failed on the CPU: RuntimeError: mat1 and mat2"),
         ("torch.argmax, torch.ones(3)", "must return a tensor"),
@@ -256,7 +262,7 @@ def test_models_stay_within_their_memory(monkeypatch, write_models):
     """)
     for width in (1000, 1001, 1002):
         run(width=width)
-    assert 4e6 < passes._store().currsize <= 12e6
+    assert 4e6 < store().currsize <= 12e6
     with pytest.raises(ulpscope.InputError, match="ULPSCOPE_MODEL_MEMORY"):
         run(width=2000)
 

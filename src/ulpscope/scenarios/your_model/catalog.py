@@ -85,7 +85,8 @@ def blamed_on(file: Path, what_happened: str) -> Iterator[None]:
         if isinstance(error, SyntaxError) and error.filename == str(file):
             lines.append(error.lineno)
         place = f" (line {lines[-1]} of {file.name})" if lines else ""
-        raise InputError(f"{what_happened}{place}: {one_line(error)}") from error
+        cause = error if isinstance(error, InputError) else one_line(error)
+        raise InputError(f"{what_happened}{place}: {cause}") from error
 
 
 def _entry(name: str, function: Callable[..., Any], file: Path) -> Entry:

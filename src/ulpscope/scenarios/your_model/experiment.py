@@ -22,8 +22,9 @@ from ulpscope.lab import (
 from ulpscope.lab.distribution import Row, distribution_tables, error_rows
 from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
 from ulpscope.lab.phrases import TF32_IN_BRIEF
+from ulpscope.scenarios.your_model.building import built
 from ulpscope.scenarios.your_model.catalog import Entry
-from ulpscope.scenarios.your_model.passes import ARITHMETICS, Model, Pass, built
+from ulpscope.scenarios.your_model.passes import ARITHMETICS, Model, Pass
 from ulpscope.scenarios.your_model.watching import largest_product
 from ulpscope.text import counted, listed, quoted_names, right_to
 from ulpscope.traces.events import Event

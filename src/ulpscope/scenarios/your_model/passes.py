@@ -1,26 +1,21 @@
-"""Building a user's model, and its forward passes. Both are kept, within a bound on memory."""
+"""A built model's forward passes: on the CPU, in float64, and on the device in each arithmetic."""
 
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import Any
+from functools import partial
 
 import torch
-from cachetools import LRUCache
 from torch import Tensor
-from torch.nn.parameter import is_lazy
 
-from ulpscope.analysis.runs.bystanders import Survey
-from ulpscope.analysis.runs.functions import as_module
 from ulpscope.analysis.runs.quantisation import has_quantised_parts
 from ulpscope.analysis.runs.runner import Runner
-from ulpscope.analysis.runs.running import Inputs, ModelError
+from ulpscope.analysis.runs.running import ModelError
 from ulpscope.devices.base import Timing
 from ulpscope.lab import Device, Flags, InputError, Progress, Steps, cpu_device
 from ulpscope.lab.sizes import MOST_VALUES
-from ulpscope.nested import tensors_in
 from ulpscope.scenarios.your_model.catalog import Entry, blamed_on
+from ulpscope.scenarios.your_model.store import kept
 from ulpscope.scenarios.your_model.turns import in_turn
 from ulpscope.scenarios.your_model.watching import (
     Catcher,
@@ -30,15 +25,12 @@ from ulpscope.scenarios.your_model.watching import (
     main_output,
 )
 from ulpscope.service.faults import RunError
-from ulpscope.service.settings import read_settings
 from ulpscope.steps import T
-from ulpscope.text import number
 from ulpscope.traces import randomness
 from ulpscope.traces.events import Event, ModuleCall, Trace
 from ulpscope.traces.flags import ALL_TF32, DEFAULT_FLAGS, NO_TF32
 
 _CPU = torch.device("cpu")
-_LEAST_BYTES = 2**20  # that anything kept counts as, for its Python objects
 
 
 @dataclass(frozen=True)
@@ -76,12 +68,20 @@ class Pass:
     random_layers: list[str]
     metric: float | str | None  # a text says why it failed
 
+    @property
+    def held(self) -> object:
+        return self.tensors, [*self.sampled.values()]
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
     entry: Entry
     runner: Runner  # on the CPU
     identity: Hashable
+
+    @property
+    def held(self) -> object:
+        return *self.runner.model.parameters(), *self.runner.model.buffers(), self.runner.inputs
 
     def on(self, device: Device, dtype: torch.dtype | None = None) -> Runner:
         return replace(self.runner, device=device, dtype=dtype)
@@ -150,7 +150,7 @@ class Model:
 
         if device.is_gpu and not device.is_emulated:
             return in_turn(retold, progress, device.torch_device)
-        return _kept((self.identity, name, device), retold, progress, pauses=True)
+        return kept((self.identity, name, device), retold, progress, pauses=True)
 
     def _pass(self, runner: Runner, arithmetic: Arithmetic, watcher: Watcher) -> Pass:
         device = runner.device
@@ -180,64 +180,3 @@ class Model:
                 return float(self.entry.metric(watcher.output))
         except InputError as error:
             return str(error)
-
-
-def built(entry: Entry, params: Any) -> Steps[Model]:
-    settings = {name: getattr(params, name) for name in entry.controls}
-
-    def build() -> Model:
-        with blamed_on(entry.file, "The model could not be built"):
-            returned = entry.function(**{n: entry.arguments[n][x] for n, x in settings.items()})
-        is_pair = isinstance(returned, tuple | list) and len(returned) == 2
-        if not (is_pair and callable(returned[0])):
-            raise InputError(f"{params.model} must return two things: a model, and its input.")
-        given = _as_inputs(returned[1])
-        model = as_module(returned[0], given)
-        runner = Runner(model, given, cpu_device(), survey=Survey(model, given))
-        made = Model(entry, runner, object())
-        if (size := _bytes_in(made)) > _store().maxsize:
-            raise InputError(
-                f"This model and its input take {number(size / 1e9)} GB, past the limit of "
-                f"{number(_store().maxsize / 1e9)} GB (ULPSCOPE_MODEL_MEMORY)."
-            )
-        return made
-
-    # Libraries change PyTorch's settings while they load a model, so this must not pause.
-    key = entry, repr(settings)
-    return _kept(key, build, Progress(0, "Building the model"), pauses=False)
-
-
-def _as_inputs(given: object) -> Inputs:
-    if isinstance(given, Mapping):
-        return Inputs((), dict(given))
-    return Inputs(given if type(given) is tuple else (given,), {})
-
-
-def _kept(key: Hashable, work: Callable[[], T], progress: Progress, *, pauses: bool) -> Steps[T]:
-    store = _store()
-
-    def once() -> T:
-        """Another visitor may have asked for the same while this one waited."""
-        value: T = store[key] if key in store else work()
-        with suppress(ValueError):  # it is larger than the whole store
-            store[key] = value
-        return value
-
-    if key in store:
-        return store[key]  # type: ignore[no-any-return]
-    return (yield from in_turn(once, progress, _CPU, pauses=pauses))
-
-
-@cache
-def _store() -> LRUCache[Hashable, Any]:
-    return LRUCache(read_settings().model_memory * 1e9, _bytes_in)
-
-
-def _bytes_in(value: object) -> int:
-    if isinstance(value, Model):
-        model = value.runner.model
-        value = *model.parameters(), *model.buffers(), value.runner.inputs
-    elif isinstance(value, Pass):
-        value = *value.tensors, *value.sampled.values()
-    tensors = (x for x in tensors_in(value) if not is_lazy(x))
-    return _LEAST_BYTES + sum(x.numel() * x.element_size() for x in tensors)

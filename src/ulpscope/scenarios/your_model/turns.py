@@ -41,7 +41,7 @@ def in_turn(
                 next(steps)
             except StopIteration as done:
                 theirs.set_result(done.value)
-            except Exception as error:
+            except BaseException as error:  # even an exit belongs to the work's owner
                 theirs.set_exception(error)
             if theirs.done():
                 _LINE.popleft()
