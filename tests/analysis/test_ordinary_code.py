@@ -249,6 +249,14 @@ def test_a_weight_that_forward_edits_is_edited_in_float64_too(edit):
     assert report.cpu_error < 1e-6
 
 
+@pytest.mark.parametrize("edit", ["an earlier alias", "an earlier array"])
+def test_an_alias_that_converting_the_weights_breaks_is_no_sure_fault(edit):
+    reads_bits = Apply(lambda _, x: x + 0 * x.float().view(torch.int32))
+    model = nn.Sequential(Editor(EDITS[edit]), reads_bits).eval()
+
+    assert not diagnose(model, torch.randn(12, 8), device="cpu").certain
+
+
 @pytest.mark.parametrize("is_used", [False, True])
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
 def test_a_step_with_a_grad_scaler_has_a_float64_form(kind, is_used):
