@@ -24,8 +24,9 @@ from tests.browser.harness import (
     serving,
     settle,
 )
-from ulpscope.scenarios.tour.slides import SLIDES
+from ulpscope.talks.slides import built_in
 
+SLIDES = built_in().slides
 MOST_TIMES_BARE = 4
 BARE = (*STREAMLIT_RUN, str(ROOT / "benchmarks/bare_page.py"))
 WINDOW = {"width": 1280, "height": 720}
@@ -114,7 +115,7 @@ def time_tour(browser, url):
         page.goto(url)
         forward = page.locator(".st-key-tour-next button:visible")
         for number, slide in enumerate(SLIDES):
-            if number and slide.prediction:
+            if number and slide.question:
                 forward.click()
                 page.get_by_text("What do you predict?").wait_for()
             settle(page)

@@ -2,10 +2,6 @@ import pytest
 
 from tests.browser.harness import chromium, find_chromium, serving, settle
 
-# The tour's script is loaded after the page has been drawn.
-TOUR_HEARS_KEYS = """() =>
-    [...document.querySelectorAll(".st-key-unseen-clicker *")].some(part => part.tour?.listening)"""
-
 
 @pytest.fixture(scope="package")
 def browser(require_program):
@@ -63,8 +59,6 @@ def visit(new_tab, server):
     def open_path(path, on=server):
         page = new_tab(f"{on.url}/{path}")
         settle(page)
-        if path.startswith("tour"):
-            page.wait_for_function(TOUR_HEARS_KEYS)
         return page
 
     return open_path

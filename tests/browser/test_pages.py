@@ -7,11 +7,12 @@ from tests.browser.controls import TYPED, box_of, downloaded, unfold, wait_for_n
 from tests.browser.harness import CHART, FAILURES, settle
 from ulpscope.recordings.recording import SHIPPED_PATH
 from ulpscope.registry import NAMES, load_scenario, module_name
-from ulpscope.scenarios.tour.slides import SLIDES
+from ulpscope.talks.slides import built_in
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
 
+SLIDES = built_in().slides
 CLICKED = {
     "training_drift": "Same weights",
     "language_model": "In float32",
@@ -211,7 +212,7 @@ def test_the_last_runs_words_are_dimmed_while_a_slow_run_goes_on(visit):
 
 def test_the_tour_answers_to_the_keyboard_and_fits_a_projector(visit):
     page = visit("tour?present=1")
-    expect(page.get_by_text(SLIDES[0].prediction)).to_be_visible()
+    expect(page.get_by_text(SLIDES[0].question)).to_be_visible()
     expect(page.get_by_test_id("stHeader")).to_be_hidden()
     for key, index in (("ArrowRight", 0), ("PageDown", 1), ("ArrowLeft", 0)):
         page.keyboard.press(key)
@@ -222,9 +223,15 @@ def test_the_tour_answers_to_the_keyboard_and_fits_a_projector(visit):
         assert query(page)["slide"] == SLIDES[index].name
 
 
+# The script that counts quick presses is loaded after the page has been drawn.
+TOUR_COUNTS_PRESSES = """() =>
+    [...document.querySelectorAll(".st-key-unseen-clicker *")].some(part => part.tour?.listening)"""
+
+
 def test_quick_presses_all_count(visit):
     page = visit("tour?present=1&slide=three-numbers")
     expect(page.get_by_text(SLIDES[1].caption)).to_be_visible()
+    page.wait_for_function(TOUR_COUNTS_PRESSES)
     # They come faster than any server answers. One of the five reveals an answer.
     page.evaluate("""() => {
         for (let press = 0; press < 5; press++)
@@ -302,8 +309,8 @@ def test_a_slides_smaller_controls_still_follow_the_pointer(visit):
 def test_page_down_moves_the_slide_after_its_controls_are_used(visit):
     page, last_used = visit("tour?present=1"), set()
     for index, slide in enumerate(SLIDES):
-        if slide.prediction:
-            expect(page.get_by_text(slide.prediction)).to_be_visible()
+        if slide.question:
+            expect(page.get_by_text(slide.question)).to_be_visible()
             page.keyboard.press("PageDown")
         expect(page.get_by_text(slide.caption)).to_be_visible()
         settle(page)

@@ -1,4 +1,3 @@
-import re
 import time
 from importlib import import_module
 
@@ -9,13 +8,15 @@ from tests.ui.reading import words
 from ulpscope.devices.catalog import open_device
 from ulpscope.registry import NAMES, load_scenario
 from ulpscope.scenarios.home import experiment as first_look
-from ulpscope.scenarios.tour.slides import SLIDES
 from ulpscope.steps import finish
+from ulpscope.talks.slides import built_in
 
 AppTest = pytest.importorskip("streamlit.testing.v1").AppTest
 
 from ulpscope.scenarios.home.view import symptom_links  # noqa: E402
 from ulpscope.ui.navigation import page_file  # noqa: E402
+
+SLIDES = built_in().slides
 
 
 def assert_whole(app):
@@ -71,8 +72,8 @@ def test_the_whole_tour_asks_reveals_and_shows_each_preset(open_page):
     app = open_page("tour", present=1)
     assert app.button(key="tour-back").disabled
     for slide in SLIDES:
-        if slide.prediction:
-            assert (words(app, "prediction"), words(app, "finding")) == ([slide.prediction], [])
+        if slide.question:
+            assert (words(app, "prediction"), words(app, "finding")) == ([slide.question], [])
             app.button(key="tour-next").click().run()
         if slide.follows:
             assert [*app.exception, *app.error] == []
@@ -82,7 +83,7 @@ def test_the_whole_tour_asks_reveals_and_shows_each_preset(open_page):
         assert words(app, "caption") == [slide.caption]
         if slide is not SLIDES[-1]:
             app.button(key="tour-next").click().run()
-    assert "tour-next" not in [button.key for button in app.button]
+    assert app.button(key="tour-next").disabled
     assert words(app.button(key="tour-back").click().run(), "caption") == [SLIDES[-2].caption]
 
 
@@ -90,7 +91,7 @@ def test_a_slide_does_not_draw_the_answer_to_the_next_ones_question():
     scenario = load_scenario("linear-vs-conv")
     view = import_module("ulpscope.scenarios.linear_vs_conv.view").VIEW
     drawn = []
-    for slide in (each for each in SLIDES if each.scenario == scenario.name):
+    for slide in (each for each in SLIDES if each.page == scenario.name):
         result = finish(scenario.experiment(slide.params(), open_device("h100")))
         drawn.append((str(view.chart(result, slide.params()).to_dict()), result))
     (before, _), (after, answer) = drawn
@@ -136,11 +137,6 @@ def test_each_cause_opens_on_its_symptom(open_page):
 def test_float64_is_a_fix_only_where_it_cures(open_page, preset, is_offered):
     switches = [toggle.key for toggle in open_page("reduction-order", preset=preset).toggle]
     assert switches[1:] == ["fix:reduction-order" if is_offered else "reduction-order:float64"]
-
-
-def test_the_speakers_notes_cover_the_slides_in_order():
-    notes = (ROOT / "docs/talk.md").read_text()
-    assert re.findall(r"^\| \d+ \| `([a-z0-9-]+)`", notes, re.M) == [s.name for s in SLIDES]
 
 
 @pytest.mark.parametrize("name", NAMES)

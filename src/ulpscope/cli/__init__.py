@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ulpscope import __version__
-from ulpscope.cli import app, compare, diff, execute, record, run
+from ulpscope.cli import app, compare, diff, execute, export, record, run
 from ulpscope.cli.console import survive_any_encoding
 from ulpscope.errors import InputError
 
@@ -17,6 +17,7 @@ _COMMANDS = {
     "exec": (execute, "run a CUDA script, with or without a GPU, and say what may differ"),
     "compare": (compare, "judge two saved outputs: rounding or a bug?"),
     "diff": (diff, "compare two saved traces, layer by layer"),
+    "export": (export, "write a talk as one HTML file, which needs no network or Python"),
     "record": (record, "record this machine's GPU, to emulate it elsewhere"),
 }
 

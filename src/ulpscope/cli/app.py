@@ -12,8 +12,7 @@ from ulpscope.ui import startup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_device_arguments(parser)
-    add_models_argument(parser)
+    add_settings(parser)
     parser.add_argument(
         "--health-port",
         type=int,
@@ -22,14 +21,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> int:
-    if arguments.device:
-        os.environ["ULPSCOPE_DEVICE"] = arguments.device
-    if arguments.recording:
-        os.environ["ULPSCOPE_RECORDING"] = arguments.recording
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    add_device_arguments(parser)
+    add_models_argument(parser)
+    parser.add_argument("--talk", metavar="FILE", help="a TOML file, in place of the built-in tour")
+
+
+def take_settings(arguments: argparse.Namespace) -> None:
+    """Pass the options on to the pages, which read the environment, and refuse any mistake."""
+    for name in ("device", "recording", "talk"):
+        if given := getattr(arguments, name):
+            os.environ[f"ULPSCOPE_{name.upper()}"] = given
     _check(read_settings())
     startup.let_threads_sleep()
     load_models(arguments)
+    if talk := read_settings().talk:
+        from ulpscope.talks.slides import read_talk
+
+        read_talk(talk)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    take_settings(arguments)
 
     from ulpscope.service.health import serve_health
     from ulpscope.ui.server import serve

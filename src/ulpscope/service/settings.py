@@ -21,6 +21,7 @@ class Settings:
     # For visitors' own prompts: a name on Hugging Face, or a folder. None allows no live run.
     language_model: str | None = DEFAULT_LANGUAGE_MODEL
     models: str | None = None  # the Python file that the page "Your model" shows
+    talk: str | None = None  # the TOML file that the Tour page shows
     model_memory: float = 4.0  # gigabytes, for the models that it has built and their results
 
 
@@ -47,5 +48,6 @@ def read_settings(variables: Mapping[str, str] = os.environ) -> Settings:
         gpu_memory=positive("ULPSCOPE_GPU_MEMORY", Settings.gpu_memory, most=1),
         language_model=None if model.lower() in _OFF else model,
         models=variables.get("ULPSCOPE_MODELS") or None,
+        talk=variables.get("ULPSCOPE_TALK") or None,
         model_memory=positive("ULPSCOPE_MODEL_MEMORY", Settings.model_memory),
     )

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from ulpscope.lab.parameters import Value, parameters_of
+from ulpscope.lab.parameters import Parameter, Value, parameters_of
 from ulpscope.lab.scenario import Scenario
 from ulpscope.ui import state
 
@@ -63,8 +63,8 @@ def parameter_control(
     elif kind is str:
         st.text_input(value=value, max_chars=int(declared.high), **shared)
     elif slide and declared.stops:
-        stops = sorted({*map(kind, declared.stops), value})
-        st.select_slider(value=value, options=stops, format_func=_stop_label, **shared)
+        stops = stops_of(declared, value)
+        st.select_slider(value=value, options=list(stops), format_func=stops.get, **shared)
     else:
         low, high = kind(declared.low), kind(declared.high)
         if slide and kind is int and 0 < high - low <= _LONGEST_SLIDER:
@@ -85,8 +85,15 @@ def _step(value: float, low: float, high: float) -> float:
     return 10.0 ** (math.ceil(math.log10(value - low or value or high / 10) - 1e-9) - 1)
 
 
-def _stop_label(stop: Any) -> str:
-    return f"{stop:,}".removesuffix(".0")
+def stops_of(parameter: Parameter, *also: Any) -> dict[Any, str]:
+    """The few values that a control rests at, with their labels. A slider rests at `also` too."""
+    if isinstance(parameter.default, bool):
+        return {False: "Off", True: "On"}
+    if parameter.stops:
+        kind: Any = type(parameter.default)
+        stops = sorted({*map(kind, parameter.stops), *also})
+        return {stop: f"{stop:,}".removesuffix(".0") for stop in stops}
+    return {} if parameter.picks_scenario else dict(parameter.options)
 
 
 def preset_control(scenario: Scenario[P], params: P) -> None:

@@ -1,7 +1,7 @@
 """The switch that applies a fix, and the line of code beside it."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import streamlit as st
 
@@ -42,10 +42,15 @@ def mirrored_by(fix: Fix | None) -> str:
     return switches[0] if fix and len(switches) == len(fix.values) == 1 else ""
 
 
-def unfixed(scenario: Scenario[Any], fix: Fix) -> Mapping[str, Value]:
+def flipped(scenario: Scenario[P], params: P, fix: Fix, *earlier: P) -> Mapping[str, Value]:
+    """The values that a press of the switch sets."""
+    return unfixed(scenario, fix, *earlier) if _is_applied(fix, params) else fix.values
+
+
+def unfixed(scenario: Scenario[P], fix: Fix, *earlier: P) -> Mapping[str, Value]:
     """The values just before the fix. If the page opened with it, the defaults' or a preset's."""
     presets = (scenario.params(each.name) for each in scenario.presets)
-    for params in (*state.earlier(scenario), scenario.params(), *presets):
+    for params in (*(earlier or state.earlier(scenario)), scenario.params(), *presets):
         if not _is_applied(fix, params):
             return _values_in(params, fix)
     return {name: not value for name, value in fix.values.items() if isinstance(value, bool)}
