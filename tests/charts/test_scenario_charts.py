@@ -5,16 +5,19 @@ import re
 
 import pytest
 
+from ulpscope.analysis.diff.result import Spread
 from ulpscope.analysis.measures import log_histogram
 from ulpscope.devices.catalog import open_device
 from ulpscope.lab.distribution import distribution_tables, error_rows
 from ulpscope.registry import load_scenario
 from ulpscope.scenarios.batch_size import charts as batch_size
+from ulpscope.scenarios.diagnose.charts import gaps_within_layer
 from ulpscope.scenarios.fuzzed_conv import charts as fuzzed_conv
+from ulpscope.scenarios.language_model.charts import logit_errors
 from ulpscope.scenarios.tf32 import charts as tf32
 from ulpscope.steps import finish
 from ulpscope.ui.charts.distribution import distribution_chart
-from ulpscope.ui.charts.errors import decades, error_distribution
+from ulpscope.ui.charts.errors import decades, layered
 from ulpscope.ui.charts.specs import render, to_spec
 from ulpscope.ui.shell import load_view
 
@@ -51,12 +54,24 @@ def test_decades():
     assert decades([1]) == (1, 10)
 
 
-def test_zeros_and_non_finite_values_are_counted_in_words():
-    histogram = log_histogram({"A": [0, 0, 1e-3], "B": [math.inf, 0, math.nan]})
-    assert checked(error_distribution(histogram))["title"]["text"] == [
-        "Exactly 0, not drawn: 2 (A); 1 (B)",
-        "Infinite or NaN, not drawn: 2 (B)",
-    ]
+def test_each_runs_errors_share_an_axis_and_their_zeros_are_counted_in_words():
+    histogram = log_histogram({"A": [0, 0, 1e-3, 30], "B": [1e-12]})
+    a, b = (
+        checked(layered(chart, height=chart.height))["layer"][0]
+        for chart in logit_errors(histogram, ("a", "b"))
+    )
+    assert a["title"]["text"] == ["Exactly 0, not drawn: 2"]
+    assert "title" not in b
+    assert a["encoding"]["x"]["scale"] == b["encoding"]["x"]["scale"]
+
+
+def test_a_layers_gaps_that_have_no_place_on_the_axis_are_counted_in_words():
+    spread = Spread(lowest=-20, counts=(3, 0, 1), equal=5, non_finite=2)
+    spec = checked(layered(gaps_within_layer(spread)))
+    assert spec["layer"][0]["title"]["text"] == ["Equal, not drawn: 5", "Not finite, not drawn: 2"]
+    (bins,) = spec["datasets"].values()
+    assert bins["count"].tolist() == [3, 1]
+    assert bins["low"].tolist() == pytest.approx([1e-5, 10**-4.5])
 
 
 def main_chart(name, device="h100", **values):

@@ -12,7 +12,7 @@ from ulpscope.analysis.diff.result import Spread
 from ulpscope.analysis.measures import BINS_PER_DECADE, ratio
 from ulpscope.analysis.report import Chart
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import decades, error_distribution, footnote, layered, log_axis
+from ulpscope.ui.charts.errors import decades, error_x, layered, log_axis, size_histogram
 from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _HEIGHT = 330
@@ -21,22 +21,16 @@ _COLOURS = theme.BLUE, theme.RED, theme.GREY
 
 
 def gap_sizes(histogram: pd.DataFrame, equal: int, non_finite: int) -> theme.Chart:
-    """Counts are on a log scale too, so that a few large gaps show beside many small ones."""
-    apart = {"Equal": equal, "Not finite": non_finite}
-    notes = [f"{kind}, not drawn: {count:,}" for kind, count in apart.items() if count]
-    counts = decades(histogram["count"], (0.1, 10))
-    return (
-        Plot(histogram, height=_HEIGHT, title=footnote(notes))
-        .mark_rect(color=theme.BLUE, clip=True)
-        .encode(
-            x=log_axis(
-                "low", "Absolute gap between A and B", decades([*histogram.low, *histogram.high]), 6
-            ),
-            x2="high",
-            y=log_axis("count", "Elements", (0.5, counts[1])),
-            y2=alt.datum(0.5),
-        )
+    x = log_axis(
+        "low", "Absolute gap between A and B", decades([*histogram.low, *histogram.high]), 6
     )
+    apart = {"Equal": equal, "Not finite": non_finite}
+    return size_histogram(histogram, x, _elements(histogram), apart, _HEIGHT)
+
+
+def _elements(bins: pd.DataFrame) -> dict[str, Any]:
+    """Counts are on a log scale too, so that a few large gaps show beside many small ones."""
+    return log_axis("count", "Elements", (0.5, decades(bins["count"], (0.1, 10))[1]))
 
 
 def gap_places(cells: pd.DataFrame) -> theme.Chart:
@@ -177,16 +171,8 @@ def upright(position: float, label: str, align: Any, *, is_dashed: bool = True) 
 
 
 def gaps_within_layer(spread: Spread) -> theme.Chart:
-    total = sum(spread.counts) + spread.equal + spread.non_finite
-    rows = [("zero", 0.0, 0.0, spread.equal), ("non-finite", math.nan, math.nan, spread.non_finite)]
-    for index, count in enumerate(spread.counts, spread.lowest):
-        low, high = (10.0 ** (edge / BINS_PER_DECADE) for edge in (index, index + 1))
-        rows.append(("bin", low, high, count))
-    table = pd.DataFrame(rows, columns=["kind", "low", "high", "count"])
-    return error_distribution(
-        table.assign(series="Elements", share=table["count"] / max(total, 1)),
-        title="Gap, over the tensor's typical size",
-        relative=True,
-        counting="elements",
-        covering=(1e-9, 1e-1),
-    )
+    edges = 10.0 ** ((spread.lowest + np.arange(len(spread.counts) + 1)) / BINS_PER_DECADE)
+    bins = pd.DataFrame({"low": edges[:-1], "high": edges[1:], "count": spread.counts})
+    x = error_x("low", "Gap, over the tensor's typical size", decades(edges, (1e-9, 1e-1)), 6)
+    apart = {"Equal": spread.equal, "Not finite": spread.non_finite}
+    return size_histogram(bins, x, _elements(bins), apart, theme.DETAIL_HEIGHT)

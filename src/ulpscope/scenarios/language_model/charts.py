@@ -6,10 +6,11 @@ import altair as alt
 import pandas as pd
 
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.errors import layered, marked_lines
+from ulpscope.ui.charts.errors import decades, error_x, layered, marked_lines, size_histogram
 from ulpscope.ui.charts.plot import Plot, nominal, quantitative
 
 _HEIGHT = 310  # the two texts take the rest of the main chart's place
+_ROW_HEIGHT = 210
 _MOST_WORDS = 20  # that fit along the axis
 _SERIES = {
     "margin": "Lead over the runner-up",
@@ -49,8 +50,22 @@ def margin_and_gap(steps: pd.DataFrame, tokens: int) -> theme.Chart:
         layers = [*_after_flip(token, tokens, x), *layers, _ring(flip, x, y)]
     ties = int(((steps["margin"] == steps["gap"]) & ~steps["flips"]).sum())
     notes = ["The text changes where rounding takes off the whole lead."]
-    notes += ["A tie can go either way."] * bool(ties)
+    if ties:
+        notes.append("A tie can go either way.")
     return layered(*layers, height=_HEIGHT, notes=notes)
+
+
+def logit_errors(errors: pd.DataFrame, names: tuple[str, str]) -> list[theme.Chart]:
+    """A histogram for each run. They share their axes."""
+    domain, charts = decades([*errors["low"], *errors["high"]], (1e-8, 10)), []
+    shares = {"domain": [0, max(0.3, errors["share"].max())]}
+    for name, (_, own) in zip(names, errors.groupby("series", sort=False), strict=True):
+        x = error_x("low", f"Error {name}", domain, 6, relative=False)
+        y = quantitative("share", title="Logits", axis={"format": ".0%"}, scale=shares)
+        is_zero = own["kind"] == "zero"
+        apart = {"Exactly 0": own["count"][is_zero].sum()}
+        charts.append(size_histogram(own[~is_zero], x, y, apart, _ROW_HEIGHT))
+    return charts
 
 
 def _ring(flip: pd.DataFrame, x: object, y: object) -> alt.Chart:

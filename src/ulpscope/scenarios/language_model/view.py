@@ -17,7 +17,6 @@ from ulpscope.scenarios.language_model.params import (
 from ulpscope.service.settings import DEFAULT_LANGUAGE_MODEL
 from ulpscope.text import counted, duration, number, times
 from ulpscope.ui import plain, state, waiting
-from ulpscope.ui.charts.errors import error_distribution
 from ulpscope.ui.charts.theme import Chart
 from ulpscope.ui.page import Frame
 from ulpscope.ui.view import Page, Section, View
@@ -50,7 +49,7 @@ def _texts_and_chart(page: Page[Params]) -> None:
 
     def marked(piece: str) -> str:
         word = piece.lstrip(" ")
-        return f"{' ' * (word != piece)}<mark>{word or '␣'}</mark>"
+        return f"{'' if word == piece else ' '}<mark>{word or '␣'}</mark>"
 
     def box(label: str) -> str:
         pieces = map(shown, texts[texts["run"] == label]["text"])
@@ -121,13 +120,12 @@ def _cost(page: Page[Params]) -> None:
         "makes flips rare, but does not rule them out, and its weights take twice the memory. "
         "Each ratio is to plain BF16."
     )
-    ways = [(dtype, is_fixed) for is_fixed in (False, True) for dtype in DTYPE_LABELS]
     rows = []
     for source, costs in page.result.tables["costs"].groupby("source", sort=False):
         seconds = costs["seconds_per_token"].tolist()
         cells = [f"{duration(each)} ({times(each / seconds[0])})" for each in seconds[1:]]
         rows.append([str(source), duration(seconds[0]), *cells])
-    names = [DTYPE_LABELS[dtype] + " with the fix" * is_fixed for dtype, is_fixed in ways]
+    names = [f"{label}{fix}" for fix in ("", " with the fix") for label in DTYPE_LABELS.values()]
     plain.table(rows, ["Source", *names])
 
 
@@ -183,8 +181,8 @@ def _errors(page: Page[Params]) -> None:
         f"same weights in float64. The typical (root mean square) error is {first} {one}, and "
         f"{second} {other}."
     )
-    spread = error_distribution(result.tables["errors"], counting="logits", covering=(1e-8, 10))
-    page.chart(spread, "language-model-errors")
+    for place, chart in enumerate(charts.logit_errors(result.tables["errors"], (one, other)), 1):
+        page.chart(chart, f"language-model-errors-{place}")
 
 
 def _hidden(params: Params) -> tuple[str, ...]:

@@ -1,14 +1,14 @@
 """Errors on log axes, with the zeros and non-finite values that such axes hide counted in words."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import altair as alt
 import pandas as pd
 
 from ulpscope.ui.charts import theme
-from ulpscope.ui.charts.labels import end_labels, peak_labels
+from ulpscope.ui.charts.labels import Channel, end_labels
 from ulpscope.ui.charts.plot import Plot, quantitative
 
 Domain = tuple[float, float]
@@ -114,53 +114,13 @@ def zeros_left_out(values: Iterable[float], things: str = "points") -> list[str]
     return [f"Exactly 0, not drawn: {zeros:,} of {len(values):,} {things}"] if zeros else []
 
 
-def counted_apart(histogram: pd.DataFrame) -> list[str]:
-    """Lines that count what `error_distribution` can't draw."""
-    lines, has_several = [], histogram["series"].nunique() > 1
-    for kind, heading in (("zero", "Exactly 0"), ("non-finite", "Infinite or NaN")):
-        rows = histogram[(histogram["kind"] == kind) & (histogram["count"] > 0)]
-        named = zip(rows["series"], rows["count"], strict=True)
-        counts = [f"{n:,}" + f" ({name})" * has_several for name, n in named]
-        if counts:
-            lines.append(f"{heading}, not drawn: {'; '.join(counts)}")
-    return lines
-
-
-def error_distribution(
-    histogram: pd.DataFrame,
-    *,
-    title: str = "Error against the exact answer",
-    relative: bool = False,
-    counting: str = "outputs",
-    covering: Domain | None = None,
+def size_histogram(
+    bins: pd.DataFrame, x: Channel, y: Channel, apart: Mapping[str, int], height: int
 ) -> theme.Chart:
-    """Overlaid outlines of a table from `measures.log_histogram`."""
-    names = list(dict.fromkeys(histogram["series"]))
-    bins = histogram[histogram["kind"] == "bin"]
-    outline = []
-    for name, rows in bins.groupby("series", sort=False):
-        edges = [rows["low"].iloc[0], *rows["low"], rows["high"].iloc[-1]]
-        outline += [
-            (name, order, edge, share)
-            for order, (edge, share) in enumerate(zip(edges, [0, *rows["share"], 0], strict=True))
-        ]
-    points = pd.DataFrame(outline, columns=["series", "order", "low", "share"])
-    domain = decades([*bins["low"], *bins["high"]], covering)
-    x = error_x("low", title, domain, most_ticks=6, relative=relative)
-    y = quantitative(
-        "share",
-        title=(f"Share of {counting}"),
-        axis={"format": ".0%", "tickCount": 5},
-        scale={"domain": [0, math.ceil(max([0.3, *bins["share"]]) * 10) / 10]},
-    )
-    cues = theme.series("series", names, dashes=True, legend=False)
-    return layered(
-        Plot(bins[["series", "low", "high", "share"]])
-        .mark_rect(opacity=0.18)
-        .encode(x=x, x2="high", y=y, y2=alt.datum(0), color=cues["color"]),
-        Plot(points)
-        .mark_line(interpolate="step-after", strokeWidth=2)
-        .encode(x=x, y=y, order="order:Q", **cues),
-        peak_labels(points, x, y, cues),
-        notes=counted_apart(histogram),
+    """Bars from "low" to "high" on the log axis `x`. `apart` counts what has no place on it."""
+    notes = [f"{kind}, not drawn: {count:,}" for kind, count in apart.items() if count]
+    return (
+        Plot(bins[bins["count"] > 0], height=height, title=footnote(notes))
+        .mark_rect(color=theme.BLUE, clip=True)
+        .encode(x=x, x2="high", y=y, y2=alt.datum(y["scale"]["domain"][0]))
     )

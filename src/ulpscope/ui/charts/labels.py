@@ -1,6 +1,6 @@
 """Names written beside their lines, so that nobody has to match colours against a legend.
 
-Each function takes a table with the column "series", the chart's x and y channels, and the cues
+`end_labels` takes a table with the column "series", the chart's x and y channels, and the cues
 of `theme.series(..., legend=False)`.
 """
 
@@ -19,8 +19,6 @@ Channel = dict[str, Any]
 
 _LETTERS_IN_A_LINE = 14  # of a label in the margin, which a phone must have room for
 _LINE_SHARE = 0.085  # a line of text, as a share of a plot's height
-_LETTER_SHARE = 0.02  # a letter, as a share of the width of a plot that fills half the page
-_LINE_PIXELS = 17
 
 
 def end_labels(
@@ -47,25 +45,6 @@ def end_labels(
         .mark_text(x={"expr": "width + 26"}, align="left", lineBreak="\n", color=theme.INK, **level)
         .encode(text="text:N"),
     ]
-
-
-def peak_labels(data: pd.DataFrame, x: Channel, y: Channel, cues: dict[str, Channel]) -> alt.Chart:
-    """A layer that names each outline above its highest point. Neighbours are stacked."""
-    peaks = data.sort_values(y["field"], kind="stable").groupby("series").tail(1)
-    placed: list[tuple[float, float, float]] = []
-    for name, across, up in zip(
-        peaks["series"], _shares(peaks, x, data), _shares(peaks, y, data), strict=True
-    ):
-        reach = _LETTER_SHARE * len(name) / 2
-        under = [top for at, half, top in placed if abs(at - across) < half + reach]
-        placed.append((across, reach, max([up, *(top + _LINE_SHARE for top in under)])))
-    labels = peaks[["series", x["field"]]].assign(up=[up for _, _, up in placed])
-    above = {"expr": f"(1 - datum.up) * height - {_LINE_PIXELS / 2}"}
-    return (
-        Plot(labels)
-        .mark_text(y=above, fontWeight="bold", **theme.SILENT)
-        .encode(x=x, text="series:N", color=cues["color"])
-    )
 
 
 def kept_apart(wanted: Sequence[float], sizes: Sequence[float]) -> list[float]:
