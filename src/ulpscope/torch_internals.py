@@ -114,6 +114,14 @@ class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     def _should_skip_dynamo(cls) -> bool:
         return False  # otherwise the first operation imports the compiler, which takes seconds
 
+    def __enter__(self) -> Any:
+        _NEW_TENSOR.__enter__()
+        return super().__enter__()  # type: ignore[no-untyped-call]
+
+    def __exit__(self, *error: Any) -> None:
+        super().__exit__(*error)  # type: ignore[no-untyped-call]
+        _NEW_TENSOR.__exit__()
+
     def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
         """`is_compiled` says that the caller is inside a function given to `torch.compile`."""
         raise NotImplementedError
@@ -233,6 +241,7 @@ def in_this_thread_only(mode: DispatchMode) -> Iterator[None]:
 
 
 def _new_tensor(new: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Under a dispatch mode, PyTorch can't make a subclass of Tensor, such as a causal bias."""
     with ExitStack() as undo:
         while isinstance(_get_current_dispatch_mode(), DispatchMode):
             undo.enter_context(_pop_mode_temporarily())
@@ -240,15 +249,6 @@ def _new_tensor(new: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 _NEW_TENSOR = Patch(torch.Tensor, "__new__", _new_tensor)
-
-
-def allowing_tensor_subclasses() -> AbstractContextManager[None]:
-    """In the block, a subclass of Tensor, such as a causal bias, can be made inside our modes.
-
-    PyTorch's constructor fails under any dispatch mode, because the mode has already made the new
-    tensor a plain one.
-    """
-    return _NEW_TENSOR
 
 
 def awaits_a_subclass(types: Iterable[type]) -> bool:

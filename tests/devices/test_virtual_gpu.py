@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 import ulpscope
+from tests.tiny_language_model import save_tiny_model
 from ulpscope.arithmetic import philox
 
 CUDA, CPU = torch.device("cuda", 0), torch.device("cpu")
@@ -72,6 +73,7 @@ ON_THE_GPU = {
     "an old type": lambda c, g: c.type(torch.cuda.FloatTensor),
     "an old constructor": lambda c, g: torch.cuda.LongTensor([1, 2]),
     "a module": lambda c, g: nn.Linear(2, 2).to(torch.device(0)).bias,
+    "an empty module": lambda c, g: nn.Linear(2, 2, device="meta").to_empty(device="cuda").bias,
     "a lazy module": lambda c, g: nn.LazyLinear(2).cuda()(g),
     "a weight of one number": lambda c, g: moved_number(),
     "a library's own kind": lambda c, g: torch.add(g, Lazy()),
@@ -267,6 +269,25 @@ def test_streams_and_events():
     torch.cuda.synchronize()
     assert start.elapsed_time(end) >= 0
     assert isinstance(stream, torch.cuda.Stream)
+
+
+@on_a_gpu
+def test_hugging_face_loads_generates_and_runs_a_pipeline(tmp_path):
+    folder = save_tiny_model(tmp_path)
+    from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
+
+    model, tokenizer = (x.from_pretrained(folder) for x in (AutoModelForCausalLM, AutoTokenizer))
+    prompt = tokenizer("Hello", return_tensors="pt")["input_ids"]
+    options = {"max_new_tokens": 3, "do_sample": False}
+    on_cpu = model.generate(prompt, **options)
+    on_gpu = model.cuda().generate(prompt.cuda(), **options)
+    assert (on_cpu.device, on_gpu.device) == (CPU, CUDA)
+    assert on_gpu.tolist() == on_cpu.tolist()
+    writer = pipeline("text-generation", folder, device=0)
+    assert {each.device for each in writer.model.parameters()} == {CUDA}
+    assert writer("Hello", **options)[0]["generated_text"] == tokenizer.decode(on_cpu[0])
+    with pytest.raises(RuntimeError, match="same device"):
+        model(prompt)
 
 
 def test_a_class_that_is_derived_in_the_block_has_pytorchs_base():

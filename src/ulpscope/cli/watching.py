@@ -18,12 +18,11 @@ from ulpscope.errors import InputError
 from ulpscope.ops.dot.estimates import estimate_plan
 from ulpscope.ops.dot.tf32_guess import may_use_tf32
 from ulpscope.ops.table import TABLE
-from ulpscope.torch_internals import Patch, allowing_tensor_subclasses
-from ulpscope.traces.calls import KnownGpu
+from ulpscope.torch_internals import Patch
+from ulpscope.traces.calls import KnownGpu, all_tensors
 from ulpscope.traces.capture import Capture
 from ulpscope.traces.events import Event, Trace
 from ulpscope.traces.provenance import Labelled, Provenance, Source
-from ulpscope.traces.residence import all_tensors
 
 
 def reported(device: str, recording: str | None, tf32_always: bool) -> AbstractContextManager[None]:
@@ -90,7 +89,7 @@ class _Watcher(Capture):  # type: ignore[no-untyped-call]
 def _on_real_gpu() -> Iterator[None]:
     log = Trace("GPU", is_emulated=False, keeps_repeats=False, keeps_places=True)
     watcher = _Watcher(log, TABLE, lambda match, run: (run(), Event(Source.MEASURED, match.call)))
-    with allowing_tensor_subclasses(), watcher:
+    with watcher:
         yield
     has_tf32 = True
     # The program may have left the GPU full or broken. The summary then says that it can't tell.

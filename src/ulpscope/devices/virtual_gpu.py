@@ -65,7 +65,6 @@ def _plugged_in() -> Iterator[Card]:
     with gpu_generator.followed(), ExitStack() as undo:
         found = gpu_generator.current()
         gpu_generator.write(found, card.generator)
-        undo.enter_context(torch_internals.allowing_tensor_subclasses())
         undo.enter_context(autocast.patched())
         for patch in _patches():
             undo.enter_context(patch)

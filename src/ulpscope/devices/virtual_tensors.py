@@ -16,7 +16,7 @@ from ulpscope.devices import autocast
 from ulpscope.devices.virtual_cuda import CUDA, CudaGenerator, as_device, refuse
 from ulpscope.torch_internals import in_functional_transform
 from ulpscope.traces import residence
-from ulpscope.traces.calls import tensors_among
+from ulpscope.traces.calls import all_tensors, tensors_among
 from ulpscope.traces.mixing import type_name
 from ulpscope.traces.residence import Placement
 
@@ -79,7 +79,7 @@ class Tensors(TorchFunctionMode):
                 given = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
                 device = CUDA if any(map(holds, given)) else _CPU
         if device is None:
-            tensors = residence.all_tensors((*args, *kwargs.values()))
+            tensors = all_tensors((*args, *kwargs.values()))
             on_gpu = any(map(holds, tensors))
             if on_gpu and len(tensors) > 1 and func != _T.data.__set__:
                 args = [*map(self._with_gradient_sent_home, args)]
@@ -88,6 +88,8 @@ class Tensors(TorchFunctionMode):
         if device.type not in ("cpu", "cuda"):
             return func(*args, **kwargs)
         on_gpu = device.type == "cuda"
+        if on_gpu and not func.__name__.startswith(_CONVERSIONS):  # as in `empty_like`
+            args = [torch.empty_like(x, device=_CPU) if _is_meta(x) else x for x in args]
         args = [self.moved(x, on_gpu) if isinstance(x, Tensor) else x for x in args]
         # A conversion may share an array's memory, so its result is moved afterwards.
         is_converted = func in (torch.as_tensor, torch.asarray) and not tensors_among(args)
@@ -161,6 +163,11 @@ def may_reach_gpu(outputs: Any) -> bool:
                 return True
             waiting += [each for each, _ in node.next_functions]
     return False
+
+
+def _is_meta(value: Any) -> bool:
+    """Such a tensor can't be moved, but it can give its shape to a new one."""
+    return isinstance(value, Tensor) and value.is_meta
 
 
 def _check_generator(generator: Any, on_gpu: bool) -> None:
@@ -282,7 +289,7 @@ def _called_directly(mode: Tensors, func: Any, *args: Any, **kwargs: Any) -> Any
 
 def _meshgrid(mode: Tensors, func: Any, *args: Any, **kwargs: Any) -> Any:
     """It only makes views, so no low-level operation sees its tensors together."""
-    if len({*map(mode.placement.holds, residence.all_tensors(args))}) > 1:
+    if len({*map(mode.placement.holds, all_tensors(args))}) > 1:
         raise RuntimeError("meshgrid expects all tensors to have the same device")
     return mode.call(func, args, kwargs)
 

@@ -86,7 +86,7 @@ def _entered(tile_rows: int) -> Iterator[InvarianceLog]:
     if outer:
         outer.is_innermost = False
     try:
-        with torch_internals.allowing_tensor_subclasses(), _Functions(block), _Operations(block):
+        with _Functions(block), _Operations(block):
             yield block.log
     finally:
         _OPEN_BLOCK.reset(token)

@@ -4,7 +4,7 @@ Each operation in `ops/` is a frozen dataclass that extends `Call`, so equal cal
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -125,6 +125,11 @@ def tensors_among(value: Any) -> list[Tensor]:
     """The tensors among an operation's arguments or results. It does not look into inner lists."""
     items = value if isinstance(value, tuple | list) else [value]
     return [item for item in items if isinstance(item, Tensor)]
+
+
+def all_tensors(values: Iterable[Any]) -> list[Tensor]:
+    """As `tensors_among`, with those in inner lists. An operation's arguments nest no deeper."""
+    return [tensor for value in values for tensor in tensors_among(value)]
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -19,7 +19,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 from ulpscope import torch_internals
 from ulpscope.traces import agreement, gpu_generator, mixing, residence, writes
-from ulpscope.traces.calls import Match, Operands, Outputs, is_dense, tensors_among
+from ulpscope.traces.calls import Match, Operands, Outputs, all_tensors, is_dense, tensors_among
 from ulpscope.traces.events import Event, TensorLayout, Trace
 from ulpscope.traces.flags import flushes_denormals
 from ulpscope.traces.provenance import Source
@@ -100,7 +100,7 @@ def capturing(trace: Trace, table: Table, perform: Performer) -> Iterator[None]:
             for patch in _PATCHES:
                 undo.enter_context(patch)
             undo.enter_context(capture.emulating())
-        with torch_internals.allowing_tensor_subclasses(), capture:
+        with capture:
             yield
 
 
@@ -160,7 +160,7 @@ class Capture(torch_internals.DispatchMode):
             if self.placement and not on_gpu:
                 return operation(*args, **kwargs)
             # One that is made of parts, such as `expand_as`, may return a view of a CPU tensor.
-            viewed = residence.all_tensors(args) if torch_internals.is_composite(operation) else []
+            viewed = all_tensors(args) if torch_internals.is_composite(operation) else []
             on_cpu = [x for x in viewed if not placement.holds(x)]
             output = take(operation, args, kwargs, *options)
             if on_gpu:

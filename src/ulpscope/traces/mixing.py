@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ulpscope import torch_internals
 from ulpscope.traces.agreement import names, plain_name
-from ulpscope.traces.calls import tensors_among
-from ulpscope.traces.residence import Placement, all_tensors
+from ulpscope.traces.calls import all_tensors, tensors_among
+from ulpscope.traces.residence import Placement
 
 # These run where their first tensor is, wherever the others are.
 _FOLLOW_THE_FIRST = names("""

@@ -17,12 +17,10 @@ from weakref import WeakSet
 from torch import Tensor, UntypedStorage
 
 from ulpscope.torch_internals import Storages
-from ulpscope.traces.calls import tensors_among
+from ulpscope.traces.calls import all_tensors, tensors_among
 from ulpscope.traces.events import Trace
 from ulpscope.traces.writes import has_plain_storage
 
-_SEQUENCES = list, tuple
-_PLAIN = {int, float, bool, type(None)}  # ruled out first, since `isinstance` of a Tensor is slow
 _COMPUTED: WeakSet[UntypedStorage] = WeakSet()
 
 
@@ -65,17 +63,6 @@ def virtual() -> Placement | None:
     """This thread's virtual GPU, if it is inside one."""
     placement = PLACEMENT.get()
     return placement if placement and placement.card.is_open else None
-
-
-def all_tensors(values: Iterable[Any]) -> list[Tensor]:
-    """The tensors among the values, and in the lists among them."""
-    found = []
-    for value in values:
-        if isinstance(value, _SEQUENCES):
-            found += tensors_among(value)
-        elif type(value) not in _PLAIN and isinstance(value, Tensor):
-            found.append(value)
-    return found
 
 
 def is_on_gpu(value: Any) -> bool:

@@ -12,12 +12,12 @@ from torch.nn.parameter import is_lazy
 from ulpscope.torch_internals import (
     DispatchMode,
     Patch,
-    allowing_tensor_subclasses,
     holds_own_values,
     unseen_by_functions,
     unseen_by_modes,
     written_arguments,
 )
+from ulpscope.traces.calls import all_tensors
 
 Saved = dict[UntypedStorage, UntypedStorage | None]  # None until a storage is written to
 # Those of each open block. This is for the whole process, since
@@ -75,13 +75,7 @@ _SAVING_FOR_NUMPY = Patch(Tensor, "numpy", _saved_first)
 
 def written_tensors(operation: Any, args: Any, kwargs: Any) -> list[Tensor]:
     places = written_arguments(operation)
-    return tensors_among(args[at] if at < len(args) else kwargs.get(name) for at, name in places)
-
-
-def tensors_among(items: Iterable[Any]) -> list[Tensor]:
-    """An operation's arguments and results are nested one list deep at most."""
-    lists = (x if isinstance(x, tuple | list) else [x] for x in items)
-    return [x for each in lists for x in each if isinstance(x, Tensor)]
+    return all_tensors(args[at] if at < len(args) else kwargs.get(name) for at, name in places)
 
 
 def has_plain_storage(tensor: Tensor) -> bool:
@@ -90,13 +84,7 @@ def has_plain_storage(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not is_special and holds_own_values(tensor)
 
 
-@contextmanager
-def watching_writes() -> Iterator[None]:
-    with allowing_tensor_subclasses(), _WriteWatcher():  # type: ignore[no-untyped-call]
-        yield
-
-
-class _WriteWatcher(DispatchMode):  # type: ignore[no-untyped-call]
+class WriteWatcher(DispatchMode):  # type: ignore[no-untyped-call]
     def dispatch(self, operation: Any, args: Any, kwargs: Any, is_compiled: bool) -> Any:
         save_before(operation, args, kwargs)
         return operation(*args, **kwargs)

@@ -27,8 +27,9 @@ from ulpscope.arithmetic.nudging import nudge
 from ulpscope.ops.tensors import memory_order
 from ulpscope.torch_internals import in_backward_pass, tree_map_only, unseen_by_modes
 from ulpscope.traces import agreement
+from ulpscope.traces.calls import all_tensors
 from ulpscope.traces.flags import cpu_precisions, tf32_allowed
-from ulpscope.traces.writes import has_plain_storage, save_before, tensors_among, written_tensors
+from ulpscope.traces.writes import has_plain_storage, save_before, written_tensors
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _ODD = 0x9E3779B1  # any large odd number spreads a count over all the bits of a seed
@@ -111,7 +112,7 @@ class _Operations(torch_internals.DispatchMode):
     def _followed(self, operation: Any, args: Any, kwargs: Any) -> Any:
         """Runs the operation, and hands its operands' past on to its results."""
         run = self._run
-        operands = tensors_among([*args, *kwargs.values()])
+        operands = all_tensors([*args, *kwargs.values()])
         past = merged(
             map(run.pasts.of, [] if operations.takes_only_a_shape(operation) else operands)
         )
@@ -309,7 +310,7 @@ def results_of(operation: Any, args: Any, kwargs: Any, output: Any) -> list[Tens
     """What the operation returned, or else what it wrote to."""
     if output is None:
         return written_tensors(operation, args, kwargs)
-    return tensors_among(output if isinstance(output, tuple | list) else [output])
+    return all_tensors(output if isinstance(output, tuple | list) else [output])
 
 
 def _is_nudgeable(value: Any) -> bool:

@@ -22,7 +22,8 @@ from ulpscope.analysis.noise.disturbing import widened
 from ulpscope.analysis.past import Growth, Pasts
 from ulpscope.analysis.sides import Doubles
 from ulpscope.torch_internals import in_backward_pass, tree_map_only, viewed_tensor
-from ulpscope.traces.writes import has_plain_storage, tensors_among
+from ulpscope.traces.calls import all_tensors
+from ulpscope.traces.writes import has_plain_storage
 
 _KEPT = 32  # values of each result
 _MOST_RESULTS = 200_000
@@ -46,17 +47,17 @@ class PlainRun:
         self._update: list[tuple[str, Tensor, Tensor, Tensor]] = []
 
     def before(self, operation: Any, args: Any, kwargs: Any) -> None:
-        for each in filter(_is_half, tensors_among(args)):
+        for each in filter(_is_half, all_tensors(args)):
             weight = viewed_tensor(each)
             if weight.requires_grad and weight.is_leaf and _memory(weight) not in self._weights:
                 self._weights[_memory(weight)] = weight, _name_of(weight)
-        targets = tensors_among(args[:1])
+        targets = all_tensors(args[:1])
         names = [self._weights.get(_memory(x), (x, ""))[1] if _is_half(x) else "" for x in targets]
         is_arithmetic = operations.kind_of(operation) != "exact"
         if any(names) and is_arithmetic and operation.overloadpacket.__name__.endswith("_"):
             wide = tree_map_only(Tensor, widened, args)
             operation(*wide, **kwargs)
-            wanted = zip(names, targets, tensors_among(wide[:1]), strict=True)
+            wanted = zip(names, targets, all_tensors(wide[:1]), strict=True)
             self._update = [(name, x, x.clone(), exact) for name, x, exact in wanted if name]
 
     def after(self, operation: Any, results: list[Tensor]) -> None:

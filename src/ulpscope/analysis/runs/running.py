@@ -26,7 +26,7 @@ from ulpscope.traces import flags, randomness
 from ulpscope.traces.events import Trace
 from ulpscope.traces.flags import Flags
 from ulpscope.traces.modules import WatchingError
-from ulpscope.traces.writes import watching_writes
+from ulpscope.traces.writes import WriteWatcher
 
 QUIET_SECONDS = 5.0  # work that is shorter than this shows no progress
 
@@ -90,7 +90,7 @@ class Setup:
                 bytes_restored(snapshot, tensors, survey.bystanders, is_watched=is_watched)
             )
             if is_watched and not has_mode:
-                stack.enter_context(watching_writes())
+                stack.enter_context(WriteWatcher())  # type: ignore[no-untyped-call]
             if device:
                 chosen = self.flags or flags.current_flags()
                 trace = stack.enter_context(device.active(chosen, self.trace))

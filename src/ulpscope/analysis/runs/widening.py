@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ulpscope.torch_internals import shares_memory, tree_map_only, version_of
+from ulpscope.traces.calls import all_tensors
 from ulpscope.traces.events import Trace
-from ulpscope.traces.writes import has_plain_storage, tensors_among
+from ulpscope.traces.writes import has_plain_storage
 
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 # These compute nothing. They need the tensor itself, for its shape, its memory or its gradient.
@@ -75,7 +76,7 @@ def _was_written(own: Tensor, copy: Tensor, name: str) -> bool:
 
 
 def _is_view_of(tensor: Tensor, result: Any) -> bool:
-    found = [x for x in tensors_among([result]) if has_plain_storage(x)]
+    found = [x for x in all_tensors([result]) if has_plain_storage(x)]
     return result is tensor or (has_plain_storage(tensor) and shares_memory(tensor, found))
 
 
