@@ -157,6 +157,17 @@ def test_mixed_precision_that_the_program_turned_off_is_exact(block, device):
     assert log.exact
 
 
+def test_an_inner_block_that_is_not_exact_tells_the_outer_one(block, device):
+    with block() as outer:
+        x = torch.ones(37, 41, device=device)
+        with ulpscope.emulate():
+            x.exp()
+        assert outer.exact
+        with ulpscope.emulate() as inner:
+            x @ x.T
+    assert (inner.exact, outer.exact) == (False, False)
+
+
 def test_a_generator_that_is_passed_by_position_moves_on():
     with ulpscope.virtual_gpu():
         own = torch.Generator("cuda").manual_seed(1)

@@ -26,11 +26,23 @@ def emulate(gpu: str | os.PathLike[str] = "h100") -> Iterator[Trace]:
     `inexact`. It also lists what was `emulated`, `estimated` and `left_to_cpu`, and prints as a
     summary. Gradients, optimizers and random draws are the GPU's too.
     """
-    is_outermost = not EMULATION.get()
-    with open_gpu(gpu).emulating() as log:
-        if is_outermost:
-            autocast.doubt_outer_block()
+    outer = EMULATION.get()
+    with open_gpu(gpu).emulating() as log, linked_to(outer, log):
         yield log
+
+
+@contextmanager
+def linked_to(outer: Trace | None, log: Trace) -> Iterator[None]:
+    """What surrounds a user's block bears on its log, and that log bears on an outer block's."""
+    if not outer:
+        autocast.doubt_outer_block()
+    try:
+        yield
+    finally:
+        if outer:
+            outer.asked_for |= log.asked_for
+            if not log.exact:
+                outer.note_guess("work in an inner block")
 
 
 def open_gpu(gpu: str | os.PathLike[str]) -> EmulatedGpu:

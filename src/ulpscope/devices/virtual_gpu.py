@@ -14,14 +14,14 @@ from torch import UntypedStorage
 
 from ulpscope import torch_internals
 from ulpscope.devices import autocast, threads, virtual_cuda
-from ulpscope.devices.emulate import open_gpu
+from ulpscope.devices.emulate import linked_to, open_gpu
 from ulpscope.devices.emulated_gpu import EmulatedGpu
 from ulpscope.devices.virtual_cuda import CUDA, CudaGenerator, as_device, here, stand_in
 from ulpscope.devices.virtual_tensors import Tensors, may_reach_gpu
 from ulpscope.invariance import kept_innermost
 from ulpscope.ops.table import TABLE
 from ulpscope.traces import gpu_generator, residence
-from ulpscope.traces.capture import Capture
+from ulpscope.traces.capture import EMULATION, Capture
 from ulpscope.traces.events import Trace
 from ulpscope.traces.residence import PLACEMENT, Card, Placement
 
@@ -37,25 +37,17 @@ def virtual_gpu(gpu: str | os.PathLike[str] = "h100") -> Iterator[Trace]:
     `gpu`, and the object that the block gives, are as for `emulate`. Blocks nest, and share their
     tensors and their random generator.
     """
-    device, outer = open_gpu(gpu), residence.virtual()
+    device, outer, outer_log = open_gpu(gpu), residence.virtual(), EMULATION.get()
     log = Trace(device.name, is_emulated=True, keeps_repeats=False)
     with ExitStack() as undo:
         card = outer.card if outer else undo.enter_context(_plugged_in())
         if outer:
-            undo.callback(_tell_outer_block, outer.trace, log)
             undo.enter_context(torch_internals.outside(outer.function_mode, outer.dispatch_mode))
         undo.enter_context(threads.followed(partial(_in_thread, device, card, log, is_new=True)))
         undo.enter_context(_in_thread(device, card, log, is_new=False))
         undo.enter_context(kept_innermost())
-        if not outer:
-            autocast.doubt_outer_block()
+        undo.enter_context(linked_to(outer_log, log))
         yield log
-
-
-def _tell_outer_block(outer: Trace, inner: Trace) -> None:
-    outer.asked_for |= inner.asked_for
-    if not inner.exact:
-        outer.note_guess("work in an inner block")
 
 
 @contextmanager
