@@ -1,16 +1,22 @@
 """A talk's file, its slides on the Tour page, and what an export refuses."""
 
+import html
 import json
+import os
 import re
 import sys
+from itertools import product
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import pytest
 
 from tests.ui.reading import words
 from ulpscope.cli import main
+from ulpscope.devices.catalog import open_device
 from ulpscope.errors import InputError
-from ulpscope.registry import NAMES, module_name
+from ulpscope.registry import NAMES, load_scenario, module_name
+from ulpscope.steps import finish
 
 pytest.importorskip("streamlit")
 
@@ -34,7 +40,7 @@ def write_talk(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def export(write_talk, tmp_path, monkeypatch):
+def export(write_talk, tmp_path, monkeypatch, make_host):
     """Runs the command, and gives its status and each state's HTML. Vega is left out."""
     monkeypatch.setattr(pytest.importorskip("vl_convert"), "javascript_bundle", lambda _: "")
     monkeypatch.setenv("ULPSCOPE_DEVICE", "h100")
@@ -42,6 +48,8 @@ def export(write_talk, tmp_path, monkeypatch):
 
     def run(text):
         write_talk(text)
+        host = make_host(device=os.environ["ULPSCOPE_DEVICE"])
+        monkeypatch.setattr("ulpscope.service.host._start_host", lambda: host)
         if status := main(["export", str(tmp_path / "talk.html")]):
             return status, {}
         data = re.search(r'id="talk">(.*?)</script>', (tmp_path / "talk.html").read_text("utf-8"))
@@ -167,6 +175,17 @@ def test_every_page_can_be_exported_and_every_link_leads_somewhere(export):
         assert not re.search("Click|Press", state)
 
 
+def test_each_stop_of_an_exported_slide_has_its_own_runs_finding(export):
+    _, states = export('[[slides]]\nlink = "/batch_size?batch=5"\ncontrol = "size"')
+    scenario, seen = load_scenario("batch-size"), set()
+    for address, state in states.items():
+        values = {"batch": 5, **dict(parse_qsl(address[1:])[1:])}
+        result = finish(scenario.experiment(scenario.params(**values), open_device("h100")))
+        assert result.finding in html.unescape(re.sub("<.*?>", "", state))
+        seen.add((values.get("size", "16"), "conv_tf32" in values))
+    assert seen == set(product(["4", "8", "16", "24", "32", "64"], [False, True]))
+
+
 def test_a_failed_export_names_the_slide_and_leaves_the_old_file(export, tmp_path, capsys):
     (tmp_path / "talk.html").write_text("old")
     assert export('[[slides]]\nuse = "tree"\n[[slides]]\nlink = "/your_model?model=broken"')[0] == 2
@@ -187,3 +206,11 @@ def test_an_export_refuses_a_bad_destination_at_once(write_talk, tmp_path, capsy
     assert main(["export", str(tmp_path / name)]) == 2
     assert ".html file" in capsys.readouterr().err
     assert (tmp_path / "talk.toml").read_text() == "mine"
+
+
+@pytest.mark.gpu
+def test_the_built_in_tour_is_exported_on_the_real_gpu(export, monkeypatch):
+    monkeypatch.setenv("ULPSCOPE_DEVICE", "cuda")
+    status, states = export((ROOT / "src/ulpscope/talks/tour.toml").read_text("utf-8"))
+    assert status == 0
+    assert "measured: NVIDIA" in states["#slide=tf32-matmul"]
