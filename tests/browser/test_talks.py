@@ -176,7 +176,7 @@ def test_the_exported_tour_is_given_by_keyboard(tour_file, open_file):
     for slide in slides:
         if slide.question:
             expect(shown.locator(".ulp-prediction")).to_have_text(slide.question)
-            expect(page.locator(".ulp-finding:visible, .ulp-notes:visible")).to_have_count(0)
+            expect(page.locator(".ulp-finding:visible, main .ulp-notes:visible")).to_have_count(0)
             press(page, "ArrowRight")
         expect(shown.locator(".ulp-caption")).to_have_text(slide.caption)
         expect(shown.locator(".badge")).to_be_visible()
@@ -205,5 +205,6 @@ def test_the_exported_tour_has_tooltips_fits_a_phone_and_prints(tour_file, open_
     expect(page.locator("#vg-tooltip-element")).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(f"{tour_file.as_uri()}#slide=no-threshold")  # its other states are still being built
     printed = page.pdf(prefer_css_page_size=True)
     assert len(re.findall(rb"/Type /Page\b", printed)) == len(built_in().slides)

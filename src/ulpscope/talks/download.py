@@ -1,5 +1,6 @@
 """The Tour page's download. It runs `ulpscope export`, since AppTest takes over a whole process."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from ulpscope.ui.page import Frame
 
 _ONE_AT_A_TIME = threading.Lock()  # since each export loads torch, and the models
 _GLANCE_SECONDS = 0.02
-_STARTING = Progress(0, "Exporting")
+_YIELDING = ["nice"] if shutil.which("nice") else []  # so that visitors get the CPU first
 
 
 def offer_download(talk: Talk, frame: Frame) -> None:
@@ -36,11 +37,11 @@ def _export(device: str) -> Steps[bytes]:
         with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w") as log:
             file = Path(folder, "talk.html")
             command = [sys.executable, "-m", "ulpscope", "export", "--device", device, str(file)]
-            with subprocess.Popen(command, stderr=log) as process:
+            with subprocess.Popen([*_YIELDING, *command], stderr=log) as process:
                 try:
                     while process.poll() is None:
                         share, _, label = _last_line(log.name).partition("% ")
-                        yield Progress(int(share) / 100, label) if share.isdecimal() else _STARTING
+                        yield Progress(int(share) / 100 if share.isdecimal() else 0, label)
                         time.sleep(_GLANCE_SECONDS)
                 finally:
                     process.kill()

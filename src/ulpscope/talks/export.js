@@ -62,7 +62,7 @@ async function show() {
   keepOnly([address, ...near]);
   for (const each of new Set(near)) {
     await new Promise((resume) => setTimeout(resume, 50));
-    if (!page.inert) build(each);
+    if (page.isConnected && !page.inert) build(each);
   }
 }
 

@@ -4,7 +4,7 @@ if (!window.ulpscopeKeys) {
   const [back, next] = [".st-key-tour-back", ".st-key-tour-next"];
   const moves = { PageUp: back, ArrowLeft: back, PageDown: next, ArrowRight: next };
   const nextStop = ":is([aria-current=true] + a, nav:has(> [aria-current=true]:last-child))";
-  const letters = { n: ".ulp-notes", f: ".st-key-fix", p: ".ulp-follow .play", c: nextStop };
+  const letters = { n: ".ulp-notes:not(.about)", f: ".st-key-fix", p: ".play", c: nextStop };
   const shown = (selector) => document.querySelector(`${selector}:not([inert] *)`);
   let cameByTab = false;
 
