@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -85,6 +86,16 @@ def test_a_real_gpu_agrees(name):
     with ulpscope.emulate():
         emulated = run(name, "cpu")
     assert torch.equal(emulated, run(name, "cuda"))
+
+
+@pytest.mark.parametrize(
+    "transform", [partial(torch.vmap, randomness="different"), torch.func.grad]
+)
+def test_dropout_inside_a_transform_is_not_exact(transform, block, device):
+    with block() as log:
+        torch.manual_seed(0)
+        transform(lambda x: functional.dropout(x, 0.6).sum())(torch.ones(4, 24, device=device))
+    assert "dropout" in log.inexact
 
 
 def test_an_extension_that_only_writes_is_not_exact(block, device):

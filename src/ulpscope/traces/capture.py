@@ -224,9 +224,13 @@ class Capture(torch_internals.DispatchMode):
         with torch_internals.unseen_by_modes(), torch.no_grad():
             match = table.match(operation, args, kwargs)
             output = match and self._make(operation, match, args, kwargs)
-        if not match:
-            return in_parts(*args, **kwargs)
         name = operation.overloadpacket.__name__
+        if not match:
+            is_wrapped = not all(map(writes.has_plain_storage, tensors_among(args)))
+            if is_wrapped and agreement.is_random(operation):
+                with _draws_doubted(name):  # inside `vmap` or `grad`, dropout takes the CPU's way
+                    return in_parts(*args, **kwargs)
+            return in_parts(*args, **kwargs)
         duals: Any = map(unpack_dual, tensors_among(args))
         if any(dual.tangent is not None for dual in duals):  # forward-mode autograd
             trace.note_guess(name)
@@ -288,6 +292,15 @@ class _WithValues(torch.autograd.Function):
     @staticmethod
     def backward(_: Any, *gradients: Tensor) -> tuple[Tensor, None]:
         return gradients[0], None
+
+
+@contextmanager
+def _draws_doubted(name: str) -> Iterator[None]:
+    before = gpu_generator.current()
+    yield
+    if gpu_generator.current() != before:
+        note_guess(name)
+        gpu_generator.lose_track()
 
 
 def _layouts(value: Any) -> tuple[TensorLayout, ...]:
