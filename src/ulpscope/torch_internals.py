@@ -212,6 +212,9 @@ def autocast_operations() -> list[Any]:
     return [getattr(getattr(torch.ops.aten, name), form or "default") for name, _, form in names]
 
 
+is_any_autocast_enabled: Callable[[], bool] = _C._is_any_autocast_enabled
+
+
 def is_off_for_cuda(tool: Any) -> bool:
     """Whether an autocast block or a `GradScaler` was made for CUDA, and is turned off."""
     device = tool.device if isinstance(tool, torch.autocast) else tool._device
@@ -589,9 +592,12 @@ class Storages:
         self._kept: dict[int, weakref.ref[torch.UntypedStorage]] = {}
 
     def add(self, storage: torch.UntypedStorage) -> None:
-        self._kept[storage._cdata] = weakref.ref(storage, partial(self._kept.pop, storage._cdata))
+        if (address := storage._cdata) not in self._kept:
+            self._kept[address] = weakref.ref(storage, partial(self._kept.pop, address))
 
     def put(self, tensor: torch.Tensor, is_in: bool = True) -> None:
+        if is_in and _C._has_storage(tensor) and _storage_address(tensor) in self._kept:
+            return  # a view, or a result in place
         for storage in storages_of(tensor):
             if is_in:
                 self.add(storage)
@@ -602,6 +608,8 @@ class Storages:
         return storage._cdata in self._kept
 
     def holds(self, tensor: torch.Tensor) -> bool:
+        if _C._has_storage(tensor) and not _is_wrapped(tensor):
+            return _storage_address(tensor) in self._kept
         return any(each in self for each in storages_of(tensor)[:1])
 
     def surely_lacks(self, values: Iterable[Any]) -> bool:
@@ -633,8 +641,11 @@ def chosen_default_device() -> torch.device | None:
 def run_inside(mode: DispatchMode, function: Any, args: Any, kwargs: Any) -> Any:
     """Call the function inside this dispatch mode, which may be on already."""
     is_on = mode in map(_C._get_dispatch_stack_at, range(_C._len_torch_dispatch_stack()))
-    with WHOLE_CALLS.switched_on(), nullcontext() if is_on else in_this_thread_only(mode):
-        return function(*args, **kwargs)
+    with WHOLE_CALLS.switched_on():
+        if is_on:
+            return function(*args, **kwargs)
+        with in_this_thread_only(mode):
+            return function(*args, **kwargs)
 
 
 def run_outside(mode: DispatchMode, function: Any, args: Any, kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ulpscope import torch_internals
@@ -79,9 +79,9 @@ class Tensors(TorchFunctionMode):
                 given = [x for x in (*args, *kwargs.values()) if isinstance(x, Tensor)]
                 device = CUDA if any(map(holds, given)) else _CPU
         if device is None:
-            tensors = all_tensors((*args, *kwargs.values()))
-            on_gpu = any(map(holds, tensors))
-            if on_gpu and len(tensors) > 1 and func != _T.data.__set__:
+            places = [*map(holds, all_tensors((*args, *kwargs.values())))]
+            on_gpu = any(places)
+            if on_gpu and not all(places) and func != _T.data.__set__:
                 args = [*map(self._with_gradient_sent_home, args)]
             return self._run(func, args, kwargs, on_gpu)
         device = as_device(device)
@@ -101,7 +101,7 @@ class Tensors(TorchFunctionMode):
         found = placement.call_is_on_gpu, placement.generator
         try:
             placement.call_is_on_gpu = on_gpu
-            if on_gpu and args and isinstance(args[-1], Generator):  # as in `poisson(x, own)`
+            if on_gpu and args and type(args[-1]) is CudaGenerator:  # as in `poisson(x, own)`
                 args, kwargs = args[:-1], kwargs | {"generator": args[-1]}
             if (generator := kwargs.get("generator")) is not None:
                 _check_generator(generator, on_gpu)
@@ -110,6 +110,8 @@ class Tensors(TorchFunctionMode):
             if not on_gpu:
                 # Under any dispatch mode, PyTorch computes a few operations in another way.
                 return torch_internals.run_outside(placement.dispatch_mode, func, args, kwargs)
+            if not torch_internals.is_any_autocast_enabled():
+                return torch_internals.run_inside(placement.dispatch_mode, func, args, kwargs)
             with autocast.for_call_on_gpu():
                 return torch_internals.run_inside(placement.dispatch_mode, func, args, kwargs)
         except NotImplementedError as error:

@@ -17,6 +17,8 @@ from ulpscope.arithmetic.architectures import MOST_THREADS
 # A call's tensors, in an order that its operation defines. They may differ in dtype.
 Operands = tuple[Tensor | None, ...]
 Outputs = tuple[Tensor, ...]
+_SEQUENCES = list, tuple
+_NUMBERS = {int, float, bool, type(None)}  # ruled out first, since `isinstance` of a Tensor is slow
 
 
 @dataclass(frozen=True)
@@ -128,8 +130,14 @@ def tensors_among(value: Any) -> list[Tensor]:
 
 
 def all_tensors(values: Iterable[Any]) -> list[Tensor]:
-    """As `tensors_among`, with those in inner lists. An operation's arguments nest no deeper."""
-    return [tensor for value in values for tensor in tensors_among(value)]
+    """As `tensors_among`, with those in inner lists."""
+    found = []
+    for value in values:
+        if isinstance(value, _SEQUENCES):
+            found += [x for x in value if type(x) not in _NUMBERS and isinstance(x, Tensor)]
+        elif type(value) not in _NUMBERS and isinstance(value, Tensor):
+            found.append(value)
+    return found
 
 
 def is_dense(tensor: Tensor) -> bool:

@@ -159,12 +159,14 @@ class Capture(torch_internals.DispatchMode):
             on_gpu = mixing.runs_on_gpu(placement, operation, args, kwargs)
             if self.placement and not on_gpu:
                 return operation(*args, **kwargs)
+            on_cpu = []
             # One that is made of parts, such as `expand_as`, may return a view of a CPU tensor.
-            viewed = all_tensors(args) if torch_internals.is_composite(operation) else []
-            on_cpu = [x for x in viewed if not placement.holds(x)]
+            if torch_internals.is_composite(operation):
+                on_cpu = [x for x in all_tensors(args) if not placement.holds(x)]
             output = take(operation, args, kwargs, *options)
             if on_gpu:
                 placement.put(output)
+            if on_cpu:
                 placement.put(on_cpu, on_gpu=False)
             return output
 

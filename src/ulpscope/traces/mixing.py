@@ -44,31 +44,31 @@ _SAME_DEVICE = "Expected all tensors to be on the same device, but "
 
 def runs_on_gpu(placement: Placement, operation: Any, args: Any, kwargs: Any) -> bool:
     """It raises where PyTorch would."""
-    if operation.overloadpacket is torch.ops.aten.set_:
+    if (name := plain_name(operation)) == "set":
         return False  # the tensor goes wherever its new storage is
     tensors = all_tensors((*args, *kwargs.values()))
-    if not tensors or operation is torch.ops.aten.lift_fresh.default:
+    if not tensors or name == "lift_fresh":
         return bool(placement.call_is_on_gpu)
     places = [*map(placement.holds, tensors)]
     if not any(places):
         return False
     if all(places):
-        _check_kernel(operation, tensors)
+        _check_kernel(name, tensors)
         return True
     if placement.call_is_on_gpu is None and torch_internals.in_backward_pass():
         return True  # a gradient's formula makes tensors of its own, which have no device yet
     return _settle(operation, args, kwargs, placement.holds)
 
 
-def _check_kernel(operation: Any, tensors: list[Tensor]) -> None:
+def _check_kernel(name: str, tensors: list[Tensor]) -> None:
     """Raise if CUDA has no kernel for a call that the CPU can make."""
-    name = plain_name(operation)
     if name in _ONLY_FOR_THE_CPU:
         raise NotImplementedError(
             f"Could not run 'aten::{name}' with arguments from the 'CUDA' backend."
         )
-    is_integer = not (tensors[0].is_floating_point() or tensors[0].is_complex())
-    if name in _ONLY_FOR_FLOATS and is_integer and all(x.numel() for x in tensors):
+    if name not in _ONLY_FOR_FLOATS or tensors[0].is_floating_point() or tensors[0].is_complex():
+        return
+    if all(x.numel() for x in tensors):
         kind = tensors[0].type().rpartition(".")[2].removesuffix("Tensor")
         raise NotImplementedError(f"\"{name}_cuda\" not implemented for '{kind}'")
 

@@ -47,8 +47,8 @@ class Placement:
     function_mode: Any = None
     dispatch_mode: Any = None
 
-    def holds(self, tensor: Tensor) -> bool:
-        return self.card.storages.holds(tensor)
+    def __post_init__(self) -> None:
+        self.holds = self.card.storages.holds
 
     def put(self, value: Any, on_gpu: bool = True) -> None:
         """Say where the tensors among these stand."""
