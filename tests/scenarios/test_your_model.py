@@ -88,7 +88,7 @@ def test_the_table_equals_a_plain_loop(device):
     with torch.no_grad():
         exact = copy.deepcopy(model).double()(x.double())
     found = run("arithmetics", device, batch=16)
-    table = found.tables["arithmetics"].set_index("arithmetic")
+    table = found.tables["table"].set_index("arithmetic")
     for name, settings in {
         "float32": (False, False),
         "defaults": (True, False),
@@ -253,6 +253,85 @@ def test_a_square_matrix_is_neither_a_batch_nor_scores(write_model):
     assert found.metrics["predictions"] == 0
 
 
+@pytest.mark.parametrize("returned", ["NET", "lambda x: NET(x)"])
+def test_a_setting_that_changes_a_shared_model_spoils_no_other(write_models, returned):
+    write_models(f"""
+        NET = nn.Linear(64, 8)
+
+        @ulpscope.scenario
+        def ours(checkpoint: Literal[1, 2]):
+            torch.manual_seed(checkpoint)
+            NET.load_state_dict(nn.Linear(64, 8).state_dict())
+            return {returned}, torch.randn(4, 64)
+    """)
+    run(checkpoint=1)
+    run(checkpoint=2)
+    again = run(checkpoint=1, arithmetic="float32").metrics
+    assert again["gpu_error"] < 1e-5
+    assert not again["failed_checks"]
+
+
+@pytest.mark.parametrize("mask", ["-1e9", "-1e4", "torch.finfo(y.dtype).min", "-torch.inf"])
+def test_a_masked_score_does_not_set_the_scale(write_models, mask):
+    write_models(f"""
+        @ulpscope.scenario
+        def ours(masked: bool):
+            layer = nn.Linear(512, 64)
+
+            def scores(x):
+                y = layer(x).float()
+                return y.index_fill(1, torch.tensor([0]), {mask}) if masked else y
+
+            return scores, torch.randn(64, 512)
+    """)
+    plain, masked = (run(masked=x, arithmetic="tf32").metrics["gpu_error"] for x in (False, True))
+    assert masked == pytest.approx(plain, rel=0.1)
+    assert run("arithmetics", masked=True).metrics["tf32_error"] == pytest.approx(plain, rel=0.1)
+
+
+def test_padding_is_left_out(write_models):
+    write_models("""
+        @ulpscope.scenario
+        def ours():
+            layer, mask = nn.Linear(8, 5), torch.tensor([[0, 1, 1], [1, 1, 1]])
+
+            def tag(x, attention_mask):
+                junk = (1 - attention_mask[..., None]) * x.element_size()
+                return {"logits": layer(x) + junk}
+
+            return tag, {"x": torch.randn(2, 3, 8), "attention_mask": mask}
+    """)
+    assert run().metrics["gpu_error"] < 1e-5
+    assert run().tables["layers"]["gpu_error"].max() < 1e-5
+    assert run("arithmetics").metrics.items() >= {"predictions": 5, "samples": 2}.items()
+    assert list(run("batch").tables["rows"]["total"]) == [10] * 3
+
+
+@pytest.mark.parametrize(
+    ("returned", "predictions"),
+    [
+        ("nn.Sequential(nn.Linear(256, 64), nn.Softmax(-1))", 4 * 16),
+        ("nn.Sequential(nn.Linear(256, 64), nn.LayerNorm(64))", 0),
+        ("lambda x, conv=nn.Conv1d(16, 3, 1): {'logits': conv(x)}", 0),
+    ],
+)
+def test_predictions_are_counted_only_along_classes(write_model, returned, predictions):
+    write_model(f"{returned}, torch.randn(4, 16, 256)")
+    found = run("arithmetics")
+    assert found.metrics["predictions"] == predictions
+    assert ("assumes" in found.finding) == bool(predictions)
+
+
+def test_a_module_under_vmap_and_a_sorted_output(write_model):
+    write_model("lambda x, f=nn.Linear(6, 6): torch.vmap(f)(x).topk(2).values, torch.randn(4, 6)")
+    assert any("topk" in note for note in run().notes)
+
+
+def test_under_autocast_the_cpu_stays_in_float32_inside_a_layer():
+    on_cpu, on_gpu = run("layer", layer="0", arithmetic="bf16").tables["rows"]["typical"]
+    assert on_cpu < 1e-5 < 1e-3 < on_gpu
+
+
 def test_models_stay_within_their_memory(monkeypatch, write_models):
     monkeypatch.setenv("ULPSCOPE_MODEL_MEMORY", "0.012")
     write_models("""
@@ -288,6 +367,7 @@ def test_a_metric_that_fails_costs_only_its_column(write_models):
         ("@ulpscope.scenario\ndef f(device: bool): ...", "device of f .*another name"),
         ("@ulpscope.scenario\ndef f(n: Literal[1] = 2): ...", "default that its type"),
         ("@ulpscope.scenario\ndef f(n: 'Unknown' = 2): ...", "annotations of f .*Unknown"),
+        ("@ulpscope.scenario\ndef f(n: Literal[1, '1']): ...", "can't tell apart"),
         ("@ulpscope.scenario('name')\ndef f(): ...", "line 4 .*write @ulpscope.scenario"),
     ],
 )
@@ -342,7 +422,8 @@ ON = replace(OFF, error=3e-4, tf32=Tf32Use(True))
         ({}, {"changed": 2}, "Turn it off if", "2 of 24"),
         ({"changed": 1}, {"changed": 1}, "Leave it on", "1 did without"),
         ({"metric": 0.75}, {"metric": 0.7}, "Turn it off if", "0.7500 to 0.7000"),
-        ({"metric": math.nan}, {"metric": math.nan}, "Leave it on", "none of 24"),
+        ({"metric": 49577.0}, {"metric": 49581.0}, "Leave it on", "to 4 digits"),
+        ({"tf32": Tf32Use(True)}, {}, "Can't tell", "by itself"),
         ({"changed": None}, {"changed": None}, "That depends", "3 digits"),
         ({}, {"error": math.inf}, "Turn it off:", "NaN"),
         ({"error": math.inf}, {"error": math.inf}, "Can't tell", "NaN"),

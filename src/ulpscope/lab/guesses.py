@@ -11,7 +11,7 @@ from ulpscope.text import percent
 from ulpscope.traces.events import Trace
 from ulpscope.traces.provenance import Source
 
-HOW_TO_CHECK = "To check, run the app on a real GPU, or a script that you download from it."
+HOW_TO_CHECK = "To check, run the app on a real GPU."
 
 
 def probably_if(is_guessed: Any) -> str:

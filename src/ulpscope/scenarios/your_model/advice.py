@@ -14,6 +14,7 @@ from ulpscope.lab.timings import BUSY_NOTE, CLEARLY_FASTER
 from ulpscope.scenarios.your_model.batch import batch_size
 from ulpscope.scenarios.your_model.catalog import Entry
 from ulpscope.scenarios.your_model.experiment import (
+    failed_checks,
     half_formats,
     same_shape,
     three_passes,
@@ -76,9 +77,14 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
         if name == "float32" and (halves := half_formats(ran)):
             notes.append(f"The model itself computes in {listed(halves)}, even in the first row.")
     count, samples = 0 if predictions is None else predictions.numel(), batch_size(model, shown)
+    failed = yield from failed_checks(model, params, device, cpu, exact, shown)
+    if any(check.name == "independent-samples" for check in failed):
+        samples = 1
     finding = "Can't tell: the model draws random numbers, which hide what rounding does."
     if not cpu.random_layers:
         finding = advice(outcomes, count, samples, device)
+    if " prediction" in finding and cpu.name != "logits":
+        finding += f" It assumes that each row's {cpu.shape[-1]:,} outputs are scores for classes."
     columns = ["arithmetic", "error", "changed", "metric", "seconds", "source"]
     figures = {
         f"{row[0]}_{column}": value
@@ -90,19 +96,21 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
         finding,
         weakest(*sources[:3]),  # the advice does not rest on the rows for autocast
         {"samples": samples, "predictions": count, **figures},
-        {"arithmetics": pd.DataFrame(rows, columns=columns)},
+        {"table": pd.DataFrame(rows, columns=columns), "advice": pd.DataFrame({"text": [finding]})},
         notes=tuple(dict.fromkeys(notes)),
     )
 
 
 def _gives_scores(ran: Pass, model: nn.Module) -> bool:
-    """Whether the output holds a score for each class: logits, or what a last Linear gave."""
-    if ran.output.ndim not in (2, 3) or ran.output.shape[-1] < 2:
+    """Whether the output's last dimension holds a score for each class."""
+    if len(ran.shape) not in (2, 3) or ran.shape[-1] < 2:
         return False
-    names = [event.module for event in ran.trace.events if "softmax" not in event.name]
-    last = dict(model.named_modules()).get(names[-1]) if names else None
-    is_from_linear = isinstance(last, nn.Linear) and last.out_features == ran.output.shape[-1]
-    return ran.name == "logits" or is_from_linear
+    modules = dict(model.named_modules())
+    authors = [modules.get(x.module or "") for x in ran.trace.events if "softmax" not in x.name]
+    widths = [each.out_features if isinstance(each, nn.Linear) else None for each in authors]
+    if ran.name == "logits":  # a loss may follow their Linear, and a conv puts the classes first
+        return len(ran.shape) == 2 or [*filter(None, widths)][-1:] == [ran.shape[-1]]
+    return widths[-1:] == [ran.shape[-1]]
 
 
 def _predictions(scores: Tensor) -> Tensor:
@@ -114,6 +122,8 @@ def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device:
     off, defaults, everywhere = (outcomes[name] for name in ("float32", "defaults", "tf32"))
     if not device.has_tf32:
         return f"There is nothing to turn off: this {device.word} has no TF32."
+    if off.tf32.used:
+        return "Can't tell: the model turns TF32 on by itself, so the fix does not reach it."
     if not math.isfinite(off.error):
         return "Can't tell: the outputs hold NaN or infinity even with TF32 off."
     is_on = defaults.tf32.used or bool(defaults.unseen)
@@ -127,12 +137,13 @@ def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device:
         is_faster = off.seconds / on.seconds >= CLEARLY_FASTER
         speed = f"{number(off.seconds / on.seconds)} times as fast"
         effects.append(f"it is {speed if is_faster else 'no faster'}")
-    evidence = f"{listed(effects)}. This rests on {counted(samples, 'sample')}"
+    basis = f"{samples:,} samples" if samples > 1 else "one input"
+    evidence = f"{listed(effects)}. This rests on {basis}"
     are_enough = samples >= 2 * _RULE_OF_THREE
     if harmless and are_enough:
-        evidence += f", so up to 1 in {samples // _RULE_OF_THREE} others could still change"
+        evidence += f", so up to 1 in {samples // _RULE_OF_THREE:,} others could still change"
     elif harmless:
-        evidence += ", which is too few to rely on"
+        evidence += ", which is too little to rely on"
     if not is_on:
         probably = defaults.tf32.probably or ("" if on.tf32.used else on.tf32.probably)
         lead = (
@@ -162,7 +173,9 @@ def _effects(off: Outcome, on: Outcome, predictions: int) -> tuple[bool | None, 
     if on.metric is not None and off.metric is not None:
         before, after = (number(each, METRIC_DIGITS) for each in (off.metric, on.metric))
         unharmed.append(before == after)
-        move = f"stays at {after}" if before == after else f"goes from {before} to {after}"
+        move = f"goes from {before} to {after}"
+        if before == after:
+            move = f"stays at {after}, to {METRIC_DIGITS} digits"
         effects.append(f"your metric {move}")
     if not unharmed or not math.isfinite(on.error):
         return None, [f"the outputs are {right_to(on.error)}"]

@@ -3,14 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from ulpscope.lab import (
-    Device,
-    Progress,
-    Result,
-    Source,
-    Steps,
-    weakest,
-)
+from ulpscope.lab import Device, Progress, Result, Source, Steps, weakest
 from ulpscope.lab.distribution import distribution_tables, error_rows, row_of_gaps
 from ulpscope.lab.guesses import tf32_use
 from ulpscope.nested import tensors_in
@@ -25,14 +18,17 @@ from ulpscope.traces.values import copied
 def batch_size(model: Model, ran: Pass) -> int:
     """The length that the first input and the output both begin with, or else 1."""
     inputs = [x for x in tensors_in(model.runner.inputs) if x.ndim]
-    return len(inputs[0]) if inputs and ran.output.shape[:1] == inputs[0].shape[:1] else 1
+    return len(inputs[0]) if inputs and ran.shape[:1] == inputs[0].shape[:1] else 1
 
 
 def first_sample(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     model, cpu, exact, ran = yield from three_passes(entry, params, device)
     size, provenance = batch_size(model, ran), ran.trace.provenance
     if size == 1:
-        return Result("Can't tell: the input is not a batch of several samples.", provenance)
+        return Result(
+            "Can't tell: this needs an input and an output whose dimension 0 is a batch.",
+            provenance,
+        )
     if (yield from failed_checks(model, params, device, cpu, exact, ran)):
         return Result("Can't tell, until the failed check at the top is mended.", provenance)
     inputs = copied(model.runner.inputs, lambda x: x[:1] if x.shape[:1] == (size,) else x)
@@ -41,11 +37,12 @@ def first_sample(entry: Entry, params: Any, device: Device) -> Steps[Result]:
         alone = yield from single.on_device(device, params.arithmetic, Progress(0.7, "Alone"))
     except RunError as error:
         return Result(f"Can't tell: the first sample does not run alone. {error}", provenance)
-    truth, in_batch = exact.output[:1], ran.output[:1]
-    if alone.output.shape != truth.shape:
+    if alone.shape != (1, *ran.shape[1:]):
         return Result("Can't tell: alone, the first sample gives another shape.", provenance)
-    rows = error_rows({"Alone": alone.output, f"In its batch of {size}": in_batch}, truth)
-    rows.append(row_of_gaps("One against the other", alone.output, in_batch, truth))
+    own = alone.output.flatten()
+    truth, in_batch = (each.output.flatten()[: len(own)] for each in (exact, ran))
+    rows = error_rows({"Alone": own, f"In its batch of {size}": in_batch}, truth)
+    rows.append(row_of_gaps("One against the other", own, in_batch, truth))
     provenance = weakest(provenance, alone.trace.provenance)
     finding = f"The first sample's outputs, alone and in its batch, {rows[2].words}"
     if not rows[2].typical and provenance.source is Source.ESTIMATED:

@@ -106,6 +106,8 @@ def _entry(name: str, function: Callable[..., Any], file: Path) -> Entry:
             raise InputError(f"{problem} needs another name, since links use that one")
         values = {_in_a_link(each): each for each in get_args(hint) or (False, True)}
         default = _in_a_link(argument.default) if has_default else next(iter(values))
+        if len(set(map(str, values))) < len(get_args(hint)):
+            raise InputError(f"{problem} has two values that a link can't tell apart")
         if default not in values:
             raise InputError(f"{problem} has a default that its type does not allow")
         label = argument.name.replace("_", " ").strip().capitalize()

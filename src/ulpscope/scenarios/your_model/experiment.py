@@ -30,6 +30,7 @@ from ulpscope.text import counted, listed, quoted_names, right_to
 from ulpscope.traces.events import Event
 from ulpscope.traces.flags import flag_behind
 
+_PICKING = ("topk", "sort", "nms")
 _HALVES = {torch.float16: "FP16", torch.bfloat16: "BF16"}
 _EXPLANATION = (
     "**Every layer rounds.** Float32 keeps about 7 digits. A GPU adds in another order than the "
@@ -66,6 +67,13 @@ def experiment(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     ]
     if cpu.random_layers:
         sentences[-1] = "Each run draws its own random numbers, so these errors are not rounding."
+    if ran.output.shape != ran.shape:
+        sentences.append("The outputs at padded positions are left out.")
+    if picks := [event.name for event in ran.trace.events if event.name in _PICKING]:
+        sentences.append(
+            f"The model uses {picks[0]}, so a tiny error can make outputs change places, and then "
+            "look large. To avoid that, return the scores from before it."
+        )
     if len(ran.tensors) > 1:
         which = f"output[{ran.name}]" if ran.name.isdigit() else repr(ran.name)
         sentences.append(f"The model returns {len(ran.tensors)} tensors. This page shows {which}.")
@@ -90,7 +98,8 @@ def both_sides(rows: list[Row]) -> str:
     """A sentence on the CPU's row and the device's."""
     cpu, device = (right_to(row.typical) for row in rows)
     if rows[1].name != "GPU":
-        return f"The CPU is {cpu}."
+        again = "" if cpu == device else f" With the chosen arithmetic, it is {device}."
+        return f"The CPU is {cpu}.{again}"
     return (
         f"Both the CPU and the GPU are {cpu}."
         if cpu == device
@@ -102,7 +111,7 @@ def same_shape(output: Tensor, exact: Pass) -> Tensor:
     if output.shape != exact.output.shape:
         raise InputError(
             f"This model's output is {[*output.shape]} in one run and {[*exact.output.shape]} in "
-            "float64, so the two can't be compared."
+            "float64, so they can't be compared. Return its scores from before they are filtered."
         )
     return output
 

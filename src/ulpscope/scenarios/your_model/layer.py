@@ -14,7 +14,7 @@ from ulpscope.lab.following import can_follow
 from ulpscope.lab.guesses import tf32_use
 from ulpscope.scenarios.your_model.catalog import Entry
 from ulpscope.scenarios.your_model.experiment import both_sides, three_passes
-from ulpscope.scenarios.your_model.passes import Pass
+from ulpscope.scenarios.your_model.passes import ARITHMETICS, Pass
 from ulpscope.scenarios.your_model.watching import largest_product
 from ulpscope.traces.events import Event, ModuleCall, Trace
 
@@ -39,10 +39,12 @@ def one_layer(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     event = yield from layers_call(entry, params, device)
     if not (event and event.run):
         return (yield from _error_so_far(entry, params, device))
-    outputs = []
+    outputs, operands = [], event.operands
+    if ARITHMETICS[params.arithmetic].autocast:  # the CPU runs without it
+        operands = tuple(x if x is None else x.float() for x in operands)
     for compute in (event.in_float64, event.run, lambda _: event.results):
         yield Progress(0.8, "Running that layer by itself")
-        outputs.append(compute(event.operands)[0].flatten()[:_MOST_OF_A_LAYER])
+        outputs.append(compute(operands)[0].flatten()[:_MOST_OF_A_LAYER])
     yield Progress(0.9, "Comparing")
     exact, on_cpu, on_device = outputs
     rows = error_rows({"CPU": on_cpu, device.series_name: on_device}, exact)

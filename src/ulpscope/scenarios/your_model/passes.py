@@ -1,5 +1,6 @@
 """A built model's forward passes: on the CPU, in float64, and on the device in each arithmetic."""
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -23,9 +24,12 @@ from ulpscope.scenarios.your_model.watching import (
     Watcher,
     largest_product,
     main_output,
+    real_tokens,
+    with_masks_infinite,
 )
 from ulpscope.service.faults import RunError
 from ulpscope.steps import T
+from ulpscope.text import number
 from ulpscope.traces import randomness
 from ulpscope.traces.events import Event, ModuleCall, Trace
 from ulpscope.traces.flags import ALL_TF32, DEFAULT_FLAGS, NO_TF32
@@ -61,7 +65,8 @@ _AS_IT_IS = ARITHMETICS["defaults"]
 class Pass:
     tensors: list[Tensor]  # all that the model returned
     name: str  # of the one that the page shows
-    output: Tensor
+    shape: torch.Size
+    output: Tensor  # without its padding
     trace: Trace
     events: Mapping[ModuleCall, list[Event]]
     sampled: Mapping[ModuleCall, Tensor]
@@ -73,11 +78,12 @@ class Pass:
         return self.tensors, [*self.sampled.values()]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Model:
     entry: Entry
     runner: Runner  # on the CPU
     identity: Hashable
+    is_spoiled: bool = False  # building another setting has changed it
 
     @property
     def held(self) -> object:
@@ -92,7 +98,7 @@ class Model:
             ran = self._pass(self.runner, _AS_IT_IS, Watcher())
             if randomness.fingerprint(_CPU) == before:
                 return ran
-            return self._pass(self.runner, _AS_IT_IS, Watcher(asks_for_draws=True))
+            return self._pass(self.runner, _AS_IT_IS, Watcher(looks_for_draws=True))
 
         return self.kept("cpu", cpu_device(), work, progress)
 
@@ -142,6 +148,8 @@ class Model:
         """A real GPU is asked every time, so that "Measure again" measures."""
 
         def retold() -> T:
+            if self.is_spoiled:
+                raise InputError("Another setting changed this model meanwhile. Reload the page.")
             try:
                 with torch.no_grad():
                     return work()
@@ -153,7 +161,7 @@ class Model:
         return kept((self.identity, name, device), retold, progress, pauses=True)
 
     def _pass(self, runner: Runner, arithmetic: Arithmetic, watcher: Watcher) -> Pass:
-        device = runner.device
+        device, watcher.real_tokens = runner.device, real_tokens(runner.inputs.kwargs)
         ran = runner.run(
             arithmetic.flags,
             watcher.start,
@@ -170,13 +178,17 @@ class Model:
                 "fewer samples, or return a part of its output."
             )
         notes = ran.trace, watcher.events, watcher.sampled, watcher.random_layers
-        return Pass(ran.value, name, tensors[name], *notes, self._metric_of(watcher))
+        output = with_masks_infinite(watcher.without_padding(tensors[name]))
+        return Pass(ran.value, name, tensors[name].shape, output, *notes, self._metric_of(watcher))
 
     def _metric_of(self, watcher: Watcher) -> float | str | None:
         if not (self.entry.metric and watcher.keeps_output):
             return None
         try:
             with blamed_on(self.entry.file, "The metric failed"):
-                return float(self.entry.metric(watcher.output))
+                value = float(self.entry.metric(watcher.output))
         except InputError as error:
             return str(error)
+        return (
+            value if math.isfinite(value) else f"The metric gave {number(value)}, and is ignored."
+        )

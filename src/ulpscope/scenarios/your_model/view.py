@@ -130,7 +130,8 @@ def _choose_layer(page: Page[Any], layers: pd.DataFrame, name: str) -> None:
     chart = layer_errors(layers, name, page.device.series_name)
     page.chart(chart, "layers", on_click=lambda mark: choose(names[int(mark["position"]) - 1]))
     st.caption(f"Each error is taken from up to {MOST_SAMPLED:,} outputs, picked at random.")
-    labels = {x: f"{at}. {x}{' (TF32)' if x in marked else ''}" for at, x in enumerate(names, 1)}
+    remarks = dict.fromkeys(marked, ", used TF32")
+    labels = {x: f"{x} (number {at}{remarks.get(x, '')})" for at, x in enumerate(names, 1)}
     st.selectbox(
         "Layer", names, names.index(name), labels.__getitem__, **bound("layer", name, choose)
     )
@@ -161,7 +162,7 @@ def _arithmetics(page: Page[Any]) -> None:
     detail = page.detail("arithmetics", replace(page.params, arithmetic="defaults", layer=""))
     if not detail:
         return
-    table, predictions = detail.tables["arithmetics"], detail.metrics["predictions"]
+    table, predictions = detail.tables["table"], detail.metrics["predictions"]
     columns = {
         "Arithmetic": [ARITHMETICS[name].label for name in table["arithmetic"]],
         "The outputs are": table["error"].map(right_to),

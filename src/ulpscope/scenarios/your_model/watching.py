@@ -1,5 +1,7 @@
 """What is noted as a forward pass goes through a model's layers."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -8,26 +10,33 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ulpscope.analysis.limits import MASK
 from ulpscope.nested import named_tensors
 from ulpscope.ops.dot.call import DotCall
-from ulpscope.torch_internals import unseen_by_functions, unseen_by_modes
+from ulpscope.torch_internals import in_functional_transform, unseen_by_functions, unseen_by_modes
 from ulpscope.traces.events import Boundary, Event, ModuleCall, Trace
 from ulpscope.traces.modules import Keeper
 from ulpscope.traces.values import copied, is_narrow
 
 MOST_SAMPLED = 4096  # of each layer's outputs
+_LARGEST_BESIDE_A_MASK = 1000  # beside larger values, a low one may be an ordinary output
 
 
 @dataclass
 class Watcher(Keeper):
-    asks_for_draws: bool = False
+    looks_for_draws: bool = False
     keeps_output: bool = False
     events: dict[ModuleCall, list[Event]] = field(default_factory=dict)  # of each layer's own code
     sampled: dict[ModuleCall, Tensor] = field(default_factory=dict)  # in the order that they end
     random_layers: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)  # of the tensors that the model returned
     output: Any = None
+    real_tokens: Tensor | None = None  # by sample and position, if the input has padding
     _seen: int = 0
+
+    @property
+    def asks_for_draws(self) -> bool:  # type: ignore[override]
+        return self.looks_for_draws and not in_functional_transform()
 
     def start(self, trace: Trace) -> "Watcher":
         """A run that fails in one way may be made again in another."""
@@ -42,16 +51,39 @@ class Watcher(Keeper):
         self._seen = len(self.trace.events)
         if drew_random:
             self.random_layers.append(layer.name)
-        if not boundary.leaving:
+        if not boundary.leaving or in_functional_transform():  # vmap's tensors can't be kept
             return
         with unseen_by_functions(), unseen_by_modes():
             tensors = {name: x for name, x in named_tensors(value).items() if not x.is_nested}
             if (name := main_output(tensors)) is not None:
-                places = _places(tensors[name].numel()).to(tensors[name].device)
-                self.sampled[layer] = tensors[name].detach().take(places).cpu()
+                values = self.without_padding(tensors[name].detach())
+                places = _places(values.numel()).to(values.device)
+                self.sampled[layer] = with_masks_infinite(values.take(places).cpu())
             if not layer.name:
                 self.names = [*tensors]
                 self.output = copied(value, _for_a_metric) if self.keeps_output else None
+
+    def without_padding(self, values: Tensor) -> Tensor:
+        """Nobody reads a padded position, and some hold values that have no right digit."""
+        if self.real_tokens is None or values.shape[:2] != self.real_tokens.shape:
+            return values
+        return values[self.real_tokens.to(values.device)]
+
+
+def real_tokens(keywords: Mapping[str, Any]) -> Tensor | None:
+    """By the names that Hugging Face's models use."""
+    has_decoder = any(name.startswith("decoder_") for name in keywords)
+    mask = keywords.get("decoder_attention_mask" if has_decoder else "attention_mask")
+    has_padding = isinstance(mask, Tensor) and mask.ndim == 2 and mask.any() and not mask.all()
+    return torch.as_tensor(mask).bool() if has_padding else None
+
+
+def with_masks_infinite(values: Tensor) -> Tensor:
+    """A score that is ruled out by a number such as -1e9 must not count as a typical size."""
+    is_low = values <= MASK
+    if is_low.any() and not is_low.all() and values[~is_low].abs().max() < _LARGEST_BESIDE_A_MASK:
+        return values.masked_fill(is_low, -math.inf)
+    return values
 
 
 def main_output(tensors: dict[str, Tensor]) -> str | None:
