@@ -319,6 +319,7 @@ def test_predictions_are_counted_only_along_classes(write_model, returned, predi
     write_model(f"{returned}, torch.randn(4, 16, 256)")
     found = run("arithmetics")
     assert found.metrics["predictions"] == predictions
+    assert (f"of {predictions} top-1 predictions" in run().finding) == bool(predictions)
     assert ("assumes" in found.finding) == bool(predictions)
 
 

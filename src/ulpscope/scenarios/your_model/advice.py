@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
-from torch import Tensor, nn
 
 from ulpscope.analysis.measures import relative_l2
 from ulpscope.lab import Device, Progress, Result, Steps, weakest
@@ -20,7 +19,8 @@ from ulpscope.scenarios.your_model.experiment import (
     three_passes,
     unseen_tf32,
 )
-from ulpscope.scenarios.your_model.passes import ARITHMETICS, Pass
+from ulpscope.scenarios.your_model.passes import ARITHMETICS
+from ulpscope.scenarios.your_model.predictions import count_changed, gives_scores
 from ulpscope.service.faults import RunError
 from ulpscope.text import counted, listed, number, quoted_names, right_to
 
@@ -43,7 +43,7 @@ class Outcome:
 
 def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     model, cpu, exact, shown = yield from three_passes(entry, params, device)
-    predictions = _predictions(exact.output) if _gives_scores(cpu, model.runner.model) else None
+    count = exact.output[..., 0].numel() if gives_scores(cpu, model.runner.model) else 0
     outcomes, rows, sources, notes = {}, [], [], []
     for done, (name, arithmetic) in enumerate(ARITHMETICS.items()):
         progress, timing = Progress(done / len(ARITHMETICS), arithmetic.label), None
@@ -60,7 +60,7 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
         output = same_shape(ran.output, exact)
         outcomes[name] = found = Outcome(
             math.inf if output.isnan().any() else relative_l2(output, exact.output),
-            None if predictions is None else int((_predictions(output) != predictions).sum()),
+            count_changed(output, exact.output) if count else None,
             ran.metric if isinstance(ran.metric, float) else None,
             timing.seconds if timing else None,
             tf32_use(ran.trace, device),
@@ -76,7 +76,7 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
             notes.append(BUSY_NOTE)
         if name == "float32" and (halves := half_formats(ran)):
             notes.append(f"The model itself computes in {listed(halves)}, even in the first row.")
-    count, samples = 0 if predictions is None else predictions.numel(), batch_size(model, shown)
+    samples = batch_size(model, shown)
     failed = yield from failed_checks(model, params, device, cpu, exact, shown)
     if any(check.name == "independent-samples" for check in failed):
         samples = 1
@@ -99,23 +99,6 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
         {"table": pd.DataFrame(rows, columns=columns), "advice": pd.DataFrame({"text": [finding]})},
         notes=tuple(dict.fromkeys(notes)),
     )
-
-
-def _gives_scores(ran: Pass, model: nn.Module) -> bool:
-    """Whether the output's last dimension holds a score for each class."""
-    if len(ran.shape) not in (2, 3) or ran.shape[-1] < 2:
-        return False
-    modules = dict(model.named_modules())
-    authors = [modules.get(x.module or "") for x in ran.trace.events if "softmax" not in x.name]
-    widths = [each.out_features if isinstance(each, nn.Linear) else None for each in authors]
-    if ran.name == "logits":  # a loss may follow their Linear, and a conv puts the classes first
-        return len(ran.shape) == 2 or [*filter(None, widths)][-1:] == [ran.shape[-1]]
-    return widths[-1:] == [ran.shape[-1]]
-
-
-def _predictions(scores: Tensor) -> Tensor:
-    """A row with a NaN predicts nothing."""
-    return scores.argmax(-1).masked_fill(scores.isnan().any(-1), -1)
 
 
 def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device: Device) -> str:

@@ -25,6 +25,7 @@ from ulpscope.lab.phrases import TF32_IN_BRIEF
 from ulpscope.scenarios.your_model.building import built
 from ulpscope.scenarios.your_model.catalog import Entry
 from ulpscope.scenarios.your_model.passes import ARITHMETICS, Model, Pass
+from ulpscope.scenarios.your_model.predictions import count_changed, gives_scores
 from ulpscope.scenarios.your_model.watching import largest_product
 from ulpscope.text import counted, listed, quoted_names, right_to
 from ulpscope.traces.events import Event
@@ -65,6 +66,10 @@ def experiment(entry: Entry, params: Any, device: Device) -> Steps[Result]:
         *(f"A check failed. {check.text}" for check in failed),
         f"{both_sides(rows)} {_cause(ran, use, int(layers['used_tf32'].sum()), params, device)}",
     ]
+    if gives_scores(cpu, model.runner.model):
+        changed = count_changed(ran.output, exact.output) or "None"
+        total = counted(exact.output[..., 0].numel(), "top-1 prediction")
+        sentences[-1] += f" {changed} of {total} changed."
     if cpu.random_layers:
         sentences[-1] = "Each run draws its own random numbers, so these errors are not rounding."
     if ran.output.shape != ran.shape:
@@ -100,11 +105,9 @@ def both_sides(rows: list[Row]) -> str:
     if rows[1].name != "GPU":
         again = "" if cpu == device else f" With the chosen arithmetic, it is {device}."
         return f"The CPU is {cpu}.{again}"
-    return (
-        f"Both the CPU and the GPU are {cpu}."
-        if cpu == device
-        else (f"The CPU is {cpu}, and the GPU is {device}.")
-    )
+    if cpu == device:
+        return f"Both the CPU and the GPU are {cpu}."
+    return f"The CPU is {cpu}, and the GPU is {device}."
 
 
 def same_shape(output: Tensor, exact: Pass) -> Tensor:
