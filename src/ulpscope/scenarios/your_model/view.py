@@ -155,7 +155,7 @@ def _follow(
 ) -> Steps[Followed]:
     event = yield from layers_call(entry, params, device)
     assert event is not None
-    return (yield from follow_event(device, event, index, params.layer))
+    return (yield from follow_event(device, event, index, f"Layer {params.layer}"))
 
 
 def _arithmetics(page: Page[Any]) -> None:
