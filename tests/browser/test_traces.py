@@ -4,9 +4,11 @@ import pytest
 
 from tests.browser.controls import unfold, wait_for_new_chart
 from tests.browser.harness import CHART, FAILURES, ROOT, settle
-from tests.browser.test_diagnose import finding, upload
 
 expect = pytest.importorskip("playwright.sync_api").expect
+
+from tests.browser.test_diagnose import finding, upload  # noqa: E402
+
 pytestmark = pytest.mark.browser
 
 A, B = ((ROOT / f"tests/data/{side}_v1.trace").read_bytes() for side in "ab")

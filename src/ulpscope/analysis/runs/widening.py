@@ -38,8 +38,15 @@ class InFloat64(TorchFunctionMode):
             return _widened(result) if isinstance(result, torch.dtype) else result
         if name == "embedding":  # it only picks rows, so the whole table need not be widened
             return _widened(func(*args, **kwargs))
+        if func is torch.conv2d and args and args[0].ndim == 4:
+            func = _conv2d_by_sample
         cast = _in_float32 if _ONLY_IN_FLOAT32.search(str(func)) else _widened
         return _called_on_copies(cast, func, name, args, kwargs)
+
+
+def _conv2d_by_sample(batch: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """In float64, PyTorch unfolds a whole batch at once. That is slower, and takes much memory."""
+    return torch.cat([torch.conv2d(sample, *args, **kwargs) for sample in batch.split(1)])
 
 
 def _called_on_copies(

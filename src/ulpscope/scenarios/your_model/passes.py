@@ -94,10 +94,12 @@ class Model:
 
     def on_cpu(self, progress: Progress) -> Steps[Pass]:
         def work() -> Pass:
-            before = randomness.fingerprint(_CPU)
-            ran = self._pass(self.runner, _AS_IT_IS, Watcher())
-            if randomness.fingerprint(_CPU) == before:
-                return ran
+            """Finding which layer drew random numbers is slow, so first see whether any did."""
+            with randomness.preserved(_CPU):
+                before = randomness.fingerprint(_CPU)
+                ran = self._pass(self.runner, _AS_IT_IS, Watcher())
+                if randomness.fingerprint(_CPU) == before:
+                    return ran
             return self._pass(self.runner, _AS_IT_IS, Watcher(looks_for_draws=True))
 
         return self.kept("cpu", cpu_device(), work, progress)
