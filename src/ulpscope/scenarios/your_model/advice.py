@@ -158,7 +158,7 @@ def _effects(off: Outcome, on: Outcome, predictions: int) -> tuple[bool | None, 
         unharmed.append(before == after)
         move = f"goes from {before} to {after}"
         if before == after:
-            move = f"stays at {after}, to {METRIC_DIGITS} digits"
+            move = f"stays at {after} (to {METRIC_DIGITS} digits)"
         effects.append(f"your metric {move}")
     if not unharmed or not math.isfinite(on.error):
         return None, [f"the outputs are {right_to(on.error)}"]
