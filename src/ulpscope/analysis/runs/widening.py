@@ -46,7 +46,7 @@ class InFloat64(TorchFunctionMode):
 
 def _conv2d_by_sample(batch: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """In float64, PyTorch unfolds a whole batch at once. That is slower, and takes much memory."""
-    return torch.cat([torch.conv2d(sample, *args, **kwargs) for sample in batch.split(1)])
+    return torch.cat([torch.conv2d(sample, *args, **kwargs) for sample in torch.split(batch, 1)])
 
 
 def _called_on_copies(
