@@ -166,7 +166,7 @@ def test_a_dynamically_quantised_model_is_diagnosed(make):
 
 
 @pytest.mark.filterwarnings("ignore:ulpscope")
-def test_a_function_may_reach_its_model_through_a_weak_proxy():
+def test_a_function_may_reach_its_model_through_a_weak_proxy(alone):
     model = nn.BatchNorm1d(3)
     proxy = weakref.proxy(model)
     trace(lambda x: proxy(x), torch.randn(4, 3))

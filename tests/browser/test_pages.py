@@ -16,6 +16,7 @@ SLIDES = built_in().slides
 CLICKED = {
     "training_drift": "Same weights",
     "language_model": "In float32",
+    "your_model": "Apply the fix",
     "diagnose": "A planted bug",
     "tour": "Next →",
 }

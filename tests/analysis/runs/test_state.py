@@ -59,12 +59,6 @@ SETTINGS = {
 }
 
 
-@pytest.fixture
-def alone(monkeypatch):
-    """Earlier tests may have left threads behind, such as the app's worker."""
-    monkeypatch.setattr(bystanders, "_is_working_alone", lambda: True)
-
-
 def training():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.BatchNorm1d(WIDTH)).eval()
