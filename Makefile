@@ -5,9 +5,11 @@ LOWEST_VENV ?= build/lowest
 
 # Each worker needs about 2 GB. A file's tests stay in one worker, and so share their fixtures.
 PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=loadfile
-# test-quick leaves out the app, the emulated operations, and the files that start another Python.
+# test-quick leaves out the app, the emulated operations, the floors of training runs, and the files
+# that start another Python or load Transformers.
 SLOW = $(addprefix tests/,browser charts invariance load ops scenarios service ui) \
-	$(shell grep -rl --include='test_*.py' 'import subprocess' tests)
+	tests/analysis/noise/test_training.py \
+	$(shell grep -rl --include='test_*.py' -e 'import subprocess' -e '"transformers"' tests)
 
 .PHONY: run test test-quick test-lowest lint
 
