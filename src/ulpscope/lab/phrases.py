@@ -5,3 +5,4 @@ LAST_BITS_ESTIMATED = (
     "**The last bits here are estimates.** This GPU's order of adding is assumed, so outputs that "
     "are equal here may differ on the real one."
 )
+WHAT_DIGITS_MEAN = "3 digits: off by up to 0.1% of a typical output. The exact answer is float64's."

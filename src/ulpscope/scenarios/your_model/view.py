@@ -12,6 +12,7 @@ import streamlit as st
 from ulpscope.fixes import TF32_OFF
 from ulpscope.lab import Device, Fix, Result, Steps, Story
 from ulpscope.lab.following import Followed, follow_event
+from ulpscope.lab.phrases import WHAT_DIGITS_MEAN
 from ulpscope.scenarios.your_model import offered_models, scenario_for
 from ulpscope.scenarios.your_model.advice import METRIC_DIGITS
 from ulpscope.scenarios.your_model.catalog import EXAMPLES, Entry, read_models
@@ -30,7 +31,6 @@ from ulpscope.ui.follow.section import follow_section
 from ulpscope.ui.view import Page, Section, View
 
 _KEY_CONTROLS = 3  # that fit beside the chart
-_DIGITS = "3 digits: off by up to 0.1% of a typical output. The exact answer is float64's."
 _AUTOCAST_OFF = f"# Remove torch.autocast, and then:\n{TF32_OFF}"
 _NO_AUTOCAST = Fix(
     {"arithmetic": "float32"},
@@ -84,7 +84,7 @@ def _main(page: Page[Any]) -> None:
     plain.paragraph(f"All {outputs} of {page.params.model}, against the exact answer.", "key")
     page.chart(distribution_chart(page.result.tables), page.scenario.name)
     if not page.presenting:
-        st.caption(_DIGITS)
+        st.caption(WHAT_DIGITS_MEAN)
 
 
 def _layers(entry: Entry, page: Page[Any]) -> None:

@@ -15,6 +15,7 @@ from ulpscope.devices.base import Device
 from ulpscope.lab.distribution import counted_in
 from ulpscope.lab.following import Followed, follow_runs
 from ulpscope.lab.links import FOLLOWED_KEYS
+from ulpscope.lab.phrases import WHAT_DIGITS_MEAN
 from ulpscope.lab.scenario import Result
 from ulpscope.steps import Steps
 from ulpscope.text import counted
@@ -58,9 +59,7 @@ def show_distribution(page: Page[Any], whose: str = "All") -> None:
     chart: Any = load_view(page.scenario.name).chart(page.result, page.params)
     page.chart(chart, page.scenario.name, on_click=follow_click)
     if not page.presenting:
-        st.caption(
-            "3 digits: off by up to 0.1% of a typical output. The exact answer is float64's."
-        )
+        st.caption(WHAT_DIGITS_MEAN)
 
 
 def follow_section(
