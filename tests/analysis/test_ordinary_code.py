@@ -257,6 +257,26 @@ def test_an_alias_that_converting_the_weights_breaks_is_no_sure_fault(edit):
     assert not diagnose(model, torch.randn(12, 8), device="cpu").certain
 
 
+@pytest.mark.parametrize("written", [0, 1], ids=["input", "weight"])
+@pytest.mark.parametrize(
+    "alias_of",
+    [lambda x: x[:10], lambda x: x.numpy()[9::-1], lambda x: x.detach().view(100, 10)[0]],
+    ids=["view", "array", "detached"],
+)
+def test_a_write_through_an_earlier_alias_reaches_the_float64_run(written, alias_of):
+    x, weight = tensors = [torch.rand(1000) + 1 for _ in range(2)]
+    alias = alias_of(tensors[written])
+
+    def masked_sum(x):
+        alias[:] = 0
+        return (x * weight).sum()
+
+    floor = noise(masked_sum, x)
+    floor.check((x * weight)[10:].sum())
+    assert compare(floor.output, (x * weight).sum(), noise=floor).verdict == "not-rounding"
+    assert diagnose(masked_sum, x, device="cpu").verdict == "identical"
+
+
 @pytest.mark.parametrize("is_used", [False, True])
 @pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
 def test_a_step_with_a_grad_scaler_has_a_float64_form(kind, is_used):

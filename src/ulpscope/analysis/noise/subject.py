@@ -35,11 +35,10 @@ class Subject:
         """Raises `InputError` if the function fails, as it may where it has no float64 form."""
         as_on_cuda = partial(autocast.without_a_gpu, self.autocast)
         setup = Setup(
-            placement=Placement(dtype=torch.float64 if in_float64 else None),
+            placement=Placement(dtype=torch.float64, widens=True) if in_float64 else Placement(),
             survey=self._survey,
             autocast=as_on_cuda if disturbance and self.device.type == "cpu" else nullcontext,
             draws_on=self._generators,
-            widens=in_float64,
             may_compile=False,
             reports_writes=bool(disturbance),
         )

@@ -1,9 +1,11 @@
 """Giving a run's tensors another device or dtype, in place, until a snapshot is restored."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
@@ -23,6 +25,7 @@ class Placement:
     device: torch.device | None = None
     dtype: torch.dtype | None = None
     for_function: "Placement | None" = None  # if it is not that of the inputs
+    widens: bool = False  # every operation also runs in float64, whatever its operands' dtype
 
     def apply(
         self, snapshot: Snapshot, inputs: list[Any], changes: Callable[[], object]
@@ -34,6 +37,8 @@ class Placement:
         if self.device and self.device.type != "cpu":
             for key in _staying_on_the_cpu(snapshot, inputs):
                 placements[key] = Placement(dtype=self.dtype)
+        if self.widens:  # a converted copy would miss what is written through another view
+            placements |= dict.fromkeys(map(id, _sharing_memory(snapshot)), Placement(self.device))
         stand_ins = {
             id(x): placements[id(x)].copy_of(x) for x in tensors if self._needs_stand_in(x)
         }
@@ -98,6 +103,18 @@ class Placement:
         values.requires_grad_(tensor.requires_grad)
         with torch.enable_grad():  # unlike a leaf, the copy of a result may be written to in place
             return values if tensor.is_leaf else values.clone()
+
+
+def _sharing_memory(snapshot: Snapshot) -> Iterator[Tensor]:
+    """The tensors whose memory is also another tensor's, or an array's."""
+    tensors = [x for x in snapshot.all_of(Tensor) if has_plain_storage(x)]
+    users = Counter(x.untyped_storage() for x in tensors)
+    arrays = [(x.ctypes.data, x.ctypes.data + x.nbytes) for x in snapshot.all_of(np.ndarray)]
+    for tensor in tensors:
+        storage = tensor.untyped_storage()
+        start, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+        if users[storage] > 1 or any(low < end and start < high for low, high in arrays):
+            yield tensor
 
 
 def _staying_on_the_cpu(snapshot: Snapshot, inputs: object) -> set[int]:

@@ -94,11 +94,10 @@ class Runner:
         assumed = partial(cuda_autocast, self.assumed_autocast)
         place = self.device.torch_device
         return Setup(
-            placement=Placement(place, self.dtype, Placement(place) if widens else None),
+            placement=Placement(place, self.dtype, Placement(place) if widens else None, widens),
             survey=self.survey,
             changes=self._edit,
             autocast=assumed if self.heeds_autocast else autocast.ignored,
-            widens=widens,
             may_compile=False,
             **options,
         )

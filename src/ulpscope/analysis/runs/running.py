@@ -54,7 +54,6 @@ class Setup:
     autocast: Callable[[], AbstractContextManager[object]] = nullcontext
     # The generators of the CPU and of this device are put back. With None, their draws go on.
     draws_on: torch.device | None = None
-    widens: bool = False  # every operation to float64
     may_compile: bool = True
     reports_writes: bool = False  # the function enters a dispatch mode that does so
     is_timed: bool = False
@@ -112,7 +111,7 @@ class Run:
 
     def call(self, function: Callable[..., Any], where: str) -> Any:
         """Call it with the inputs. `where` completes an error's "model failed"."""
-        widening = InFloat64(self.trace) if self.setup.widens else nullcontext()
+        widening = InFloat64(self.trace) if self.setup.placement.widens else nullcontext()
         with blamed(where), self.setup.autocast(), widening:
             return function(*self.inputs.args, **self.inputs.kwargs)
 
