@@ -1,5 +1,6 @@
 """A team's file of models, small enough for tests."""
 
+import sys
 from typing import Literal
 
 import torch
@@ -8,7 +9,6 @@ from torch import nn
 import ulpscope
 
 LABELS = torch.arange(16) % 10
-BUILDS = []
 
 
 def network(dropout=0.0):
@@ -34,7 +34,7 @@ def accuracy(scores):
 @ulpscope.scenario(metric=accuracy)
 def classifier(batch: Literal[1, 2, 16] = 2, channels_last: bool = False):
     """Our *classifier*, <b>on</b> [random](https://example.com) images."""
-    BUILDS.append((batch, channels_last))
+    print("Building", batch, channels_last, file=sys.stderr)
     layout = torch.channels_last if channels_last else torch.contiguous_format
     return network().eval(), images(batch).contiguous(memory_format=layout)
 

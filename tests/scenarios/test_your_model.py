@@ -166,12 +166,10 @@ def test_a_failed_check_comes_first_and_no_advice_rests_on_dropout():
     assert not run("batch", model="in_training").tables
 
 
-def test_a_model_is_built_once_for_each_setting_and_no_run_changes_it():
-    builds = offered_models()["classifier"].function.__globals__["BUILDS"]
-    builds.clear()
+def test_a_model_is_built_once_for_each_setting_and_no_run_changes_it(capsys):
     for detail, values in ((None, {}), ("batch", {}), (None, {"batch": 1}), (None, {"layer": "0"})):
         run(detail, **values)
-    assert builds == [(2, False), (1, False)]
+    assert capsys.readouterr().err == "Building 2 False\nBuilding 1 False\n"
     entry, scenario = offered_models()["in_training"], load_scenario("your-model", IN_TRAINING)
     run("arithmetics", **IN_TRAINING)
     norm = finish(built(entry, scenario.params())).runner.model[1]
@@ -253,22 +251,111 @@ def test_a_square_matrix_is_neither_a_batch_nor_scores(write_model):
     assert found.metrics["predictions"] == 0
 
 
-@pytest.mark.parametrize("returned", ["NET", "lambda x: NET(x)"])
-def test_a_setting_that_changes_a_shared_model_spoils_no_other(write_models, returned):
-    write_models(f"""
-        NET = nn.Linear(64, 8)
+SHARED_CHANGES = {
+    "weights": "net.load_state_dict({k: 2 * x for k, x in net.state_dict().items()})",
+    "data": "net[0].weight.data[1:].neg_()",
+    "numpy": "net[0].weight.detach().numpy()[0] += 1",
+    "dtype": "net.bfloat16().float()",
+    "layer": "net[1] = nn.Tanh()",
+    "hook": "net.register_forward_hook(lambda *args: args[2] * 3)",
+    "input": "IMAGES.mul_(2)",
+    "label": "globals().update(OFFSET=OFFSET + 1)",
+    "generator": "torch.rand(1, generator=DRAWS)",
+}
 
-        @ulpscope.scenario
+
+@pytest.mark.parametrize("change", SHARED_CHANGES)
+@pytest.mark.parametrize("returned", ["net", "lambda x: net(x)"])
+@pytest.mark.parametrize("shared", ["NET", "cached()"])
+def test_no_setting_sees_what_another_did_to_a_shared_object(
+    write_models, shared, returned, change
+):
+    text = f"""
+        import functools
+
+        def network():
+            torch.manual_seed(1)
+            return nn.Sequential(nn.Linear(256, 256), nn.ReLU())
+
+        NET, cached, OFFSET = network(), functools.cache(network), 0
+        IMAGES, DRAWS = torch.randn(100, 256), torch.Generator().manual_seed(2)
+
+        @ulpscope.scenario(metric=lambda output: output.sum() + OFFSET)
+        def ours(changed: bool):
+            net, x = {shared}, IMAGES[:50]
+            if changed:
+                {SHARED_CHANGES[change]}
+            return {returned}, x[: torch.randint(1, 50, (), generator=DRAWS)]
+    """
+    wanted = {}
+    for changed in (False, True):  # each in a fresh copy of the file, as if in its own process
+        names = {}
+        exec(HEAD + textwrap.dedent(text), names)
+        model, x = names["ours"](changed)
+        wanted[changed] = pytest.approx(model(x).sum().item() + names["OFFSET"], 1e-6)
+    assert wanted[False] != wanted[True].expected
+
+    write_models(text)
+    for changed in (True, False):
+        run(device="cpu", changed=changed)
+    for changed in (True, False):
+        assert run("arithmetics", "cpu", changed=changed).metrics["tf32_metric"] == wanted[changed]
+
+
+def test_a_model_from_a_librarys_own_store_keeps_its_weights(write_models, monkeypatch):
+    monkeypatch.setattr(torch, "our_network", torch.nn.Linear(200, 100), raising=False)
+    write_models("""
+        @ulpscope.scenario(metric=lambda output: output.mean())
         def ours(checkpoint: Literal[1, 2]):
-            torch.manual_seed(checkpoint)
-            NET.load_state_dict(nn.Linear(64, 8).state_dict())
-            return {returned}, torch.randn(4, 64)
+            nn.init.constant_(torch.our_network.weight, checkpoint)
+            nn.init.zeros_(torch.our_network.bias)
+            return torch.our_network, torch.ones(2, 200)
     """)
-    run(checkpoint=1)
-    run(checkpoint=2)
-    again = run(checkpoint=1, arithmetic="float32").metrics
-    assert again["gpu_error"] < 1e-5
-    assert not again["failed_checks"]
+    for checkpoint in (1, 2):
+        run(device="cpu", checkpoint=checkpoint)
+    for checkpoint in (1, 2):
+        found = run("arithmetics", "cpu", checkpoint=checkpoint)
+        assert found.metrics["tf32_metric"] == 200 * checkpoint
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "made",
+    ["torch.jit.script(net)", "torch.jit.trace(net, x)", "torch.export.export(net, (x,)).module()"],
+)
+def test_a_function_may_convert_its_model(write_models, made):
+    write_models(f"""
+        @ulpscope.scenario
+        def ours():
+            net, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh()).eval(), torch.randn(1, 8)
+            return {made}, x
+    """)
+    assert 0 < run().metrics["gpu_error"] < 1e-6
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_runs_once_for_all_sections_and_again_when_asked(write_models, capsys):
+    write_models("""
+        @ulpscope.scenario
+        def ours():
+            net = nn.Sequential(nn.Linear(8, 8), nn.Tanh())
+            net.register_forward_hook(lambda _, args, y: print("ran" * y.is_cuda, end=""))
+            return net, torch.randn(4, 8)
+    """)
+    for detail, passes_made in ((None, 2), ("layer", 0), ("batch", 1), ("batch", 0), (None, 2)):
+        run(detail, "cuda", layer="1")
+        assert capsys.readouterr().out.count("ran") == passes_made
+
+
+def test_a_metric_that_is_not_finite_is_ignored(write_models):
+    write_models("""
+        @ulpscope.scenario(metric=lambda output: (-output.abs()).log().mean())
+        def ours():
+            return nn.Linear(8, 3), torch.ones(2, 8)
+    """)
+    found = run("arithmetics")
+    assert "NaN" in found.notes[0]
+    assert found.tables["table"]["metric"].isna().all()
 
 
 @pytest.mark.parametrize("mask", ["-1e9", "-1e4", "torch.finfo(y.dtype).min", "-torch.inf"])
@@ -319,7 +406,7 @@ def test_predictions_are_counted_only_along_classes(write_model, returned, predi
     write_model(f"{returned}, torch.randn(4, 16, 256)")
     found = run("arithmetics")
     assert found.metrics["predictions"] == predictions
-    assert (f"of {predictions} top-1 predictions" in run().finding) == bool(predictions)
+    assert (f"scores, none of {predictions} predictions" in run().finding) == bool(predictions)
     assert ("assumes" in found.finding) == bool(predictions)
 
 
@@ -435,6 +522,6 @@ ON = replace(OFF, error=3e-4, tf32=Tf32Use(True))
 def test_the_advice_follows_from_the_table(off, on, start, evidence):
     on = replace(ON, **on)
     outcomes = {"float32": replace(OFF, **off), "defaults": on, "tf32": on}
-    said = advice(outcomes, 24, 24, open_device("h100"))
+    said = advice(outcomes, 24, 24, open_device("h100"), are_logits=True)
     assert said.startswith(start)
     assert evidence in said

@@ -6,9 +6,7 @@ from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import torch
 from cachetools import LRUCache
 
 
@@ -26,7 +24,7 @@ class Cache(LRUCache[Hashable, Any]):
 
 def bytes_kept_by(value: Any) -> int:
     """Roughly the bytes that `value` keeps alive, counting the arrays and tables inside it."""
-    if isinstance(value, np.ndarray | torch.Tensor):
+    if hasattr(value, "nbytes"):  # an array, a tensor, or whatever else knows its own size
         return int(value.nbytes)
     if isinstance(value, pd.DataFrame):
         return value.size * 16  # between a float and a short label; asking pandas takes 1 ms

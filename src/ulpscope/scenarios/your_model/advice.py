@@ -8,22 +8,17 @@ import pandas as pd
 
 from ulpscope.analysis.measures import relative_l2
 from ulpscope.lab import Device, Progress, Result, Steps, weakest
-from ulpscope.lab.guesses import Tf32Use, tf32_use
+from ulpscope.lab.guesses import Tf32Use
 from ulpscope.lab.timings import BUSY_NOTE, CLEARLY_FASTER
-from ulpscope.scenarios.your_model.batch import batch_size
 from ulpscope.scenarios.your_model.catalog import Entry
-from ulpscope.scenarios.your_model.experiment import (
-    failed_checks,
-    half_formats,
-    same_shape,
-    three_passes,
-    unseen_tf32,
-)
+from ulpscope.scenarios.your_model.experiment import half_formats, same_shape, unseen_tf32
 from ulpscope.scenarios.your_model.passes import ARITHMETICS
-from ulpscope.scenarios.your_model.predictions import count_changed, gives_scores
+from ulpscope.scenarios.your_model.predictions import count_changed
+from ulpscope.scenarios.your_model.study import studied
 from ulpscope.service.faults import RunError
 from ulpscope.text import counted, listed, number, quoted_names, right_to
 
+_FIGURES = ("error", "changed", "metric", "seconds")
 METRIC_DIGITS = 4  # a metric is shown, and compared, to this many
 # If a fault touches 3 in n samples, then n samples show it 19 times out of 20.
 _RULE_OF_THREE = 3
@@ -42,9 +37,9 @@ class Outcome:
 
 
 def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Result]:
-    model, cpu, exact, shown = yield from three_passes(entry, params, device)
-    count = exact.output[..., 0].numel() if gives_scores(cpu, model.runner.model) else 0
-    outcomes, rows, sources, notes = {}, [], [], []
+    study = yield from studied(entry, params, device)
+    model, cpu, exact = study.model, study.cpu, study.exact
+    outcomes, sources, notes = {}, [], []
     for done, (name, arithmetic) in enumerate(ARITHMETICS.items()):
         progress, timing = Progress(done / len(ARITHMETICS), arithmetic.label), None
         try:
@@ -58,50 +53,49 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
             continue
         yield progress
         output = same_shape(ran.output, exact)
-        outcomes[name] = found = Outcome(
+        outcomes[name] = Outcome(
             math.inf if output.isnan().any() else relative_l2(output, exact.output),
-            count_changed(output, exact.output) if count else None,
+            count_changed(output, exact.output) if cpu.predictions else None,
             ran.metric if isinstance(ran.metric, float) else None,
             timing.seconds if timing else None,
-            tf32_use(ran.trace, device),
+            ran.tf32,
             unseen_tf32(ran, name, device),
         )
         sources.append(ran.trace.provenance)
-        rows.append(
-            (name, found.error, found.changed, found.metric, found.seconds, str(sources[-1].source))
-        )
         if isinstance(ran.metric, str):
             notes.append(ran.metric)
         if timing and timing.busy:
             notes.append(BUSY_NOTE)
         if name == "float32" and (halves := half_formats(ran)):
             notes.append(f"The model itself computes in {listed(halves)}, even in the first row.")
-    samples = batch_size(model, shown)
-    failed = yield from failed_checks(model, params, device, cpu, exact, shown)
-    if any(check.name == "independent-samples" for check in failed):
-        samples = 1
+
+    do_samples_mix = any(check.name == "independent-samples" for check in study.failed)
+    samples = 1 if do_samples_mix else cpu.samples
     finding = "Can't tell: the model draws random numbers, which hide what rounding does."
     if not cpu.random_layers:
-        finding = advice(outcomes, count, samples, device)
-    if " prediction" in finding and cpu.name != "logits":
-        finding += f" It assumes that each row's {cpu.shape[-1]:,} outputs are scores for classes."
-    columns = ["arithmetic", "error", "changed", "metric", "seconds", "source"]
+        finding = advice(outcomes, cpu.predictions, samples, device, cpu.name == "logits")
+    rows = {name: {x: getattr(each, x) for x in _FIGURES} for name, each in outcomes.items()}
     figures = {
-        f"{row[0]}_{column}": value
-        for row in rows
-        for column, value in zip(columns[1:-1], row[1:-1], strict=True)
+        f"{name}_{column}": value
+        for name, row in rows.items()
+        for column, value in row.items()
         if value is not None
     }
+    table = pd.DataFrame({"arithmetic": name, **row} for name, row in rows.items())
+    table["source"] = [str(each.source) for each in sources]
     return Result(
         finding,
         weakest(*sources[:3]),  # the advice does not rest on the rows for autocast
-        {"samples": samples, "predictions": count, **figures},
-        {"table": pd.DataFrame(rows, columns=columns), "advice": pd.DataFrame({"text": [finding]})},
+        {"samples": samples, "predictions": cpu.predictions, **figures},
+        {"table": table, "advice": pd.DataFrame({"text": [finding]})},
         notes=tuple(dict.fromkeys(notes)),
     )
 
 
-def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device: Device) -> str:
+def advice(
+    outcomes: dict[str, Outcome], predictions: int, samples: int, device: Device, are_logits: bool
+) -> str:
+    """Unless `are_logits`, it is only assumed that the outputs make predictions."""
     off, defaults, everywhere = (outcomes[name] for name in ("float32", "defaults", "tf32"))
     if not device.has_tf32:
         return f"There is nothing to turn off: this {device.word} has no TF32."
@@ -127,6 +121,8 @@ def advice(outcomes: dict[str, Outcome], predictions: int, samples: int, device:
         evidence += f", so up to 1 in {samples // _RULE_OF_THREE:,} others could still change"
     elif harmless:
         evidence += ", which is too little to rely on"
+    if predictions and harmless is not None and not are_logits:
+        evidence += ". It assumes that the outputs are class scores"
     if not is_on:
         probably = defaults.tf32.probably or ("" if on.tf32.used else on.tf32.probably)
         lead = (

@@ -6,6 +6,7 @@ import altair as alt
 import numpy as np
 import pandas as pd
 
+from ulpscope.lab.guesses import probably_if
 from ulpscope.ui.charts import theme
 from ulpscope.ui.charts.errors import decades, error_y, layered
 from ulpscope.ui.charts.plot import Plot, quantitative
@@ -18,7 +19,8 @@ def layer_errors(layers: pd.DataFrame, chosen: str, series: str) -> theme.Chart:
     layers = layers.assign(position=np.arange(1, len(layers) + 1))
     errors = layers[["cpu_error", "gpu_error"]]
     low, high = domain = decades(errors.to_numpy().ravel(), _USUAL_ERRORS)
-    names = ["CPU", series, f"{series}, in a layer that used TF32"]
+    probably = probably_if(layers["used_tf32"] & layers["tf32_guessed"])
+    names = ["CPU", series, f"{series}, in a layer that {probably}used TF32"]
     on_cpu = layers.assign(side=names[0], kind=names[0], error=errors["cpu_error"].clip(low, high))
     on_device = layers.assign(
         side=names[1],

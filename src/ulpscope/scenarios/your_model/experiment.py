@@ -6,29 +6,18 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ulpscope.analysis.diagnose.bench import Outputs
-from ulpscope.analysis.diagnose.checks import check_fast_path, run_checks
-from ulpscope.analysis.diagnose.result import Check
 from ulpscope.analysis.measures import relative_l2
 from ulpscope.analysis.walk import layer_label
-from ulpscope.lab import (
-    Device,
-    InputError,
-    Progress,
-    Result,
-    Steps,
-    cpu_device,
-)
+from ulpscope.lab import Device, InputError, Progress, Result, Steps
 from ulpscope.lab.distribution import Row, distribution_tables, error_rows
-from ulpscope.lab.guesses import Tf32Use, guess_notes, tf32_use
+from ulpscope.lab.guesses import Tf32Use, guess_notes
 from ulpscope.lab.phrases import TF32_IN_BRIEF
-from ulpscope.scenarios.your_model.building import built
 from ulpscope.scenarios.your_model.catalog import Entry
-from ulpscope.scenarios.your_model.passes import ARITHMETICS, Model, Pass
-from ulpscope.scenarios.your_model.predictions import count_changed, gives_scores
+from ulpscope.scenarios.your_model.passes import ARITHMETICS, Pass
+from ulpscope.scenarios.your_model.predictions import count_changed
+from ulpscope.scenarios.your_model.study import Study, studied
 from ulpscope.scenarios.your_model.watching import largest_product
 from ulpscope.text import counted, listed, quoted_names, right_to
-from ulpscope.traces.events import Event
 from ulpscope.traces.flags import flag_behind
 
 _PICKING = ("topk", "sort", "nms")
@@ -43,33 +32,25 @@ _EXPLANATION = (
 )
 
 
-def three_passes(
-    entry: Entry, params: Any, device: Device
-) -> Steps[tuple[Model, Pass, Pass, Pass]]:
-    """The model, and its passes on the CPU, in float64 and on the device."""
-    model = yield from built(entry, params)
-    cpu = yield from model.on_cpu(Progress(0.05, "On the CPU"))
-    exact = yield from model.exact(Progress(0.15, "In float64"))
-    progress = Progress(0.45, f"On the {device.word}")
-    return model, cpu, exact, (yield from model.on_device(device, params.arithmetic, progress))
-
-
 def experiment(entry: Entry, params: Any, device: Device) -> Steps[Result]:
-    model, cpu, exact, ran = yield from three_passes(entry, params, device)
-    failed = yield from failed_checks(model, params, device, cpu, exact, ran)
+    study = yield from studied(entry, params, device, afresh=True)
+    cpu, exact, ran = study.cpu, study.exact, study.ran
     rows = []
     for name, each in (("CPU", cpu), (device.series_name, ran)):
         yield Progress(0.95, "Comparing")
         rows += error_rows({name: same_shape(each.output, exact)}, exact.output)
-    layers, use = _layers(cpu, exact, ran), tf32_use(ran.trace, device)
+    layers, use = _layers(study), ran.tf32
     sentences = [
-        *(f"A check failed. {check.text}" for check in failed),
+        *(f"A check failed. {check.text}" for check in study.failed),
         f"{both_sides(rows)} {_cause(ran, use, int(layers['used_tf32'].sum()), params, device)}",
     ]
-    if gives_scores(cpu, model.runner.model):
-        changed = count_changed(ran.output, exact.output) or "None"
-        total = counted(exact.output[..., 0].numel(), "top-1 prediction")
-        sentences[-1] += f" {changed} of {total} changed."
+    if cpu.predictions:
+        changed = count_changed(ran.output, exact.output) or "none"
+        outcome = f"{changed} of {counted(cpu.predictions, 'prediction')} changed."
+        if cpu.name == "logits":
+            sentences[-1] += f" {outcome.capitalize()}"
+        else:
+            sentences[-1] += f" If the outputs are class scores, {outcome}"
     if cpu.random_layers:
         sentences[-1] = "Each run draws its own random numbers, so these errors are not rounding."
     if ran.output.shape != ran.shape:
@@ -91,7 +72,7 @@ def experiment(entry: Entry, params: Any, device: Device) -> Steps[Result]:
             "gpu_error": rows[1].typical,
             "layers": len(layers),
             "tf32_layers": int(layers["used_tf32"].sum()),
-            "failed_checks": len(failed),
+            "failed_checks": len(study.failed),
         },
         tables={"layers": layers, **distribution_tables(rows)},
         explanation=_EXPLANATION,
@@ -117,25 +98,6 @@ def same_shape(output: Tensor, exact: Pass) -> Tensor:
             "float64, so they can't be compared. Return its scores from before they are filtered."
         )
     return output
-
-
-def failed_checks(
-    model: Model, params: Any, device: Device, cpu: Pass, exact: Pass, ran: Pass
-) -> Steps[list[Check]]:
-    """Those of `diagnose`."""
-    progress, again = Progress(0.9, "Checking for other causes"), ran
-    if not device.is_emulated:
-        again = yield from model.on_device(device, params.arithmetic, progress)
-    runners = model.runner, model.on(device), model.on(cpu_device(), torch.float64)
-    tensors = cpu.tensors, ran.tensors, again.tensors, exact.tensors
-    arithmetic = ARITHMETICS[params.arithmetic]
-    outputs = Outputs(*runners, arithmetic.flags, *tensors, ran.trace, cpu.random_layers)
-
-    def work() -> list[Check]:
-        fast_path = () if arithmetic.autocast else check_fast_path(outputs)
-        return [check for check in (*run_checks(outputs), *fast_path) if not check.passed]
-
-    return (yield from model.kept(("checks", params.arithmetic), device, work, progress))
 
 
 def unseen_tf32(ran: Pass, arithmetic: str, device: Device) -> list[str]:
@@ -166,20 +128,17 @@ def _cause(ran: Pass, use: Tf32Use, tf32_layers: int, params: Any, device: Devic
     return f"{'Probably no' if use.guessed else 'No'} layer ran in {TF32_IN_BRIEF}."
 
 
-def used_tf32(events: list[Event]) -> bool:
-    return any(event.used_tf32.value for event in events if event.used_tf32)
-
-
-def _layers(cpu: Pass, exact: Pass, ran: Pass) -> pd.DataFrame:
+def _layers(study: Study) -> pd.DataFrame:
     """The error so far, after each layer whose own code computes something."""
-    rows = []
+    cpu, exact, ran, rows = study.cpu, study.exact, study.ran, []
+    uses = ran.tf32_by_layer
     for layer, values in ran.sampled.items():
         truth, on_cpu, events = exact.sampled.get(layer), cpu.sampled.get(layer), ran.events[layer]
         if truth is None or on_cpu is None or not values.shape == truth.shape == on_cpu.shape:
             continue  # the runs took different paths
         if events or not layer.name:
             errors = relative_l2(on_cpu, truth), relative_l2(values, truth)
-            has_product = largest_product(events) is not None
-            rows.append((layer_label(*layer), *errors, has_product, used_tf32(events)))
-    columns = ["layer", "cpu_error", "gpu_error", "has_product", "used_tf32"]
+            has_product, use = largest_product(events) is not None, uses[layer]
+            rows.append((layer_label(*layer), *errors, has_product, use.used, use.guessed))
+    columns = ["layer", "cpu_error", "gpu_error", "has_product", "used_tf32", "tf32_guessed"]
     return pd.DataFrame(rows, columns=columns)

@@ -3,18 +3,14 @@
 from typing import Any
 
 from ulpscope.analysis.walk import layer_label
-from ulpscope.lab import (
-    Device,
-    Progress,
-    Result,
-    Steps,
-)
+from ulpscope.lab import Device, Progress, Result, Steps
 from ulpscope.lab.distribution import distribution_tables, error_rows
 from ulpscope.lab.following import can_follow
 from ulpscope.lab.guesses import tf32_use
 from ulpscope.scenarios.your_model.catalog import Entry
-from ulpscope.scenarios.your_model.experiment import both_sides, three_passes
+from ulpscope.scenarios.your_model.experiment import both_sides
 from ulpscope.scenarios.your_model.passes import ARITHMETICS, Pass
+from ulpscope.scenarios.your_model.study import studied
 from ulpscope.scenarios.your_model.watching import largest_product
 from ulpscope.traces.events import Event, ModuleCall, Trace
 
@@ -27,11 +23,11 @@ def _layer_in(ran: Pass, params: Any) -> ModuleCall:
 
 def layers_call(entry: Entry, params: Any, device: Device) -> Steps[Event | None]:
     """The largest matmul or conv of the layer that `params` names."""
-    model, _, _, ran = yield from three_passes(entry, params, device)
-    if not largest_product(ran.events[layer := _layer_in(ran, params)]):
+    study = yield from studied(entry, params, device)
+    if not largest_product(study.ran.events[layer := _layer_in(study.ran, params)]):
         return None
     progress = Progress(0.6, "Running up to that layer")
-    return (yield from model.call_of(layer, device, params.arithmetic, progress))
+    return (yield from study.model.call_of(layer, device, params.arithmetic, progress))
 
 
 def one_layer(entry: Entry, params: Any, device: Device) -> Steps[Result]:
@@ -58,7 +54,8 @@ def one_layer(entry: Entry, params: Any, device: Device) -> Steps[Result]:
 
 
 def _error_so_far(entry: Entry, params: Any, device: Device) -> Steps[Result]:
-    _, cpu, exact, ran = yield from three_passes(entry, params, device)
+    study = yield from studied(entry, params, device)
+    cpu, exact, ran = study.cpu, study.exact, study.ran
     layer = _layer_in(ran, params)
     sides = {"CPU": cpu.sampled[layer], device.series_name: ran.sampled[layer]}
     rows = error_rows(sides, exact.sampled[layer])

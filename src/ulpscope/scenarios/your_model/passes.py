@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -12,12 +12,15 @@ from torch import Tensor
 from ulpscope.analysis.runs.quantisation import has_quantised_parts
 from ulpscope.analysis.runs.runner import Runner
 from ulpscope.analysis.runs.running import ModelError
+from ulpscope.analysis.runs.snapshots import Snapshot
 from ulpscope.devices.base import Timing
 from ulpscope.lab import Device, Flags, InputError, Progress, Steps, cpu_device
+from ulpscope.lab.guesses import Tf32Use, tf32_use
 from ulpscope.lab.sizes import MOST_VALUES
+from ulpscope.nested import tensors_in
 from ulpscope.scenarios.your_model.catalog import Entry, blamed_on
-from ulpscope.scenarios.your_model.store import kept
-from ulpscope.scenarios.your_model.turns import in_turn
+from ulpscope.scenarios.your_model.predictions import gives_scores
+from ulpscope.scenarios.your_model.store import kept, store
 from ulpscope.scenarios.your_model.watching import (
     Catcher,
     Reached,
@@ -33,6 +36,7 @@ from ulpscope.text import number
 from ulpscope.traces import randomness
 from ulpscope.traces.events import Event, ModuleCall, Trace
 from ulpscope.traces.flags import ALL_TF32, DEFAULT_FLAGS, NO_TF32
+from ulpscope.traces.values import copied
 
 _CPU = torch.device("cpu")
 
@@ -67,6 +71,9 @@ class Pass:
     name: str  # of the one that the page shows
     shape: torch.Size
     output: Tensor  # without its padding
+    samples: int  # the length that the first input and the output both begin with, or else 1
+    predictions: int  # its rows, if each seems to hold a score for each class, or else 0
+    device: Device
     trace: Trace
     events: Mapping[ModuleCall, list[Event]]
     sampled: Mapping[ModuleCall, Tensor]
@@ -74,20 +81,30 @@ class Pass:
     metric: float | str | None  # a text says why it failed
 
     @property
-    def held(self) -> object:
-        return self.tensors, [*self.sampled.values()]
+    def tf32(self) -> Tf32Use:
+        return tf32_use(self.trace, self.device)
+
+    @property
+    def tf32_by_layer(self) -> dict[ModuleCall, Tf32Use]:
+        own = self.events.items()
+        return {layer: tf32_use(replace(self.trace, events=x), self.device) for layer, x in own}
+
+    @property
+    def nbytes(self) -> int:
+        tensors = *self.tensors, *self.sampled.values()
+        return sum(x.numel() * x.element_size() for x in tensors)
 
 
 @dataclass(eq=False)
 class Model:
     entry: Entry
     runner: Runner  # on the CPU
-    identity: Hashable
-    is_spoiled: bool = False  # building another setting has changed it
-
-    @property
-    def held(self) -> object:
-        return *self.runner.model.parameters(), *self.runner.model.buffers(), self.runner.inputs
+    # The state of the user's objects at rest, and while this setting runs.
+    as_loaded: Snapshot
+    as_built: Snapshot
+    nbytes: int  # of the tensors that it does not share with the file
+    # It stands for the model in the keys of its results, which must not keep it alive.
+    identity: Hashable = field(default_factory=object)
 
     def on(self, device: Device, dtype: torch.dtype | None = None) -> Runner:
         return replace(self.runner, device=device, dtype=dtype)
@@ -97,18 +114,20 @@ class Model:
             """Finding which layer drew random numbers is slow, so first see whether any did."""
             with randomness.preserved(_CPU):
                 before = randomness.fingerprint(_CPU)
-                ran = self._pass(self.runner, _AS_IT_IS, Watcher())
+                ran = self.run(self.runner)
                 if randomness.fingerprint(_CPU) == before:
                     return ran
-            return self._pass(self.runner, _AS_IT_IS, Watcher(looks_for_draws=True))
+            return self.run(self.runner, watcher=Watcher(looks_for_draws=True))
 
         return self.kept("cpu", cpu_device(), work, progress)
 
     def exact(self, progress: Progress) -> Steps[Pass]:
-        work = partial(self._pass, self.on(cpu_device(), torch.float64), _AS_IT_IS, Watcher())
-        try:
+        def work() -> Pass:
             if any(map(has_quantised_parts, self.runner.model.modules())):
                 raise RunError("It has quantised layers.")
+            return self.run(self.on(cpu_device(), torch.float64))
+
+        try:
             return (yield from self.kept("exact", cpu_device(), work, progress))
         except RunError as error:
             raise InputError(
@@ -117,8 +136,17 @@ class Model:
 
     def on_device(self, device: Device, arithmetic: str, progress: Progress) -> Steps[Pass]:
         watcher = Watcher(keeps_output=bool(self.entry.metric))
-        work = partial(self._pass, self.on(device), ARITHMETICS[arithmetic], watcher)
+        work = partial(self.run, self.on(device), ARITHMETICS[arithmetic], watcher)
         return self.kept(arithmetic, device, work, progress)
+
+    def alone(self, size: int, device: Device, arithmetic: str) -> Steps[Pass]:
+        """The first sample of a batch of `size`."""
+
+        def work() -> Pass:
+            inputs = copied(self.runner.inputs, lambda x: x[:1] if x.shape[:1] == (size,) else x)
+            return self.run(replace(self.on(device), inputs=inputs), ARITHMETICS[arithmetic])
+
+        return self.kept(("alone", arithmetic), device, work, Progress(0.7, "Alone"))
 
     def call_of(
         self, layer: ModuleCall, device: Device, arithmetic: str, progress: Progress
@@ -128,7 +156,7 @@ class Model:
         def work() -> Event | None:
             catcher = Catcher(wanted=layer)
             with suppress(Reached):
-                self._pass(self.on(device), ARITHMETICS[arithmetic], catcher)
+                self.run(self.on(device), ARITHMETICS[arithmetic], catcher)
             if event := largest_product(catcher.events.get(layer, [])):
                 event.operands = tuple(x if x is None else x.cpu() for x in event.operands)
                 event.results = tuple(x.cpu() for x in event.results)
@@ -142,28 +170,40 @@ class Model:
             with ARITHMETICS[arithmetic].block(device):
                 return self.on(device).time(ARITHMETICS[arithmetic].flags)
 
-        return in_turn(work, progress, device.torch_device, pauses=False)
+        return self.kept(("time", arithmetic), device, work, progress, pauses=False)
 
     def kept(
-        self, name: Hashable, device: Device, work: Callable[[], T], progress: Progress
+        self,
+        name: Hashable,
+        device: Device,
+        work: Callable[[], T],
+        progress: Progress,
+        *,
+        pauses: bool = True,
     ) -> Steps[T]:
-        """A real GPU is asked every time, so that "Measure again" measures."""
+        """Do `work` once, with the user's objects in this setting's state."""
 
-        def retold() -> T:
-            if self.is_spoiled:
-                raise InputError("Another setting changed this model meanwhile. Reload the page.")
+        def as_built() -> T:
+            self.as_built.restore()
             try:
                 with torch.no_grad():
                     return work()
             except ModelError as error:
                 raise RunError(f"The {error}") from None
+            finally:
+                self.as_loaded.restore()
 
-        if device.is_gpu and not device.is_emulated:
-            return in_turn(retold, progress, device.torch_device)
-        return kept((self.identity, name, device), retold, progress, pauses=True)
+        return kept((self.identity, device, name), as_built, progress, device, pauses=pauses)
 
-    def _pass(self, runner: Runner, arithmetic: Arithmetic, watcher: Watcher) -> Pass:
-        device, watcher.real_tokens = runner.device, real_tokens(runner.inputs.kwargs)
+    def forget_runs_on(self, device: Device) -> None:
+        for key in [x for x in store() if x[:2] == (self.identity, device)]:
+            del store()[key]
+
+    def run(
+        self, runner: Runner, arithmetic: Arithmetic = _AS_IT_IS, watcher: Watcher | None = None
+    ) -> Pass:
+        device, watcher = runner.device, watcher or Watcher()
+        watcher.real_tokens = real_tokens(runner.inputs.kwargs)
         ran = runner.run(
             arithmetic.flags,
             watcher.start,
@@ -179,9 +219,15 @@ class Model:
                 f"This model returns {count:,} values, past the limit of {MOST_VALUES:,}. Give it "
                 "fewer samples, or return a part of its output."
             )
-        notes = ran.trace, watcher.events, watcher.sampled, watcher.random_layers
+        shape = tensors[name].shape
         output = with_masks_infinite(watcher.without_padding(tensors[name]))
-        return Pass(ran.value, name, tensors[name].shape, output, *notes, self._metric_of(watcher))
+        first = next((x for x in tensors_in(runner.inputs) if x.ndim), None)
+        samples = len(first) if first is not None and shape[:1] == first.shape[:1] else 1
+        has_scores = gives_scores(name, shape, ran.trace, runner.model)
+        predictions = output.numel() // shape[-1] if has_scores else 0
+        notes = device, ran.trace, watcher.events, watcher.sampled, watcher.random_layers
+        metric = self._metric_of(watcher)
+        return Pass(ran.value, name, shape, output, samples, predictions, *notes, metric)
 
     def _metric_of(self, watcher: Watcher) -> float | str | None:
         if not (self.entry.metric and watcher.keeps_output):

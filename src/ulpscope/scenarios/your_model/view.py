@@ -12,6 +12,7 @@ import streamlit as st
 from ulpscope.fixes import TF32_OFF
 from ulpscope.lab import Device, Fix, Result, Steps, Story
 from ulpscope.lab.following import Followed, follow_event
+from ulpscope.lab.guesses import probably_if
 from ulpscope.lab.phrases import WHAT_DIGITS_MEAN
 from ulpscope.scenarios.your_model import offered_models, scenario_for
 from ulpscope.scenarios.your_model.advice import METRIC_DIGITS
@@ -122,7 +123,7 @@ def _choose_layer(page: Page[Any], layers: pd.DataFrame, name: str) -> None:
     def choose(layer: str) -> None:
         state.store(page.scenario, {"layer": layer})
 
-    names, marked = layers["layer"].tolist(), set(layers.loc[layers["used_tf32"], "layer"])
+    names = layers["layer"].tolist()
     page.text(
         "Each mark is the error in one layer's outputs, with all that it inherited. Look for where "
         "a line steps up: digits are lost there. Click a layer to look inside it."
@@ -130,7 +131,8 @@ def _choose_layer(page: Page[Any], layers: pd.DataFrame, name: str) -> None:
     chart = layer_errors(layers, name, page.device.series_name)
     page.chart(chart, "layers", on_click=lambda mark: choose(names[int(mark["position"]) - 1]))
     st.caption(f"Each error is taken from up to {MOST_SAMPLED:,} outputs, picked at random.")
-    remarks = dict.fromkeys(marked, ", used TF32")
+    marked = layers[layers["used_tf32"]].set_index("layer")["tf32_guessed"]
+    remarks = {x: f", {probably_if(is_guess)}used TF32" for x, is_guess in marked.items()}
     labels = {x: f"{x} (number {at}{remarks.get(x, '')})" for at, x in enumerate(names, 1)}
     st.selectbox(
         "Layer", names, names.index(name), labels.__getitem__, **bound("layer", name, choose)
