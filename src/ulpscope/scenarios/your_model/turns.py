@@ -22,7 +22,7 @@ from ulpscope.steps import Progress, Steps, T
 from ulpscope.torch_internals import unseen_by_modes
 from ulpscope.traces import flags, randomness
 
-_STEP_SECONDS = 0.02
+_STEP_SECONDS = 0.05
 _LINE: deque[tuple[Steps[Any], Future[Any]]] = deque()
 
 
