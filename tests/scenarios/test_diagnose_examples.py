@@ -40,9 +40,9 @@ def test_each_example_gets_the_verdict_that_it_teaches(device, name, verdict):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_example_model_is_traced_to_its_first_conv(device):
+def test_the_example_model_is_traced_to_the_conv_that_uses_tf32(device):
     report = example_report(open_device(device))
-    assert (report.first_layer, report.fix) == ("conv1", TF32_OFF)
+    assert (report.first_layer, report.fix) == ("conv3", TF32_OFF)
 
 
 def test_charts_get_binned_data():

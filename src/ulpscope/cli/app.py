@@ -65,7 +65,9 @@ def _check(settings: Settings) -> None:
     """Refuse a typing mistake now. A GPU that is missing only gets a notice in the app."""
     from ulpscope.arithmetic.architectures import GPUS
 
-    names = ["auto", "cpu", "cuda", "mps", *GPUS, *["recording"] * bool(settings.recording)]
+    names = ["auto", "cpu", "cuda", "mps", *GPUS]
+    if settings.recording:
+        names.append("recording")
     if re.sub(r"^cuda:\d+$", "cuda", settings.device.lower()) not in names:
         raise InputError(f"device must be one of {', '.join(names)}, not {settings.device[:40]!r}")
     if settings.recording:

@@ -22,8 +22,9 @@ _LONGEST_NAME = 200
 def profiling(device: torch.device, *, host: bool = True) -> Iterator[profile]:
     """A profiler for the block. The first on CUDA takes seconds to start."""
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it prints a line at each start and stop
-    is_cuda = device.type == "cuda"
-    activities = [ProfilerActivity.CPU] * host + [ProfilerActivity.CUDA] * is_cuda
+    activities = [ProfilerActivity.CPU] if host else []
+    if is_cuda := device.type == "cuda":
+        activities.append(ProfilerActivity.CUDA)
     with _ONE_PROFILER, warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*Profiler clears events")
         with profile(activities=activities) as profiler:

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ulpscope.analysis.runs.contents import Contents
 from ulpscope.analysis.runs.facts import Lowered, lowered_by, module_facts
@@ -17,6 +17,7 @@ from ulpscope.analysis.runs.functions import as_module
 from ulpscope.analysis.runs.gradients import Loss, starting_gradients
 from ulpscope.analysis.runs.keeping import StoringKeeper
 from ulpscope.analysis.runs.options import options_of
+from ulpscope.analysis.runs.padding import real_tokens_in
 from ulpscope.analysis.runs.placing import Placement, is_same_place
 from ulpscope.analysis.runs.running import Inputs, Run, Setup, blamed, cuda_autocast, lost_autocast
 from ulpscope.analysis.runs.sampling import Store
@@ -33,8 +34,6 @@ from ulpscope.traces.values import with_tensors
 T = TypeVar("T")
 
 _LEAST_BUDGET = 10_000
-# Keyword inputs that mark padding, and the value that marks a real token in each.
-_PADDING_MASKS = {"attention_mask": True, "src_key_padding_mask": False, "key_padding_mask": False}
 
 
 def trace(
@@ -82,7 +81,8 @@ def trace_on(
     """As `trace`. Unless `moves_model`, the model must be on `device` already."""
     store, log = Store(budget), Trace(device.name, device.is_emulated)
     keeper = StoringKeeper(store, log, bool(backward))
-    found, on_cpu, real_tokens = flags.current_flags(), flags.cpu_precisions(), _real_tokens(given)
+    found, on_cpu = flags.current_flags(), flags.cpu_precisions()
+    real_tokens = real_tokens_in(given.kwargs)
     # Watching single operations would turn the compiler off.
     is_watched = device.is_emulated or not any(map(is_compiled, model.modules()))
     is_intercepted = active_modes()[0] > 0  # as by `ulpscope.emulate`
@@ -155,17 +155,6 @@ def trace_on(
         guessed=tuple(dict.fromkeys(event.name for event in log.inexact_events)),
     )
     return ModelTrace(contents, store.values)
-
-
-def _real_tokens(given: Inputs) -> Tensor | None:
-    for name, marks_real in _PADDING_MASKS.items():
-        mask = given.kwargs.get(name)
-        if isinstance(mask, Tensor) and mask.ndim == 2:
-            mask = mask.detach().cpu()
-            # A mask that is added to the scores is zero on real tokens, whatever it is called.
-            real = mask == 0 if (mask < 0).any() else mask.bool() == marks_real
-            return None if real.all() else real
-    return None
 
 
 def _with_tracked_input(inputs: T) -> T:

@@ -1,13 +1,11 @@
 """Examples that are made on the spot: A on the CPU, and B on the chosen device."""
 
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
 from torch.nn import functional
 
 from ulpscope.analysis.diagnose import Diagnosis
@@ -16,8 +14,9 @@ from ulpscope.analysis.measures import in_float64
 from ulpscope.analysis.runs.running import Inputs
 from ulpscope.analysis.sides import Side, as_side
 from ulpscope.analysis.verdicts import Precision
-from ulpscope.lab import Device, Flags, Provenance, cpu_device, default_weights, normal
+from ulpscope.lab import Device, Flags, Provenance, cpu_device, normal
 from ulpscope.scenarios.diagnose.layer import ConvArguments, LayerTensors
+from ulpscope.scenarios.your_model.examples import cnn
 from ulpscope.traces.flags import DEFAULT_FLAGS, NO_TF32
 
 Conv = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -81,27 +80,8 @@ def make_example(name: str, device: Device) -> Made:
     )
 
 
-def draw_weights(model: nn.Module, rng: np.random.Generator) -> None:
-    for weight in model.parameters():
-        if weight.ndim > 1:
-            weight.data = default_weights(rng, weight[0].numel(), *weight.shape)
-
-
 def example_report(device: Device, *, timings: bool = True) -> Diagnosis:
-    """A small image classifier, diagnosed."""
+    """The built-in classifier of the page "Your model", diagnosed."""
     with torch.random.fork_rng(devices=[]):  # building a layer draws from the global generator
-        model = nn.Sequential(
-            OrderedDict(
-                norm=nn.GroupNorm(8, 64),
-                conv1=nn.Conv2d(64, 64, 3, padding=1, bias=False),
-                relu1=nn.ReLU(),
-                conv2=nn.Conv2d(64, 64, 3, padding=1, bias=False),
-                relu2=nn.ReLU(),
-                pool=nn.MaxPool2d(4),
-                flatten=nn.Flatten(),
-                head=nn.Linear(1024, 10, bias=False),
-            )
-        )
-    rng = np.random.default_rng(0)
-    draw_weights(model, rng)
-    return diagnose_on(device, model.eval(), Inputs((normal(rng, *_INPUT_SHAPE),), {}), timings)
+        model, images = cnn()
+    return diagnose_on(device, model, Inputs((images,), {}), timings)

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,8 +12,8 @@ from ulpscope.analysis.diff import diff
 from ulpscope.analysis.diff.result import DiffReport
 from ulpscope.analysis.runs.running import Inputs
 from ulpscope.analysis.runs.tracing import trace_on
-from ulpscope.lab import cpu_device, normal
-from ulpscope.scenarios.diagnose.examples import draw_weights
+from ulpscope.lab import cpu_device
+from ulpscope.scenarios.your_model.examples import with_random_values
 from ulpscope.steps import Progress, Steps
 from ulpscope.traces.flags import DEFAULT_FLAGS, applied
 
@@ -68,7 +67,7 @@ def _wrong_gradient(blocks: Any) -> None:
 class Pair:
     label: str
     story: str
-    change: Callable[[nn.Sequential], object]
+    change: Callable[[nn.Module], object]
     backward: bool = False
 
 
@@ -89,13 +88,13 @@ PAIRS = {
 
 
 def diff_of_pair(name: str) -> Steps[DiffReport]:
-    pair, rng = PAIRS[name], np.random.default_rng(0)
+    pair = PAIRS[name]
     with torch.random.fork_rng(devices=[]):  # building a layer draws from the global generator
-        model = nn.Sequential(*(Block() for _ in range(_DEPTH))).eval()
-    draw_weights(model, rng)
+        blocks = nn.Sequential(*(Block() for _ in range(_DEPTH)))
+    model, x = with_random_values(blocks, _ROWS, _WIDTH)
     other = copy.deepcopy(model)
     pair.change(other)
-    x, traces = normal(rng, _ROWS, _WIDTH), []
+    traces = []
     for each in (model, other.eval()):
         inputs = Inputs((x.to(next(each.parameters()).dtype),), {})
         with applied(DEFAULT_FLAGS):

@@ -57,7 +57,10 @@ def gap_by(
     if not (ringed := points[points["trial"] == chosen]).empty:
         ring = Plot(ringed).mark_point(size=400, color=theme.INK, strokeWidth=2, opacity=1)
         layers.append(ring.encode(x=x, y=y))
-    notes = ["● No TF32   ▲ In TF32   ◯ Followed", *zeros_left_out(trials["max_abs"], "trials")]
+    notes = [
+        "● No TF32   ▲ In TF32   ◯ The chosen trial",
+        *zeros_left_out(trials["max_abs"], "trials"),
+    ]
     if hidden := len(points) - len(drawn):
         notes.append(f"Hidden by others, not drawn: {hidden:,}")
     return layered(*layers, height=theme.KEYED_HEIGHT, notes=notes)

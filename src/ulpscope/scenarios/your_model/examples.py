@@ -22,7 +22,7 @@ def cnn(batch: Literal[1, 4, 16] = 16) -> tuple[nn.Module, Tensor]:
         model.add_module(f"relu{number}", nn.ReLU())
     model.add_module("flatten", nn.Flatten())
     model.add_module("head", nn.Linear(_WIDTH * 4 * 4, _CLASSES, bias=False))
-    return _with_random_values(model, batch, 3, 32, 32)
+    return with_random_values(model, batch, 3, 32, 32)
 
 
 @scenario
@@ -31,7 +31,7 @@ def transformer(batch: Literal[1, 4, 16] = 16) -> tuple[nn.Module, Tensor]:
     model = nn.Sequential()
     model.add_module("blocks", nn.Sequential(Block(), Block()))
     model.add_module("head", nn.Linear(_WIDTH, _CLASSES, bias=False))
-    return _with_random_values(model, batch, 16, _WIDTH)
+    return with_random_values(model, batch, 16, _WIDTH)
 
 
 class Block(nn.Module):
@@ -49,7 +49,7 @@ class Block(nn.Module):
         return x.add(self.down(functional.gelu(self.up(self.norm2(x)))))
 
 
-def _with_random_values(model: nn.Module, *input_shape: int) -> tuple[nn.Module, Tensor]:
+def with_random_values(model: nn.Module, *input_shape: int) -> tuple[nn.Module, Tensor]:
     """NumPy draws the same numbers on every CPU, and PyTorch does not."""
     rng = np.random.default_rng(0)
     for weight in model.parameters():

@@ -13,11 +13,12 @@ from ulpscope.service.cache import bytes_kept_by
 from ulpscope.service.settings import read_settings
 from ulpscope.steps import Progress, Steps, T
 
+Key = tuple[Hashable, ...]
 _LEAST_BYTES = 2**20  # that anything kept counts as, for its Python objects
 
 
 def kept(
-    key: Hashable, work: Callable[[], T], progress: Progress, device: Device, *, pauses: bool = True
+    key: Key, work: Callable[[], T], progress: Progress, device: Device, *, pauses: bool = True
 ) -> Steps[T]:
     def once() -> T:
         """Another visitor may have asked for the same while this one waited."""
@@ -32,5 +33,5 @@ def kept(
 
 
 @cache
-def store() -> LRUCache[Hashable, Any]:
+def store() -> LRUCache[Key, Any]:
     return LRUCache(read_settings().model_memory * 1e9, lambda x: _LEAST_BYTES + bytes_kept_by(x))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ulpscope.analysis.limits import MASK
+from ulpscope.analysis.runs.padding import real_tokens_in
 from ulpscope.nested import named_tensors
 from ulpscope.ops.dot.call import DotCall
 from ulpscope.torch_internals import in_functional_transform, unseen_by_functions, unseen_by_modes
@@ -71,11 +72,10 @@ class Watcher(Keeper):
 
 
 def real_tokens(keywords: Mapping[str, Any]) -> Tensor | None:
-    """By the names that Hugging Face's models use."""
+    """Those of the output. In a model with a decoder, they are the decoder's."""
     has_decoder = any(name.startswith("decoder_") for name in keywords)
     mask = keywords.get("decoder_attention_mask" if has_decoder else "attention_mask")
-    has_padding = isinstance(mask, Tensor) and mask.ndim == 2 and mask.any() and not mask.all()
-    return torch.as_tensor(mask).bool() if has_padding else None
+    return real_tokens_in({"attention_mask": mask})
 
 
 def with_masks_infinite(values: Tensor) -> Tensor:

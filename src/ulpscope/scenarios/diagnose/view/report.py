@@ -15,6 +15,7 @@ from ulpscope.scenarios.diagnose.view import sections
 from ulpscope.scenarios.diagnose.view.sources import kept_file
 from ulpscope.text import number
 from ulpscope.ui import aside, plain
+from ulpscope.ui.navigation import link_to
 from ulpscope.ui.page import Frame
 from ulpscope.ui.shell import show_figures
 from ulpscope.ui.view import Figure
@@ -30,6 +31,7 @@ def show_report(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
         if not frame.presenting:
             st.caption("Run this where your model is:")
             st.code(_HOW, wrap_lines=True)
+            link_to("your-model", "Or run it in this app")
         most = Diagnosis.FORMAT.max_bytes // 10**6
         file = kept_file(
             "Open a saved result of diagnose, compare, diff or noise",

@@ -107,7 +107,8 @@ def _row(
         likeliest = (
             next((x.key for x in sources.values()), None) if paired else _named_as(slot, contents)
         )
-        keys = [*[None] * (paired and len(contents.entries) > 1), *contents.entries]
+        may_pair_all = paired and len(contents.entries) > 1
+        keys = [None, *contents.entries] if may_pair_all else [*contents.entries]
         keys.sort(key=lambda key: key != likeliest)
         with columns[slot]:
             key = _choose(slot, given[slot].identity, contents, keys)
