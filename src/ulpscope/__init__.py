@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ulpscope.ops.dot.mma import mma
     from ulpscope.scenarios.your_model.catalog import scenario
 
-__version__ = "0.5.0"
+__version__ = "0.6.0"
 __all__ = [
     "InputError",
     "batch_invariant",

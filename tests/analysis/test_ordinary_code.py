@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import parametrizations, parametrize
 
 from tests.analysis.models import Apply
 from ulpscope import compare, diagnose, diff, noise, trace
@@ -250,11 +251,11 @@ def test_a_weight_that_forward_edits_is_edited_in_float64_too(edit):
 
 
 @pytest.mark.parametrize("edit", ["an earlier alias", "an earlier array"])
-def test_an_alias_that_converting_the_weights_breaks_is_no_sure_fault(edit):
+def test_an_alias_that_converting_the_weights_breaks_is_no_fault(edit):
     reads_bits = Apply(lambda _, x: x + 0 * x.float().view(torch.int32))
     model = nn.Sequential(Editor(EDITS[edit]), reads_bits).eval()
 
-    assert not diagnose(model, torch.randn(12, 8), device="cpu").certain
+    assert diagnose(model, torch.randn(12, 8), device="cpu").verdict == "identical"
 
 
 @pytest.mark.parametrize("written", [0, 1], ids=["input", "weight"])
@@ -315,3 +316,42 @@ def test_a_module_inside_func_grad_counts_as_its_callers_code(transform):
 
     assert diff(a, b).culprit == ""
     assert diagnose(model, x, 1, device="cpu").verdict == "identical"
+
+
+@pytest.mark.parametrize("analysis", [trace, noise, diagnose])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda layer: parametrize.remove_parametrizations(layer, "weight"),
+        lambda layer: parametrize.register_parametrization(layer, "bias", nn.Tanh()),
+    ],
+    ids=["removed", "added"],
+)
+def test_a_layers_parametrizations_are_put_back(analysis, change):
+    layer, x = parametrizations.weight_norm(nn.Linear(8, 8)), torch.randn(4, 8)
+    before = layer(x)
+
+    def changing(x):
+        change(layer)
+        return layer(x)
+
+    analysis(changing, x)
+
+    assert torch.equal(layer(x), before)
+    assert [*layer.parametrizations] == ["weight"]
+
+
+@pytest.mark.parametrize("kind", [lambda f: f, staticmethod, classmethod, property])
+def test_a_patched_method_is_put_back(kind):
+    class Settings:
+        factor = kind(lambda *_: 1)
+
+    before = vars(Settings)["factor"]
+
+    def patching(x):
+        Settings.factor = kind(lambda *_: 2)
+        return x * 2
+
+    trace(patching, torch.ones(2))
+
+    assert vars(Settings)["factor"] is before

@@ -261,24 +261,40 @@ SHARED_CHANGES = {
     "input": "IMAGES.mul_(2)",
     "label": "globals().update(OFFSET=OFFSET + 1)",
     "generator": "torch.rand(1, generator=DRAWS)",
+    "array": "x = torch.from_numpy(ARRAY[:50]).div_(255)",
+    "method": "Network.forward = lambda self, x: self[0](x)",
+    "norm": "nn.utils.parametrize.remove_parametrizations(net[2], 'weight').weight.data *= 2",
 }
 
 
 @pytest.mark.parametrize("change", SHARED_CHANGES)
-@pytest.mark.parametrize("returned", ["net", "lambda x: net(x)"])
-@pytest.mark.parametrize("shared", ["NET", "cached()"])
+@pytest.mark.parametrize(
+    ("shared", "returned"),
+    [
+        ("NET", "net"),
+        ("NET", "lambda x: net(x)"),
+        ("cached()", "net"),
+        ("cached()", "lambda x: cached()(x)"),
+    ],
+)
 def test_no_setting_sees_what_another_did_to_a_shared_object(
     write_models, shared, returned, change
 ):
     text = f"""
         import functools
 
+        class Network(nn.Sequential):
+            def forward(self, x):
+                return super().forward(x)
+
         def network():
             torch.manual_seed(1)
-            return nn.Sequential(nn.Linear(256, 256), nn.ReLU())
+            last = nn.utils.parametrizations.weight_norm(nn.Linear(256, 4))
+            return Network(nn.Linear(256, 256), nn.ReLU(), last)
 
         NET, cached, OFFSET = network(), functools.cache(network), 0
         IMAGES, DRAWS = torch.randn(100, 256), torch.Generator().manual_seed(2)
+        ARRAY = IMAGES.numpy().copy()
 
         @ulpscope.scenario(metric=lambda output: output.sum() + OFFSET)
         def ours(changed: bool):
@@ -300,6 +316,19 @@ def test_no_setting_sees_what_another_did_to_a_shared_object(
         run(device="cpu", changed=changed)
     for changed in (True, False):
         assert run("arithmetics", "cpu", changed=changed).metrics["tf32_metric"] == wanted[changed]
+
+
+def test_a_neighbours_model_may_be_picked_by_name(write_models, tmp_path):
+    (tmp_path / "our_zoo.py").write_text("import torch\nsmall = torch.nn.Linear(8, 8)")
+    write_models("""
+        import our_zoo
+
+        @ulpscope.scenario
+        def ours(half: bool, name: Literal["small"]):
+            net, x = getattr(our_zoo, name), torch.randn(2, 8)
+            return (net.half(), x.half()) if half else (net, x)
+    """)
+    assert run(half=True).metrics["gpu_error"] > 1e-5 > run(half=False).metrics["gpu_error"]
 
 
 def test_a_model_from_a_librarys_own_store_keeps_its_weights(write_models, monkeypatch):
@@ -392,6 +421,36 @@ def test_padding_is_left_out(write_models):
     assert run().tables["layers"]["gpu_error"].max() < 1e-5
     assert run("arithmetics").metrics.items() >= {"predictions": 5, "samples": 2}.items()
     assert list(run("batch").tables["rows"]["total"]) == [10] * 3
+
+
+@pytest.mark.parametrize(
+    ("returned", "is_encoder_decoder", "outputs"),
+    [("y", False, 5 * 3), ("y[:, 0]", False, 2 * 3), ("y", True, 6 * 3)],
+    ids=["by token", "pooled", "a decoder's"],
+)
+def test_a_mask_applies_only_to_its_own_tokens(write_models, returned, is_encoder_decoder, outputs):
+    write_models(f"""
+        import types
+
+        class Network(nn.Linear):
+            config = types.SimpleNamespace(is_encoder_decoder={is_encoder_decoder})
+
+            def forward(self, x, attention_mask):
+                y = super().forward(x)
+                return {returned}
+
+        @ulpscope.scenario
+        def ours():
+            mask = torch.tensor([[1, 1, 0], [1, 1, 1]])
+            return Network(8, 3), dict(x=torch.randn(2, 3, 8), attention_mask=mask)
+    """)
+    assert run().metrics["outputs"] == outputs
+
+
+def test_the_exact_answer_says_where_it_is_not(write_model):
+    weights, ends = "torch.randn(2, 16, 8)", "torch.tensor([1, 4]).int()"
+    write_model(f"torch._grouped_mm, (torch.randn(4, 16), {weights}, {ends})")
+    assert any("float32 for '_grouped_mm'" in note for note in run().notes)
 
 
 @pytest.mark.parametrize(
@@ -525,3 +584,10 @@ def test_the_advice_follows_from_the_table(off, on, start, evidence):
     said = advice(outcomes, 24, 24, open_device("h100"), are_logits=True)
     assert said.startswith(start)
     assert evidence in said
+
+
+@pytest.mark.parametrize(("are_logits", "start"), [(True, "Turn it off"), (False, "Leave it on")])
+def test_a_metric_decides_where_class_scores_are_only_assumed(are_logits, start):
+    off, on = replace(OFF, metric=1.01), replace(ON, metric=1.01, changed=1)
+    outcomes = {"float32": off, "defaults": on, "tf32": on}
+    assert advice(outcomes, 24, 24, open_device("h100"), are_logits).startswith(start)

@@ -75,8 +75,8 @@ def floats_by_floor(found: Judgement, local: LocalSizes, floor: Floor) -> Judgem
     if other_error <= FLOORS:  # it agrees with float64, so the gap is the function's own error
         return found
     pattern = patterns.in_large_gap(local)
-    if pattern and pattern.points_to == "rounding":
-        pattern = None
+    looks_harmless = bool(pattern and pattern.points_to == "rounding")
+    pattern = None if looks_harmless else pattern
     fault = replace(found, verdict="not-rounding", doubt=None, pattern=pattern)
     if floor.past.has_draws and found.gap > limits.FAR_GAP and fault.cause in _LEFT_BY_DRAWS:
         return replace(fault, pattern=_DRAWS)
@@ -91,6 +91,8 @@ def floats_by_floor(found: Judgement, local: LocalSizes, floor: Floor) -> Judgem
     if doubt := _zero_throughout(gaps, floor):
         return replace(fault, pattern=None, doubt=doubt)
     doubt = _unseen(floor) or _long_sum(fault, floor) or _tf32(fault, gaps, floor)
+    if not doubt and (looks_harmless or found.gap <= limits.BORDER * found.allowed):
+        doubt = doubts.OTHER_FORMULA
     return replace(fault, doubt=doubt)
 
 
@@ -114,7 +116,9 @@ def _in_floors(gaps: Gaps, floor: Floor) -> Relative:
 def _errors(gaps: Gaps, floor: Floor) -> tuple[float, float]:
     """How many floors from float64 the function's own result is, and the other side."""
     own, truth = floor.own, floor.truth
-    if not truth:
+    # The floor covers the own error of all the work that it saw. So if it saw all, and float64 is
+    # far off, that is another function: one whose epsilon or casts follow the dtype.
+    if not truth or not floor.past.unseen:
         return 0.0, np.inf
 
     def error(side: Side) -> float:

@@ -76,6 +76,11 @@ NEAR_THE_FLOOR = Doubt(
     "To settle it, run both sides in float64: rounding then all but vanishes, and a bug stays.",
     is_likelier=False,
 )
+OTHER_FORMULA = Doubt(
+    "But beside the tensor's other values, the gap is no more than another formula's rounding.",
+    NEAR_THE_FLOOR.step,
+    is_likelier=False,
+)
 NOTHING_TO_TEST = Doubt(
     "Rounding alone can move the whole result, so a bug would look the same.",
     "To settle it, compare an earlier value, or run both sides in float64.",

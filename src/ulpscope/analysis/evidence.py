@@ -78,7 +78,9 @@ class Evidence:
         step = self.start_of_nan if self.nan else None
         if not self.nan and beyond_fp32(self.error):
             far_off = (
-                x for x in self.own_steps if is_fault(x.verdict) or x.amplified_in is not None
+                x
+                for x in self.own_steps
+                if is_fault(x.verdict) or x.leaves_float64 or x.amplified_in is not None
             )
             step = next(far_off, None)
         origin = self.origin_in(step) if step and not step.is_given else None

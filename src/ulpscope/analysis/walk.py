@@ -28,6 +28,8 @@ class Step:
     # If the gap is more than its format usually leaves, but within its measured noise floor: the
     # operation in which rounding grew, or "" if that is not known.
     amplified_in: str | None = None
+    # The two runs agree, though both are further from float64 than rounding explains.
+    leaves_float64: bool = False
 
     @property
     def verdict(self) -> Verdict:

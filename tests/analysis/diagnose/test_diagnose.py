@@ -137,11 +137,43 @@ def test_a_fault_that_needs_a_batch_is_closed_by_a_batch_of_one():
     assert "x.split(1, dim=0)" in diagnose(model, torch.randn(4, 16)).fix
 
 
-def test_code_that_depends_on_the_dtype_is_not_called_rounding():
-    model = nn.Sequential(Apply(lambda _, x: x * (1.1 if x.dtype == torch.float32 else 1.0)))
+FOLLOWING_THE_DTYPE = {
+    "a branch": lambda x: x * (1.1 if x.dtype == torch.float32 else 1.0),
+    "a default epsilon": lambda x: functional.rms_norm(x / 1000, (16,)),
+    "a clamp": lambda x: (x * 20).softmax(-1).clamp_min(torch.finfo(x.dtype).eps).log(),
+    "a mask that swallows the scores": lambda x: (x - 1e9).softmax(-1),
+    "an index from a float": lambda x: functional.interpolate(x[None], size=82)[0],
+}
+
+
+@pytest.mark.parametrize("code", FOLLOWING_THE_DTYPE)
+def test_code_that_depends_on_the_dtype_is_named_but_is_no_fault_of_the_device(code):
+    model = nn.Sequential(Apply(lambda _, x: FOLLOWING_THE_DTYPE[code](x)))
     report = diagnose(model, torch.randn(4, 16))
 
-    assert (report.verdict, report.first_layer) == ("not-rounding", "0")
+    assert report.verdict in ("identical", "fp32-rounding")
+    assert (report.culprit, report.first_layer) == (None, None)
+    assert "far from float64 in '0'" in report.summary
+
+
+def test_a_fault_is_still_found_in_code_that_depends_on_the_dtype():
+    def faulty(_, x):
+        return functional.rms_norm(x / 1000, (16,)) * (1.01 if EMULATION.get() else 1)
+
+    report = diagnose(nn.Sequential(Apply(faulty)), torch.randn(4, 16))
+
+    assert (report.verdict, report.certain, report.culprit) == ("not-rounding", True, "0")
+
+
+def test_a_kernel_with_no_float64_form_runs_in_float32():
+    def experts(_, x):
+        weights = torch.linspace(-1, 1, 2 * 16 * 8).view(2, 16, 8)
+        return torch._grouped_mm(x, weights, torch.tensor([1, 4], dtype=torch.int32))
+
+    report = ulpscope.diagnose(Apply(experts), torch.randn(4, 16), device="cpu")
+
+    assert report.verdict == "identical"
+    assert report.cpu_error < 1e-6
 
 
 def test_rounding_that_a_model_amplifies_is_still_rounding():

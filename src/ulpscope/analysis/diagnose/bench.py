@@ -70,7 +70,7 @@ class Outputs:
 
         def cut(tensor: Tensor) -> Tensor:
             in_batch = tensor.ndim > dim and tensor.shape[dim] == sizes[0]
-            return tensor.narrow(dim, -1, 1) if in_batch else tensor
+            return tensor.narrow(dim, -1, 1).clone() if in_batch else tensor
 
         inputs = copied(self.on_cpu.inputs, cut)
         try:

@@ -20,11 +20,6 @@ from ulpscope.traces.events import ModuleCall
 from ulpscope.traces.flags import flag_behind
 
 _ON_THAT_GPU = "To settle it, run this on that GPU."
-_CONVERTED = Doubt(
-    "But for float64 the weights had to be converted, which parts them from any earlier view.",
-    "To settle it, check whether forward writes to a weight through a view or an array.",
-    is_likelier=False,
-)
 
 
 def gather(bench: Bench, checks: tuple[Check, ...]) -> Evidence:
@@ -83,18 +78,11 @@ def _facts(
     bench: Bench, layers: Layers, eval_cures: bool, remark: str, call: ModuleCall
 ) -> LayerFacts:
     drew_random = any(step.drew_random for step in layers.steps if step.author == call)
-    doubt = None
-    if not beyond_fp32(bench.output):
-        doubt = None if bench.in_float64.widens_as_it_runs else _CONVERTED
-        remark = (
-            "The CPU and the device agree, but both leave float64: its code depends on the dtype."
-        )
     return LayerFacts(
         kind=type(bench.on_cpu.model.get_submodule(call.name)).__name__,
         drew_random=drew_random,
         training="It draws random numbers in training mode." if drew_random and eval_cures else "",
         remark=remark,
-        doubt=doubt,
     )
 
 

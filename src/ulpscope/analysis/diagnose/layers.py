@@ -18,6 +18,7 @@ from torch import Tensor
 from ulpscope.analysis import walk
 from ulpscope.analysis.align.modules import ROOT
 from ulpscope.analysis.allowance import Allowance, coarsest, precision_of
+from ulpscope.analysis.by_floor import Floor
 from ulpscope.analysis.diagnose.result import LayerErrors
 from ulpscope.analysis.diagnose.scores import error_of, gaps_between, is_broken
 from ulpscope.analysis.judge import judge
@@ -146,6 +147,7 @@ def measure_layers(on_device: Runner, on_cpu: Runner, in_float64: Runner, flags:
     totals: dict[Boundary, float] = {}
     cpu_tensors: dict[Place, Tensor] = {}
     truths: dict[Place, Tensor] = {}  # of the steps that need a noise floor
+    suspects: dict[Place, Tensor] = {}  # the CPU's, where the device may be too far from float64
     steps: list[Step] = []
 
     def note_total(place: Place, _: ModuleCall | None, truth: Tensor, found: Tensor) -> None:
@@ -178,6 +180,9 @@ def measure_layers(on_device: Runner, on_cpu: Runner, in_float64: Runner, flags:
             )
             if not is_settled and has_room and truth.is_floating_point():
                 truths[place] = truth.clone()
+        may_be_fault = judgement.verdict == "not-rounding" or place in truths
+        if may_be_fault and cpu is not truth and cpu.shape == found.shape and not drew_random:
+            suspects[place] = cpu
         steps.append(
             Step(
                 author=author or ROOT,
@@ -200,19 +205,20 @@ def measure_layers(on_device: Runner, on_cpu: Runner, in_float64: Runner, flags:
     truth = device.beside(in_float64, note_total, guided=False)
     device.beside(on_cpu, keep_cpus)
     device.beside(in_float64, judge_added)
-    if truths:
-        steps = _against_noise(steps, truths, device, on_cpu, None if lowered else "fp32")
+    floors = _floors(truths, device, on_cpu, None if lowered else "fp32") if truths else {}
+    for at, step in enumerate(steps):
+        place, floor = step.place, floors.get(step.place)
+        if floor:
+            steps[at] = step = _against_floor(step, device.tensor(place), truths[place], floor)
+        if place in suspects and step.verdict == "not-rounding":
+            steps[at] = _against_cpu(step, device.tensor(place), suspects[place], floor)
     rows = _rows([step for step in steps if not step.is_given], totals, on_device)
     return Layers(rows, steps, device.run.trace, device.run.value, truth, lowered)
 
 
-def _against_noise(
-    steps: list[Step],
-    truths: dict[Place, Tensor],
-    device: _DeviceRun,
-    on_cpu: Runner,
-    precision: Precision | None,
-) -> list[Step]:
+def _floors(
+    truths: dict[Place, Tensor], device: _DeviceRun, on_cpu: Runner, precision: Precision | None
+) -> dict[Place, Floor]:
     """Before a layer is accused, measure how far rounding can move it from these very inputs."""
 
     def run(disturbance: Disturbance, hand_over: Callable[[Place, Any], None]) -> None:
@@ -223,21 +229,23 @@ def _against_noise(
         device.beside(on_cpu, look, within=disturbance.applied)
 
     with applied(device.flags):
-        floors, _ = finish(measure_floors(run, precision, LAYER_RUNS))
+        return finish(measure_floors(run, precision, LAYER_RUNS))[0]
 
-    def against_floor(step: Step) -> Step:
-        if step.place not in floors:
-            return step
-        gaps = gaps_between(device.tensor(step.place), truths[step.place])
-        judgement = judge(gaps, Allowance(step.precision), floors[step.place])
-        is_within = (
-            not is_fault(judgement.verdict) and judgement.doubt == floors[step.place].blind_spot
-        )
-        is_amplified = is_within and step.judgement.gap > step.judgement.allowed
-        grew_in = floors[step.place].past.growth.operation if is_amplified else None
-        return replace(step, judgement=judgement, amplified_in=grew_in)
 
-    return [*map(against_floor, steps)]
+def _against_floor(step: Step, found: Tensor, truth: Tensor, floor: Floor) -> Step:
+    judgement = judge(gaps_between(found, truth), Allowance(step.precision), floor)
+    is_within = not is_fault(judgement.verdict) and judgement.doubt == floor.blind_spot
+    is_amplified = is_within and step.judgement.gap > step.judgement.allowed
+    grew_in = floor.past.growth.operation if is_amplified else None
+    return replace(step, judgement=judgement, amplified_in=grew_in)
+
+
+def _against_cpu(step: Step, found: Tensor, cpu: Tensor, floor: Floor | None) -> Step:
+    """If the CPU agrees, the layer is another function in float64, as with a dtype's epsilon."""
+    judgement = judge(gaps_between(found, cpu), Allowance(step.precision, layers=1), floor)
+    if is_fault(judgement.verdict):
+        return step
+    return replace(step, judgement=judgement, leaves_float64=True)
 
 
 def _cause_of(step: Step) -> str | None:

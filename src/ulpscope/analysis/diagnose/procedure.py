@@ -133,6 +133,12 @@ def _report(
 
 def _advice(bench: Bench, trials: Trials, verdict: Verdict, fix: known.Changes) -> Iterator[str]:
     yield from assumptions(bench.on_device.assumed_autocast)
+    shared = [step.author.name for step in bench.layers.steps if step.leaves_float64]
+    if shared and not is_fault(verdict):
+        yield (
+            f"Both devices are far from float64 in {listed_layers(shared)}, whose result depends "
+            "on the dtype."
+        )
     if not beyond_fp32(verdict) and (allowed := bench.layers.may_use_tf32):
         yield f"TF32 is allowed in {listed_layers(allowed)}, so another GPU may differ more."
     if fix:

@@ -13,6 +13,7 @@ from ulpscope.analysis.limits import (
     FLOOR_NEIGHBOURS,
     FLOORS,
     JUMP_SHARE,
+    MASK,
     MOST_BORROWED,
     MOST_SEPARATE,
     SAMPLE_SIZE,
@@ -77,18 +78,23 @@ class Deviations:
         squares[is_wild] = 0
 
         # A few runs may agree by chance, so an element gets at least its neighbours' moves.
-        floor = np.sqrt(np.maximum(squares, _pooled(squares)))
-        if floor.any():
+        pooled, is_mask = _pooled(squares), np.atleast_1d(self.own.values) <= MASK
+        if is_mask.any():  # it moves by far more than the values around it, and must lend them none
+            pooled = np.where(is_mask, pooled, _pooled(np.where(is_mask, 0, squares)))
+        floor = np.sqrt(np.maximum(squares, pooled))
+        if (found := floor[(floor > 0) & ~is_mask]).size:
             # An element that never moved, such as a ReLU's zero, may be just about to.
-            found = floor[floor > 0]
             floor[floor == 0] = np.median(found[:: len(found) // SAMPLE_SIZE | 1])
         else:
             # Nothing was measured, so the dtype's usual rounding has to do.
-            floor[...] = rounding_gap(step) / FLOORS * root_mean_square(sizes)
+            usual_size = np.where(is_mask, sizes, root_mean_square(sizes[~is_mask]))
+            np.copyto(floor, rounding_gap(step) / FLOORS * usual_size, where=floor == 0)
         may_jump = (sizes == 0) & ~moved
         if past.has_jumps and floor.ndim > 1 and not is_run:
             may_jump[...] = True
-        np.maximum(floor, JUMP_SHARE * floor.max(), out=floor, where=may_jump)
+        np.maximum(
+            floor, JUMP_SHARE * floor.max(initial=0, where=~is_mask), out=floor, where=may_jump
+        )
         # Storing a value rounds it by up to half a step.
         np.maximum(floor, step / 2 * sizes + least / self._unit, out=floor)
         if is_run:  # two runs that have parted do not meet again

@@ -44,6 +44,7 @@ _FACTORS = {
 ADDED_IN_FLOAT32 = agreement.names("mm bmm addmm baddbmm convolution convolution_backward")
 # Their kernels call a matmul, which may use TF32.
 WITH_A_MATMUL_INSIDE = agreement.names("affine_grid_generator")
+_RUNNING = agreement.names("cumsum cumprod logcumsumexp")
 _SUMS = agreement.names("sum nansum mean prod linalg_vector_norm")
 
 
@@ -87,7 +88,7 @@ def terms_of(operation: Any, args: Any) -> int:
     first = args[0] if args else None
     if not isinstance(first, Tensor) or not first.ndim or torch.Tag.pointwise in operation.tags:
         return 1
-    if name in ("cumsum", "cumprod", "logcumsumexp"):
+    if name in _RUNNING:
         return int(first.shape[args[1]])
     if agreement.uses_atomics(name) or name in ("index_put", "embedding_dense_backward"):
         # Atomic adds arrive one by one.
@@ -102,7 +103,9 @@ def terms_of(operation: Any, args: Any) -> int:
 
 
 def length_of_sum(operation: Any, args: Any, result: Tensor) -> int:
-    """How many terms a reduction has for each element of its result. It is 0 for any other."""
+    """The most terms that a reduction or a running total has for one element. Else it is 0."""
+    if name_of(operation) in _RUNNING:
+        return terms_of(operation, args)
     is_reduction = name_of(operation) in _SUMS or name_of(operation) in ("var", "std")
     return args[0].numel() // result.numel() if is_reduction and isinstance(args[0], Tensor) else 0
 

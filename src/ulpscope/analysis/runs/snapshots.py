@@ -28,6 +28,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, UntypedStorage, nn
+from torch.nn.utils import parametrize
 
 from ulpscope import torch_internals
 from ulpscope.analysis.runs.variables import Variable, is_users, variables_of
@@ -36,6 +37,7 @@ from ulpscope.traces.writes import has_plain_storage
 MOST_ARRAY_BYTES = 2**26  # a larger NumPy array is taken for a data set, which is only read
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
+CACHED_FUNCTION = type(lru_cache(len))
 _IMMUTABLE = {type(None), bool, int, float, complex, str, bytes, torch.dtype}
 _IMMUTABLE |= {GetSetDescriptorType, MemberDescriptorType}  # a class has these for its attributes
 _HOLDERS = (OrderedDict, dict, list, set, deque, Variable)
@@ -75,6 +77,8 @@ class Snapshot:
                         pending += parts
                     elif not base:
                         self.unopened.append(item)
+                        if kind is CACHED_FUNCTION:  # it still shows the function that it calls
+                            pending.append(item.__wrapped__)
                     if undo := _undoing_of(item):
                         self._undoing.append((item, undo))
                     if issubclass(kind, Tensor) and has_plain_storage(item):
@@ -159,7 +163,11 @@ def _parts_of(item: Any) -> list[Any] | None:
         return [vars(item), *tracked, *torch_internals.gradient_hooks(item)]
     if issubclass(kind, nn.Module):
         in_cpp = torch_internals.scripted_attributes(item)
-        return [vars(item), *(Variable(item, name) for name in ("__class__", *in_cpp))]
+        parts = [vars(item), *(Variable(item, name) for name in ("__class__", *in_cpp))]
+        if parametrize.is_parametrized(item):  # its own class has a property for each such weight
+            own = chain(item.named_parameters(recurse=False), item.named_buffers(recurse=False))
+            parts += (Variable(kind, name) for name in (*item.parametrizations, *dict(own)))
+        return parts
     if kind is FunctionType:
         return [*variables_of(item), item.__defaults__, item.__kwdefaults__, vars(item)]
     if kind is weakref.ref:  # as from a scheduler to its optimizer
@@ -167,9 +175,7 @@ def _parts_of(item: Any) -> list[Any] | None:
     if issubclass(kind, _WRAPPERS):
         return gc.get_referents(item)
     if issubclass(kind, type) and _is_users(item):
-        methods = {name: x for name, x in vars(item).items() if hasattr(type(x), "__get__")}
-        others = (Variable(item, name) for name in vars(item) if name not in methods)
-        return [*item.__bases__, *methods.values(), *others]
+        return [*item.__bases__, *(Variable(item, name) for name in vars(item))]
     if issubclass(kind, Thread):  # what it works on is saved, but not whether it is running
         return [kind, *vars(item).values()]
     if not _is_plain(item):

@@ -22,8 +22,10 @@ class Variable:
     def read(self) -> list[Any]:
         """A list of its value, which is empty if it has none yet."""
         try:
+            if isinstance(self.owner, type):  # getattr would bind a method, or look in the bases
+                return [vars(self.owner)[self.attribute]]
             return [getattr(self.owner, self.attribute)]
-        except (AttributeError, ValueError):
+        except (AttributeError, KeyError, ValueError):
             return []
 
     def write(self, values: list[Any]) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -17,8 +18,8 @@ _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
 # These compute nothing. They need the tensor itself, for its shape, its memory or its gradient.
 _NEED_NO_COPY = {"__get__", "__set__", "size", "dim", "numpy", "__array__", "untyped_storage"}
 _NEED_NO_COPY |= {"backward", "grad", "register_hook"}
-# Quantised operations and those of a GradScaler have no more exact form.
-_ONLY_IN_FLOAT32 = re.compile("quantize|_amp_")
+# In float64 this would pick another point of its grid at each tie, and so be no more exact.
+_ONLY_IN_FLOAT32 = "quantize"
 _WRITES_TO_LISTS = re.compile("_(foreach|fused|amp)_")
 
 
@@ -40,8 +41,11 @@ class InFloat64(TorchFunctionMode):
             return _widened(func(*args, **kwargs))
         if func is torch.conv2d and args and args[0].ndim == 4:
             func = _conv2d_by_sample
-        cast = _in_float32 if _ONLY_IN_FLOAT32.search(str(func)) else _widened
-        return _called_on_copies(cast, func, name, args, kwargs)
+        if _ONLY_IN_FLOAT32 not in str(func):
+            with suppress(RuntimeError):  # not every kernel has a float64 form
+                return _called_on_copies(_widened, func, name, args, kwargs)
+        self._trace.note_guess(name)
+        return _called_on_copies(_in_float32, func, name, args, kwargs)
 
 
 def _conv2d_by_sample(batch: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -88,7 +92,7 @@ def _is_view_of(tensor: Tensor, result: Any) -> bool:
 
 
 def _in_float32(item: Any) -> Any:
-    return item.float() if isinstance(item, Tensor) and item.dtype == torch.float64 else item
+    return item.float() if isinstance(item, Tensor) and item.is_floating_point() else item
 
 
 def _widened(item: Any) -> Any:

@@ -108,6 +108,8 @@ def advice(
     if on.unseen and device.is_emulated:
         return f"Can't tell: TF32 is not emulated in {quoted_names(on.unseen, 2)}. Use a real GPU."
 
+    if on.metric is not None and not are_logits:  # the user's own measure beats an assumption
+        predictions = 0
     harmless, effects = _effects(off, on, predictions)
     is_faster = None
     if off.seconds and on.seconds:
@@ -144,7 +146,7 @@ def advice(
 def _effects(off: Outcome, on: Outcome, predictions: int) -> tuple[bool | None, list[str]]:
     """Whether TF32 did no harm, if a prediction or a metric can say, and what it did."""
     unharmed, effects = [], []
-    if on.changed is not None and off.changed is not None:
+    if predictions and on.changed is not None and off.changed is not None:
         unharmed.append(on.changed <= off.changed)
         effects.append(f"{on.changed or 'none'} of {counted(predictions, 'prediction')} changed")
         if off.changed:

@@ -16,11 +16,11 @@ def first_sample(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     size, provenance = ran.samples, ran.trace.provenance
     if size == 1:
         return Result(
-            "Can't tell: this needs an input and an output whose dimension 0 is a batch.",
+            "Can't tell: this needs 2 or more samples, along dimension 0 of the input and output.",
             provenance,
         )
     if study.failed:
-        return Result("Can't tell, until the failed check at the top is mended.", provenance)
+        return Result("Can't tell, since a check at the top failed.", provenance)
     try:
         alone = yield from study.model.alone(size, device, params.arithmetic)
     except RunError as error:

@@ -53,6 +53,8 @@ def experiment(entry: Entry, params: Any, device: Device) -> Steps[Result]:
             sentences[-1] += f" If the outputs are class scores, {outcome}"
     if cpu.random_layers:
         sentences[-1] = "Each run draws its own random numbers, so these errors are not rounding."
+    if narrow := [event.name for event in exact.trace.events]:
+        sentences.append(f"Even the exact answer used float32 for {quoted_names(narrow, 2)}.")
     if ran.output.shape != ran.shape:
         sentences.append("The outputs at padded positions are left out.")
     if picks := [event.name for event in ran.trace.events if event.name in _PICKING]:

@@ -203,7 +203,7 @@ class Model:
         self, runner: Runner, arithmetic: Arithmetic = _AS_IT_IS, watcher: Watcher | None = None
     ) -> Pass:
         device, watcher = runner.device, watcher or Watcher()
-        watcher.real_tokens = real_tokens(runner.inputs.kwargs)
+        watcher.real_tokens = real_tokens(runner.model, runner.inputs.kwargs)
         ran = runner.run(
             arithmetic.flags,
             watcher.start,

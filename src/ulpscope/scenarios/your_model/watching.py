@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ulpscope.analysis.limits import MASK
 from ulpscope.analysis.runs.padding import real_tokens_in
@@ -66,14 +66,21 @@ class Watcher(Keeper):
 
     def without_padding(self, values: Tensor) -> Tensor:
         """Nobody reads a padded position, and some hold values that have no right digit."""
-        if self.real_tokens is None or values.shape[:2] != self.real_tokens.shape:
+        is_by_token = values.ndim > 2  # a matrix may have as many columns as tokens by chance
+        if (
+            self.real_tokens is None
+            or not is_by_token
+            or values.shape[:2] != self.real_tokens.shape
+        ):
             return values
         return values[self.real_tokens.to(values.device)]
 
 
-def real_tokens(keywords: Mapping[str, Any]) -> Tensor | None:
+def real_tokens(model: nn.Module, keywords: Mapping[str, Any]) -> Tensor | None:
     """Those of the output. In a model with a decoder, they are the decoder's."""
-    has_decoder = any(name.startswith("decoder_") for name in keywords)
+    configs = (getattr(part, "config", None) for part in model.modules())
+    has_decoder = any(getattr(each, "is_encoder_decoder", False) for each in configs)
+    has_decoder |= any(name.startswith("decoder_") for name in keywords)
     mask = keywords.get("decoder_attention_mask" if has_decoder else "attention_mask")
     return real_tokens_in({"attention_mask": mask})
 
