@@ -91,9 +91,7 @@ def floats_by_floor(found: Judgement, local: LocalSizes, floor: Floor) -> Judgem
     if doubt := _zero_throughout(gaps, floor):
         return replace(fault, pattern=None, doubt=doubt)
     doubt = _unseen(floor) or _long_sum(fault, floor) or _tf32(fault, gaps, floor)
-    if not doubt and (looks_harmless or found.gap <= limits.BORDER * found.allowed):
-        doubt = doubts.OTHER_FORMULA
-    return replace(fault, doubt=doubt)
+    return replace(fault, doubt=doubt or _too_small(fault, gaps, floor, looks_harmless))
 
 
 def integers_by_floor(gaps: Gaps, allowance: Allowance, floor: Floor) -> Judgement:
@@ -162,6 +160,15 @@ def _long_sum(fault: Judgement, floor: Floor) -> Doubt | None:
         _IN_FLOAT64,
         is_likelier=False,
     )
+
+
+def _too_small(fault: Judgement, gaps: Gaps, floor: Floor, looks_harmless: bool) -> Doubt | None:
+    """A few runs of one formula show neither another formula's rounding, nor every rare jump."""
+    assert fault.floors
+    is_near_zero = abs(gaps.a[fault.floors.worst_at]) < limits.LARGEST_REMAINDER * gaps.size
+    if looks_harmless or (is_near_zero and fault.gap <= limits.BORDER * fault.allowed):
+        return doubts.OTHER_FORMULA
+    return doubts.TIPPED if floor.past.has_jumps and fault.gap <= limits.JUMP_GAP else None
 
 
 def _tf32(fault: Judgement, gaps: Gaps, floor: Floor) -> Doubt | None:

@@ -77,7 +77,7 @@ NEAR_THE_FLOOR = Doubt(
     is_likelier=False,
 )
 OTHER_FORMULA = Doubt(
-    "But beside the tensor's other values, the gap is no more than another formula's rounding.",
+    "But that element is near zero, where another formula's rounding can leave such a gap.",
     NEAR_THE_FLOOR.step,
     is_likelier=False,
 )

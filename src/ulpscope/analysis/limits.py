@@ -209,6 +209,8 @@ LOST_SHARE = 1 / 2
 
 # A noise floor comes from a few runs, and a device's kernels may round more than they did.
 FLOORS = 4
+# One ReLU that rounding tips, among a batch's thousands, can move a later loss by this much.
+JUMP_GAP = 1 / 512
 # A floor is pooled over this many neighbours on each side, since a few runs may agree by chance.
 FLOOR_NEIGHBOURS = 4
 # Among a few values, pooling may raise an element's floor by no more than this factor.

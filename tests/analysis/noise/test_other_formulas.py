@@ -69,3 +69,25 @@ def test_a_mask_lends_no_room_to_the_values_around_it(lowest, share):
     floor.check((X.double() @ weight.double()).relu().float() + mask)
     with pytest.raises(AssertionError):
         floor.check(functional.leaky_relu(X @ weight, 1e-3) + mask)
+
+
+def test_a_rare_jump_in_training_is_no_sure_fault():
+    """An H100 tips a ReLU that no disturbed run does, in about one of some hundred trainings."""
+
+    def losses(x, at_the_threshold=0.0, rate=5):
+        bias, found = torch.zeros(256, requires_grad=True), []
+        x = x.clone()
+        x[0, :16] = at_the_threshold
+        for _ in range(10):
+            # Each sum is short, so that the order of adding can't be blamed.
+            loss = ((x + bias).relu() - 0.3).square().mean(0).view(16, 16).mean(1).mean()
+            bias = bias - rate * torch.autograd.grad(loss, bias)[0]
+            found.append(loss.item())
+        return found
+
+    tipped = judged(losses, lambda x: losses(x, at_the_threshold=1e-12))
+    bugged = judged(losses, lambda x: losses(x, rate=500))
+
+    assert (tipped.verdict, tipped.certain) == ("not-rounding", False)
+    assert "threshold" in tipped.summary
+    assert (bugged.verdict, bugged.certain) == ("not-rounding", True)
