@@ -61,7 +61,9 @@ def test_faults_are_dated_to_within_a_step_and_a_twin_is_not_accused(kind, check
     allowed = [step.allowed for step in found.band]
     first, last = (1, 1) if checkpoints else (floor.output[0], floor.output[-1])
     assert allowed[-1] / last > allowed[0] / first
-    assert checkpoints or allowed == sorted(allowed)
+    # It narrows only where a loss has fallen, since a small value borrows little of a large one's.
+    for step in (x for x in range(1, STEPS) if not checkpoints and allowed[x] < max(allowed[:x])):
+        assert floor.output[step] < floor.output[allowed.index(max(allowed[:step]))]
     assert "Grey band" in found._repr_html_()
 
 
