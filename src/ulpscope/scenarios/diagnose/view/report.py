@@ -31,7 +31,7 @@ def show_report(frame: Frame, source: DeltaGenerator, _: DeltaGenerator) -> None
         if not frame.presenting:
             st.caption("Run this where your model is:")
             st.code(_HOW, wrap_lines=True)
-            link_to("your-model", "Or run it in this app")
+            link_to("your-model", "Or run your model in this app")
         most = Diagnosis.FORMAT.max_bytes // 10**6
         file = kept_file(
             "Open a saved result of diagnose, compare, diff or noise",
