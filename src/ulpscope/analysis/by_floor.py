@@ -165,7 +165,7 @@ def _long_sum(fault: Judgement, floor: Floor) -> Doubt | None:
 def _too_small(fault: Judgement, gaps: Gaps, floor: Floor, looks_harmless: bool) -> Doubt | None:
     """A few runs of one formula show neither another formula's rounding, nor every rare jump."""
     assert fault.floors
-    is_near_zero = abs(gaps.a[fault.floors.worst_at]) < limits.LARGEST_REMAINDER * gaps.size
+    is_near_zero = abs(gaps.a[fault.floors.worst_at]) < limits.SMALL_ELEMENT * gaps.size
     if looks_harmless or (is_near_zero and fault.gap <= limits.BORDER * fault.allowed):
         return doubts.OTHER_FORMULA
     return doubts.TIPPED if floor.past.has_jumps and fault.gap <= limits.JUMP_GAP else None

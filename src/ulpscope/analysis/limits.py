@@ -211,6 +211,8 @@ LOST_SHARE = 1 / 2
 FLOORS = 4
 # One ReLU that rounding tips, among a batch's thousands, can move a later loss by this much.
 JUMP_GAP = 1 / 512
+# An element below this share of its tensor's size may be what is left when larger terms cancel.
+SMALL_ELEMENT = 1 / 16
 # A floor is pooled over this many neighbours on each side, since a few runs may agree by chance.
 FLOOR_NEIGHBOURS = 4
 # Among a few values, pooling may raise an element's floor by no more than this factor.

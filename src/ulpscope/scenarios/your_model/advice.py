@@ -59,7 +59,7 @@ def compare_arithmetics(entry: Entry, params: Any, device: Device) -> Steps[Resu
             ran.metric if isinstance(ran.metric, float) else None,
             timing.seconds if timing else None,
             ran.tf32,
-            unseen_tf32(ran, name, device),
+            unseen_tf32(ran, name),
         )
         sources.append(ran.trace.provenance)
         if isinstance(ran.metric, str):

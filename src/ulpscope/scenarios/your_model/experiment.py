@@ -42,7 +42,7 @@ def experiment(entry: Entry, params: Any, device: Device) -> Steps[Result]:
     layers, use = _layers(study), ran.tf32
     sentences = [
         *(f"A check failed. {check.text}" for check in study.failed),
-        f"{both_sides(rows)} {_cause(ran, use, int(layers['used_tf32'].sum()), params, device)}",
+        f"{both_sides(rows)} {_cause(ran, use, int(layers['used_tf32'].sum()), params.arithmetic)}",
     ]
     if cpu.predictions:
         changed = count_changed(ran.output, exact.output) or "none"
@@ -102,9 +102,9 @@ def same_shape(output: Tensor, exact: Pass) -> Tensor:
     return output
 
 
-def unseen_tf32(ran: Pass, arithmetic: str, device: Device) -> list[str]:
+def unseen_tf32(ran: Pass, arithmetic: str) -> list[str]:
     """The operations that may use TF32, and of which ulpscope can't tell whether they do."""
-    flags = ARITHMETICS[arithmetic].flags
+    flags, device = ARITHMETICS[arithmetic].flags, ran.device
     return [
         event.name
         for event in ran.trace.events
@@ -118,15 +118,15 @@ def half_formats(ran: Pass) -> list[str]:
     return [name for dtype, name in _HALVES.items() if dtype in made]
 
 
-def _cause(ran: Pass, use: Tf32Use, tf32_layers: int, params: Any, device: Device) -> str:
+def _cause(ran: Pass, use: Tf32Use, tf32_layers: int, arithmetic: str) -> str:
     if halves := half_formats(ran):
         return f"Some layers ran in {listed(halves)}, whose 16 bits keep only 2 or 3 digits."
     if use.used:
         return f"{counted(max(tf32_layers, 1), 'layer')} {use.probably}ran in {TF32_IN_BRIEF}."
-    if unseen := unseen_tf32(ran, params.arithmetic, device):
+    if unseen := unseen_tf32(ran, arithmetic):
         return f"Its {quoted_names(unseen, 2)} may use {TF32_IN_BRIEF}."
-    if not device.has_tf32:
-        return f"This {device.word} has no {TF32_IN_BRIEF}."
+    if not ran.device.has_tf32:
+        return f"This {ran.device.word} has no {TF32_IN_BRIEF}."
     return f"{'Probably no' if use.guessed else 'No'} layer ran in {TF32_IN_BRIEF}."
 
 
