@@ -40,6 +40,8 @@ def test_two_traces_replace_the_example_and_a_click_shows_a_layer(visit):
 def test_a_saved_diff_opens_and_a_cut_trace_is_named(visit):
     page = visit("diagnose?input=traces")
     upload(page, "diagnose:trace:a", "diff.json", (ROOT / "tests/data/diff_v1.json").read_bytes())
+    page.get_by_text("GELU '1' opens a gap").first.wait_for()
+    settle(page)  # The example's finding stays beside the new one until the script ends.
     expect(finding(page)).to_contain_text("GELU '1' opens a gap")
 
     page = visit("diagnose?input=traces")
